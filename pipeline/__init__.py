@@ -1,0 +1,1 @@
+"""Run large lists of search queries at a provider's real rate limit."""

@@ -1,0 +1,1 @@
+"""Query lists in, rows out."""

@@ -1,0 +1,1 @@
+"""Named SQL analyses and sample query lists."""

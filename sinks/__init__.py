@@ -1,0 +1,1 @@
+"""The run folder: journal, Parquet parts, DuckDB, and what reads them."""

@@ -1,0 +1,1 @@
+"""The stages of the pipeline, and the records that pass between them."""

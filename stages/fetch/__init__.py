@@ -1,0 +1,1 @@
+"""Sending searches: providers, connections, retries and fallback."""

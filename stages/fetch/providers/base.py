@@ -1,0 +1,136 @@
+"""What a provider adapter is: it builds a request, decodes the reply and classifies a failure, with no I/O."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+from querymill.stages.records import Failure, Options
+
+
+class ProviderSettings(Struct, forbid_unknown_fields=True, kw_only=True):
+    """One `[providers.NAME]` table. None means the provider's own default."""
+
+    kind: str = ""
+    base_url: str | None = None
+    api_key_env: str | list[str] | None = None
+    shared_limit: bool | None = None
+    rate: str | None = None
+    headroom: float = 0.9
+    concurrency: int | None = None
+    batch_size: int | None = None
+    quota: str | None = None
+    quota_reset_day: int = 1
+    cost: float | None = None
+    idempotency_header: str | None = None
+    params: dict[str, Any] = {}  # passed through to the provider's search call
+
+
+class Profile(Struct, frozen=True, kw_only=True):
+    """What is known of a service before its first request."""
+
+    base_url: str | None  # None: self-hosted, so the user must give one
+    key_envs: tuple[str, ...] = ()  # the first that is set is used
+    needs_key: bool = True
+    rate: str = "auto"  # as the `rate` setting
+    max_rate: str | None = None  # a free public service's published limit: never passed, whatever is set
+    shared_limit: bool = False  # the keys of one customer share a limit
+    concurrency: int = 64
+    max_concurrency: int | None = None
+    max_batch: int = 1  # searches that one request can hold
+    batch_size: int = 1  # and how many it holds by default
+    limit_counts: Literal["requests", "queries"] = "queries"
+    verified: bool = False  # tested against the real server, not only against its documentation
+
+
+class Search(Struct, frozen=True):
+    """One page of one search. For a page reader, `text` is the URL and `ref` the provider's own hit id."""
+
+    text: str
+    options: Options
+    page: int = 0
+    ref: str | None = None
+
+
+class Request(Struct):
+    method: str
+    url: str  # whole, with its query string
+    headers: dict[str, str]
+    body: bytes | None = None
+
+
+class Reply(Struct):
+    status: int
+    headers: Mapping[str, str]  # names in lower case; repeated lines joined by ", "
+    body: bytes
+
+
+class RawHit(Struct, gc=False):
+    """A hit with its fields picked out but not yet checked: validation takes any JSON value."""
+
+    url: object = None
+    title: object = None
+    snippet: object = None
+    text: object = None
+    published: object = None
+    score: object = None
+    id: object = None
+
+
+class Found(Struct):
+    """One page of hits. A page reader gives a single hit, with `text`."""
+
+    hits: list[RawHit]
+    cost_usd: float | None = None  # where the reply gives it
+    more: bool = False  # the provider has, or may have, a next page
+    warnings: Sequence[str] = ()
+
+
+class Provider(ABC):
+    """The base of every adapter."""
+
+    kind: ClassVar[str]
+    Settings: ClassVar[type[ProviderSettings]] = ProviderSettings
+    reader: ClassVar["type[Provider] | None"] = None  # the adapter of the same service that reads pages
+    searches: ClassVar[bool] = True  # false for a page reader
+    profile: Profile
+
+    def __init__(self, settings: ProviderSettings) -> None:
+        self.settings = settings
+        self.base_url = (settings.base_url or self.profile.base_url or "").rstrip("/")
+
+    def price(self, search: Search) -> float | None:
+        """The list price of this page of this search, or None if unknown. The `cost` setting overrides it."""
+        return None
+
+    def pages(self, options: Options) -> int:
+        """The most pages that a search with these options takes."""
+        return 1
+
+    def warnings(self, options: Options) -> list[str]:
+        """Name each option that this provider cannot honour."""
+        return []
+
+    def refuse(self, search: Search) -> str | None:
+        """Say why the provider would reject this search (too long, say), so that it is not sent."""
+        return None
+
+    def limit_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """Rename rate-limit headers that follow no known dialect."""
+        return headers
+
+    @abstractmethod
+    def request(self, searches: Sequence[Search], key: str | None) -> Request:
+        """Build one request for at most `profile.max_batch` searches, whose options may differ."""
+
+    @abstractmethod
+    def decode(self, searches: Sequence[Search], reply: Reply) -> Sequence[Found | Failure] | Failure:
+        """Read a 2xx reply: one item per search, in order, or one failure for the whole request.
+
+        ValueError, TypeError, LookupError and AttributeError from here count as `bad_response`.
+        """
+
+    def classify(self, reply: Reply) -> Failure:
+        """Say what any other status means."""
+        raise NotImplementedError

@@ -1,0 +1,1 @@
+"""Permits: pacing, quota and money."""

@@ -1,0 +1,36 @@
+"""Rates as users write them, and the rules that an account is paced by."""
+
+import re
+
+from msgspec import Struct
+
+_RATE = re.compile(r"(\d+(?:\.\d+)?) */ *(\d+(?:\.\d+)?)? *(s|sec|second|m|min|minute|h|hour)s?")
+_SECONDS = {"s": 1, "m": 60, "h": 3600}
+
+
+class Rate(Struct, frozen=True):
+    """So many permits in so many seconds."""
+
+    count: float
+    period_s: float
+
+    @property
+    def per_second(self) -> float:
+        return self.count / self.period_s
+
+    @classmethod
+    def parse(cls, text: str) -> "Rate":
+        if match := _RATE.fullmatch(text.strip().lower()):
+            count, period = float(match[1]), float(match[2] or 1) * _SECONDS[match[3][0]]
+            if count and period:
+                return cls(count, period)
+        raise ValueError(f'"{text}" is not a rate. Write N/s, N/3s, N/min, N/h, "auto" or "unlimited"')
+
+
+class Policy(Struct, frozen=True):
+    """What the settings say about one account's pace."""
+
+    ceiling: Rate | None = None  # the stated limit; None means that it must be learned
+    unlimited: bool = False  # no pacing until the provider objects
+    headroom: float = 0.9
+    concurrency: int = 64

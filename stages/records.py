@@ -1,0 +1,184 @@
+"""The values that pass between stages. Times are epoch seconds, and money is US dollars."""
+
+from datetime import date, datetime
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+
+Priority: TypeAlias = Literal["interactive", "normal", "bulk"]
+PRIORITIES: tuple[Priority, ...] = ("interactive", "normal", "bulk")
+PRIORITY_NAMES: dict[str, Priority] = {p: p for p in PRIORITIES} | {"batch": "normal", "background": "bulk"}
+
+Source: TypeAlias = Literal["provider", "duplicate", "cache", "similar"]
+FailureKind: TypeAlias = Literal[
+    "rate_limited",
+    "overloaded",
+    "server",
+    "network",
+    "bad_response",
+    "timeout",
+    "invalid",
+    "rejected",
+    "bad_input",
+    "auth",
+    "quota",
+]
+
+
+class Options(Struct, frozen=True, omit_defaults=True):
+    """What a search asks for besides its words. An empty value leaves the choice to the provider."""
+
+    num_results: int = 8
+    type: str = ""
+    country: str = ""  # ISO 3166-1 alpha-2, upper case
+    language: str = ""  # BCP 47, lower case: "de", "pt-br"
+    include_domains: tuple[str, ...] = ()  # bare lower-case hosts; subdomains match too
+    exclude_domains: tuple[str, ...] = ()
+    start_date: date | None = None
+    end_date: date | None = None
+
+
+class Row(Struct, gc=False):
+    """One row of a query list, as read."""
+
+    query: str  # trimmed
+    line: int = 0
+    id: str | None = None
+    extra: str | None = None  # the other columns, as a JSON object
+    priority: Priority | None = None
+    tenant: str | None = None
+    options: dict[str, Any] | None = None  # checked values for the fields of `Options` that the row sets
+    problem: str | None = None  # why the row cannot be searched; it then fails as `bad_input`
+
+
+class Query(Struct, array_like=True, gc=False):
+    """A row with its identity and its final options."""
+
+    query_id: str
+    text: str
+    options: Options
+    key: str = ""  # equal for queries that are the same search
+    id: str | None = None
+    extra: str | None = None
+    priority: Priority = "normal"
+    tenant: str | None = None
+    problem: str | None = None
+    failed_before: bool = False
+    correlation_id: str | None = None
+
+
+class Hit(Struct, omit_defaults=True, gc=False):
+    """One validated search result."""
+
+    rank: int
+    url: str
+    canonical_url: str
+    domain: str
+    title: str | None = None
+    snippet: str | None = None
+    text: str | None = None
+    published_at: datetime | None = None
+    score: float | None = None
+    provider_id: str | None = None
+
+
+class Failure(Struct, frozen=True):
+    """Why an attempt gave no answer."""
+
+    kind: FailureKind
+    message: str
+    retry_after: float | None = None  # seconds, where the body names a wait
+    specific: bool = False  # surely about this query or page, so it says nothing of the provider's health
+    cost_usd: float = 0.0  # what the provider charges for it all the same
+
+
+class Answer(Struct, omit_defaults=True, gc=False):
+    """What a provider found for one search. No hits is an answer too."""
+
+    provider: str
+    sent_query: str
+    hits: list[Hit]
+    warnings: list[str] = []
+    dropped_hits: int = 0
+    price_usd: float = 0.0  # what it cost when it was bought
+
+
+class Deferral(Struct, frozen=True):
+    """Why a search stays pending."""
+
+    kind: Literal["auth", "quota", "budget", "tenant", "tier", "outage", "misconfigured", "stopped"]
+    message: str
+
+
+class Outcome(Struct, gc=False):
+    """How one query ended."""
+
+    query: Query
+    result: Answer | Failure | Deferral
+    source: Source = "provider"
+    provider: str | None = None
+    attempts: int = 0
+    cost_usd: float = 0.0
+    duplicate_of: str | None = None
+
+
+class Attempt(Struct, omit_defaults=True, gc=False):
+    """One HTTP request to a provider. It is recorded before it is sent, and again when it has ended."""
+
+    attempt_id: str
+    query_ids: list[str]
+    provider: str
+    purpose: Literal["search", "page"]
+    key_label: str
+    account: str
+    started_at: float
+    waited_ms: float
+    weight: int  # permits that it took
+    cost_usd: float
+    outcome: str  # "ok", a kind of failure, or "interrupted"
+    possibly_billed: bool
+    latency_ms: float | None = None
+    http_status: int | None = None
+    message: str | None = None
+    remaining: int | None = None
+    reset_at: float | None = None
+    retry_after: float | None = None
+    pace: float | None = None  # permits a second that the limiter allowed at the time
+    in_flight: int | None = None
+
+
+class PageRequest(Struct, frozen=True):
+    """A page that someone wants read."""
+
+    url: str
+    canonical_url: str
+    provider: str | None = None  # who found it, and under which id
+    provider_id: str | None = None
+    priority: Priority = "normal"
+    tenant: str | None = None
+    query_id: str | None = None
+
+
+class ReaderTry(Struct, frozen=True):
+    """One try at a page that did not give its text."""
+
+    service: str
+    reason: str
+
+
+class Page(Struct):
+    """The text of a page, or why there is none."""
+
+    url: str
+    canonical_url: str
+    status: Literal["ok", "failed"]
+    service: str | None = None
+    content_type: str | None = None
+    title: str | None = None
+    text: str | None = None
+    length_tokens: int = 0
+    published_at: datetime | None = None
+    error: str | None = None
+    tried: list[ReaderTry] = []
+    source: Literal["reader", "cache"] = "reader"
+    cost_usd: float = 0.0
