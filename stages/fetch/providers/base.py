@@ -1,4 +1,4 @@
-"""What a provider adapter is: it builds a request, decodes the reply and classifies a failure, with no I/O."""
+"""What a provider adapter is: it builds a request, decodes the reply and classifies a failure. No I/O."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
