@@ -1,0 +1,96 @@
+"""What a column can stand for, and the checks on the values that users give for each."""
+
+import re
+from collections.abc import Callable
+from datetime import date, datetime
+
+from querymill.stages.records import PRIORITY_NAMES, Options, Priority
+from querymill.stages.text import printable
+from querymill.stages.urls import bare_domain
+
+ROLES: tuple[str, ...] = ("query", "id", "priority", "tenant", *Options.__struct_fields__)
+MAX_RESULTS = 10_000
+
+_WHOLE = re.compile(r"([0-9]{1,9})([.,]0{1,2})?")  # spreadsheets and pandas write 8 as 8.0
+_DATE = re.compile(r"([0-9]{4})([-/.])([0-9]{1,2})\2([0-9]{1,2})([T ][0-9][0-9:.+Z -]*)?")
+
+
+def check_option(name: str, value: object) -> object:
+    """Turn a user's value for a field of `Options` into its checked form, or raise ValueError."""
+    if name not in _CHECKS:
+        raise ValueError(f"{shown(name)} is not a search option (there are: {', '.join(_CHECKS)})")
+    check, expected = _CHECKS[name]
+    try:
+        return check(value.strip() if isinstance(value, str) else value)
+    except ValueError:
+        raise ValueError(f"{name} must be {expected}, not {shown(value)}") from None
+
+
+def check_priority(value: object) -> Priority:
+    """Return the priority that a user's word stands for, or raise ValueError."""
+    if found := PRIORITY_NAMES.get(str(value).strip().lower()):
+        return found
+    raise ValueError(f"priority must be interactive, normal or bulk, not {shown(value)}")
+
+
+def shown(value: object) -> str:
+    """Quote the start of a user's value for a message."""
+    text = printable(str(value)[:61])
+    return f'"{text[:60]}…"' if len(text) > 60 else f'"{text}"'
+
+
+def _count(value: object) -> int:
+    if (whole := _WHOLE.fullmatch(str(value))) and int(whole[1]) <= MAX_RESULTS:
+        return int(whole[1])
+    raise ValueError
+
+
+def _matching(pattern: str, value: object) -> str:
+    if value is None or value == "":
+        return ""
+    if isinstance(value, str) and re.fullmatch(pattern, value):
+        return value
+    raise ValueError
+
+
+def _country(value: object) -> str:
+    code = _matching("[A-Za-z]{2}", value).upper()
+    return "GB" if code == "UK" else code
+
+
+def _language(value: object) -> str:
+    return _matching("[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8}){0,4}", value).lower().replace("_", "-")
+
+
+def _domains(value: object) -> tuple[str, ...]:
+    items = [value] if isinstance(value, str) else value or []
+    if not isinstance(items, list | tuple | set | frozenset) or not all(isinstance(i, str) for i in items):
+        raise ValueError
+    # Brackets and quotes come from lists that were written into a cell as JSON or by Python.
+    words = [word for item in items for word in re.findall(r"""[^\s,;|\[\]"']+""", item)]
+    domains = {domain for word in words if (domain := bare_domain(word))}
+    if not all(map(bare_domain, words)) or any("@" in word for word in words):
+        raise ValueError
+    return tuple(sorted(domains))
+
+
+def _day(value: object) -> date | None:
+    if value is None or value == "":
+        return None
+    if isinstance(value, date):
+        return value.date() if isinstance(value, datetime) else value
+    if parts := _DATE.fullmatch(str(value)):
+        return date(int(parts[1]), int(parts[3]), int(parts[4]))
+    raise ValueError
+
+
+_CHECKS: dict[str, tuple[Callable[[object], object], str]] = {
+    "num_results": (_count, f"a whole number from 0 to {MAX_RESULTS}"),
+    "type": (lambda value: _matching("[A-Za-z0-9_.-]{1,64}", value), "one word such as auto"),
+    "country": (_country, "a two-letter code such as DE"),
+    "language": (_language, "a code such as de or pt-br"),
+    "include_domains": (_domains, "a list of domains such as a.org, b.com"),
+    "exclude_domains": (_domains, "a list of domains such as a.org, b.com"),
+    "start_date": (_day, "a date written as YYYY-MM-DD"),
+    "end_date": (_day, "a date written as YYYY-MM-DD"),
+}
