@@ -1,1 +1,49 @@
-"""Provider adapters."""
+"""Provider adapters, found by kind. Each is imported only when it is asked for."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from querymill.stages.errors import ConfigError
+from querymill.stages.fetch.providers.base import Provider
+
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
+
+ENTRY_POINT_GROUP = "querymill.providers"
+_BUILT_IN = {
+    "exa": "exa:Exa",
+}
+
+
+def kinds() -> list[str]:
+    """Every kind that a config can name: the built-in ones, then those of installed packages."""
+    return [*_BUILT_IN, *sorted(_entry_points().names - _BUILT_IN.keys())]
+
+
+def provider_class(kind: str) -> type[Provider]:
+    """Return the adapter of this kind. A package cannot replace a built-in one."""
+    if kind not in _BUILT_IN:
+        return _from_package(kind)
+    module, name = _BUILT_IN[kind].split(":")
+    found: type[Provider] = getattr(import_module(f"{__name__}.{module}"), name)
+    return found
+
+
+def _entry_points() -> "EntryPoints":
+    from importlib.metadata import entry_points
+
+    return entry_points(group=ENTRY_POINT_GROUP)
+
+
+def _from_package(kind: str) -> type[Provider]:
+    points = _entry_points()
+    if kind not in points.names:
+        raise ConfigError(f'There is no provider of kind "{kind}". The kinds are: {", ".join(kinds())}.')
+    where = f'The provider "{kind}" ({points[kind].value})'
+    try:
+        found = points[kind].load()
+    except Exception as error:
+        raise ConfigError(f"{where} cannot be loaded: {error!r}. Repair or remove its package.") from error
+    if not (isinstance(found, type) and issubclass(found, Provider)):
+        raise ConfigError(f"{where} is not a subclass of Provider. Repair or remove its package.")
+    return found

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
+from querymill.stages.fetch.providers.failures import describe, kind_of, shorten
 from querymill.stages.records import Failure, Options
 
 
@@ -94,6 +95,8 @@ class Provider(ABC):
     Settings: ClassVar[type[ProviderSettings]] = ProviderSettings
     reader: ClassVar["type[Provider] | None"] = None  # the adapter of the same service that reads pages
     searches: ClassVar[bool] = True  # false for a page reader
+    honours: frozenset[str] = frozenset()  # the fields of `Options` that `request` translates, count apart
+    max_results: int | None = None  # the most hits that one search can give, over all its pages
     profile: Profile
 
     def __init__(self, settings: ProviderSettings) -> None:
@@ -110,7 +113,24 @@ class Provider(ABC):
 
     def warnings(self, options: Options) -> list[str]:
         """Name each option that this provider cannot honour."""
-        return []
+        found = []
+        if self.max_results and options.num_results > self.max_results:
+            found.append(f"{self.kind} gives at most {self.max_results} results, not {options.num_results}")
+        if options.type not in ("", "auto") and "type" not in self.honours:
+            found.append(f'{self.kind} has no type "{options.type}"; it is ignored')
+        for name in ("country", "language", "start_date", "end_date"):
+            if getattr(options, name) and name not in self.honours:
+                found.append(f"{self.kind} has no {name} option; it is ignored")
+        for name in ("include_domains", "exclude_domains"):
+            if getattr(options, name) and name not in self.honours:
+                found.append(
+                    f"{self.kind} has no {name} option; its hits are filtered, so there may be fewer"
+                )
+        return found
+
+    def count(self, options: Options) -> int:
+        """How many hits to ask for in all. 0 leaves it to the provider."""
+        return min(options.num_results, self.max_results or options.num_results)
 
     def refuse(self, search: Search) -> str | None:
         """Say why the provider would reject this search (too long, say), so that it is not sent."""
@@ -133,4 +153,7 @@ class Provider(ABC):
 
     def classify(self, reply: Reply) -> Failure:
         """Say what any other status means."""
-        raise NotImplementedError
+        if 300 <= reply.status < 400:
+            target = shorten(reply.headers.get("location", "nowhere").partition("?")[0])
+            return Failure("rejected", f"HTTP {reply.status}: a redirect to {target}. Check base_url")
+        return Failure(kind_of(reply.status), describe(reply.status, reply.body))

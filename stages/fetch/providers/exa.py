@@ -1,0 +1,164 @@
+"""Exa: search, and page contents by hit id or URL."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers.base import (
+    Found,
+    Profile,
+    Provider,
+    RawHit,
+    Reply,
+    Request,
+    Search,
+)
+from querymill.stages.fetch.providers.failures import describe, error_body, page_failure, words
+from querymill.stages.records import Failure, FailureKind, Options
+from querymill.stages.text import load_json
+from querymill.stages.urls import as_url
+
+_BASE_URL = "https://api.exa.ai"
+_PAGE_USD = 0.001
+_EXTRA_RESULT_USD = 0.001
+# Estimates, at the top of the published range. The reply states the real cost.
+_SEARCH_USD = (
+    {"lite": 0.004}
+    | dict.fromkeys(("auto", "fast", "instant", "neural", "keyword"), 0.007)
+    | dict.fromkeys(("deep", "deep-lite", "deep-reasoning"), 0.015)
+)
+_SUCCESSORS = {
+    "fast": "lite",
+    "instant": "lite",
+    "deep-reasoning": "deep",
+    "neural": "auto",
+    "keyword": "auto",
+}
+_WORTH_A_RETRY: dict[str, FailureKind] = {
+    "CRAWL_TIMEOUT": "timeout",
+    "CRAWL_LIVECRAWL_TIMEOUT": "timeout",
+    "CRAWL_UNKNOWN_ERROR": "server",
+}
+
+
+class _ExaService(Provider):
+    def classify(self, reply: Reply) -> Failure:
+        tag = wire.dig(error_body(reply.body), "tag")
+        if tag == "PROHIBITED_CONTENT":
+            return Failure("rejected", describe(reply.status, reply.body), specific=True)
+        if tag == "FEATURE_DISABLED":  # one row's options can cause it, so the key is kept
+            return Failure("rejected", describe(reply.status, reply.body))
+        if tag == "X402_PAYMENT_REQUIRED":  # no key arrived
+            return Failure("auth", describe(reply.status, reply.body))
+        return super().classify(reply)
+
+    def _post(self, path: str, key: str | None, body: dict[str, Any]) -> Request:
+        return wire.post(self.base_url + path, {"x-api-key": key} if key else {}, body)
+
+
+class ExaContents(_ExaService):
+    kind = "exa-contents"
+    searches = False
+    profile = Profile(
+        base_url=_BASE_URL,
+        key_envs=("EXA_API_KEY",),
+        rate="100/s",
+        shared_limit=True,
+        max_batch=100,
+        batch_size=10,
+    )
+
+    def price(self, search: Search) -> float:
+        return _PAGE_USD
+
+    def request(self, searches: Sequence[Search], key: str | None) -> Request:
+        # `ids` takes URLs too, and the two fields cannot be sent together.
+        field = "ids" if any(search.ref for search in searches) else "urls"
+        names = list(dict.fromkeys(search.ref or search.text for search in searches))
+        return self._post("/contents", key, {field: names, "text": True})
+
+    def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
+        data = load_json(reply.body)
+        results = wire.objects(data.get("results"))
+        pages = {_name(page.get(field)): page for field in ("url", "id") for page in results}
+        errors = {
+            _name(item.get("id")): item.get("error") for item in wire.objects(data.get("statuses") or [])
+        }
+        total = wire.amount(wire.dig(data, "costDollars", "total"))
+        cost = total / len(results) if total is not None and results else None
+        items: list[Found | Failure] = []
+        for search in searches:
+            name = _name(search.ref or search.text)
+            if page := pages.get(name) or pages.get(_name(search.text)):
+                url = page.get("url") or search.text
+                hit = RawHit(url, page.get("title"), None, page.get("text"), page.get("publishedDate"))
+                items.append(Found([hit], cost))
+            else:
+                tag = words(errors.get(name)) or "the reply leaves this page out"
+                status = wire.dig(errors.get(name), "httpStatusCode")
+                said = f"{tag} (the page gave HTTP {status})" if status else tag
+                items.append(page_failure(said, retry=_WORTH_A_RETRY.get(tag)))
+        return items
+
+
+class Exa(_ExaService):
+    kind = "exa"
+    reader = ExaContents
+    honours = frozenset({"type", "country", "include_domains", "exclude_domains", "start_date", "end_date"})
+    max_results = 100
+    profile = Profile(base_url=_BASE_URL, key_envs=("EXA_API_KEY",), rate="10/s", shared_limit=True)
+
+    def price(self, search: Search) -> float | None:
+        price = _SEARCH_USD.get(self._type(search.options))
+        return price and price + max(self.count(search.options) - 10, 0) * _EXTRA_RESULT_USD
+
+    def warnings(self, options: Options) -> list[str]:
+        found = super().warnings(options)
+        if (name := self._type(options)) in _SUCCESSORS:
+            found.append(f'Exa has retired type "{name}"; it is sent as given. Use "{_SUCCESSORS[name]}"')
+        return found
+
+    def request(self, searches: Sequence[Search], key: str | None) -> Request:
+        options = searches[0].options
+        body = {"contents": {"highlights": True}, **self.settings.params, "query": searches[0].text}
+        body |= wire.given(
+            type=self._type(options),
+            numResults=self.count(options),
+            includeDomains=options.include_domains,
+            excludeDomains=options.exclude_domains,
+            startPublishedDate=options.start_date and f"{options.start_date}T00:00:00.000Z",
+            endPublishedDate=options.end_date and f"{options.end_date}T23:59:59.999Z",
+            userLocation=options.country,
+        )
+        return self._post("/search", key, body)
+
+    def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
+        data = load_json(reply.body)
+        hits = [
+            RawHit(
+                hit.get("url"),
+                hit.get("title"),
+                hit.get("highlights") or hit.get("summary"),
+                hit.get("text"),
+                hit.get("publishedDate"),
+                hit.get("score"),
+                hit.get("id"),
+            )
+            for hit in wire.objects(data.get("results"))
+        ]
+        notes = [
+            words(note)
+            for field in ("warnings", "notices")
+            if isinstance(data.get(field), list)
+            for note in data[field][:10]
+        ]
+        cost = wire.amount(wire.dig(data, "costDollars", "total"))
+        return [Found(hits, cost, warnings=[f"exa: {note}" for note in notes if note])]
+
+    def _type(self, options: Options) -> str:
+        return options.type or str(self.settings.params.get("type") or "auto")
+
+
+def _name(value: object) -> str | None:
+    """An id or URL in the form in which it is compared."""
+    return (as_url(value) or value) if isinstance(value, str) else None

@@ -1,0 +1,74 @@
+"""Turning a status and an error body into a short, classified failure."""
+
+import re
+from html import unescape
+from typing import Any
+
+from querymill.stages.records import Failure, FailureKind
+from querymill.stages.text import load_json, printable
+
+_MAX_WORDS_LENGTH = 240
+_MAX_ERROR_BYTES = 1 << 18
+_KINDS: dict[int, FailureKind] = {
+    401: "auth",
+    402: "quota",
+    403: "auth",
+    408: "timeout",
+    422: "invalid",
+    429: "rate_limited",
+    503: "overloaded",
+    529: "overloaded",
+}
+_WORD_FIELDS = ("error", "errors", "detail", "message", "msg", "reason", "info", "title")
+_CODE_FIELDS = ("tag", "code", "type", "name")
+_TITLE = re.compile(r"<title[^<>]*>([^<>]+)", re.IGNORECASE)
+_TAG = re.compile(r"<[^<>]*>")
+
+
+def kind_of(status: int) -> FailureKind:
+    """What an HTTP status means unless the provider says otherwise."""
+    return _KINDS.get(status) or ("server" if status >= 500 else "rejected")
+
+
+def error_body(body: bytes) -> Any:
+    """The JSON of an error reply, or None if it is something else."""
+    try:
+        return load_json(body[:_MAX_ERROR_BYTES])
+    except ValueError:
+        return None
+
+
+def words(value: object, depth: int = 5) -> str:
+    """The provider's own code and message, from any of the usual shapes of error."""
+    if isinstance(value, str):
+        return shorten(value)
+    if isinstance(value, list) and value and depth:
+        return words(value[0], depth - 1)
+    if isinstance(value, dict) and depth:
+        said = next(filter(None, (words(value.get(name), depth - 1) for name in _WORD_FIELDS)), "")
+        code = next((value[name] for name in _CODE_FIELDS if isinstance(value.get(name), str)), "")
+        return shorten(f"{said} ({code})" if said and code and code != "ErrorResponse" else said or code)
+    return ""
+
+
+def describe(status: int, body: bytes) -> str:
+    """The status and the provider's words, whether it wrote JSON, HTML or plain text."""
+    said = words(error_body(body))
+    if not said:
+        text = body[:8192].decode(errors="replace")
+        title = _TITLE.search(text)
+        said = shorten(unescape(title[1] if title else _TAG.sub(" ", text)))
+    return f"HTTP {status}: {said}" if said else f"HTTP {status}"
+
+
+def shorten(text: str) -> str:
+    """One printable line. It is cut between words, so half of an echoed key cannot escape scrubbing."""
+    line = " ".join(printable(text[:8192]).split())
+    if len(line) <= _MAX_WORDS_LENGTH and len(text) <= 8192:
+        return line
+    return (line[:_MAX_WORDS_LENGTH].rpartition(" ")[0] + " ...").lstrip()
+
+
+def page_failure(message: object, *, retry: FailureKind | None = None, cost_usd: float = 0.0) -> Failure:
+    """A reader service works, but the page that it was asked for does not."""
+    return Failure(retry or "rejected", words(message) or "no reason given", specific=True, cost_usd=cost_usd)

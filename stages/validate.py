@@ -1,0 +1,139 @@
+"""The validate stage: whatever a provider put in its hits becomes typed, ranked and storable."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from email.utils import parsedate_to_datetime
+
+from querymill.stages.fetch.providers.base import RawHit
+from querymill.stages.records import Hit, Options
+from querymill.stages.text import storable
+from querymill.stages.urls import canonical, within
+
+_MONTH_NAMES = "january february march april may june july august september october november december"
+_MONTHS = {
+    spelling: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for spelling in (name, name[:3], name[:4])
+}
+_DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?", r"(?P<month>[a-z]{3,9})\.?", r"(?P<year>\d{4})"
+_WRITTEN = (
+    re.compile(f"{_MONTH} {_DAY},? {_YEAR}"),
+    re.compile(f"{_DAY} {_MONTH},? {_YEAR}"),
+    re.compile(rf"{_YEAR}/(?P<month>\d\d?)/{_DAY}"),
+)
+_HTTP_DATE = re.compile(r"(?:[a-z]{3},? )?\d\d? [a-z]{3} [1-9]\d{3} \d\d:\d\d(?::\d\d)?(?: \S+)?")
+# "2 months ago" is too coarse to be stored as a moment.
+_AGO = re.compile(r"(\d{1,3}) (sec|min|hour|day)(?:ond|ute)?s? ago")
+_UNIT_S = {"sec": 1, "min": 60, "hour": 3600, "day": 86400}
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+
+
+def validate(raw: list[RawHit], options: Options) -> tuple[list[Hit], int]:
+    """Return the hits, ranked from 1, and the number dropped as URL-less, repeated or outside the filters.
+
+    Hits past `num_results` are left out but not counted. No JSON value in any field makes this raise.
+    """
+    hits: list[Hit] = []
+    seen: set[str] = set()
+    rank = dropped = 0
+    wanted, include, exclude = options.num_results, options.include_domains, options.exclude_domains
+    for hit in raw:
+        url = hit.url
+        if type(url) is not str or (found := canonical(url)) is None:
+            dropped += 1
+            continue
+        canonical_url, domain = found
+        if (
+            canonical_url in seen
+            or (include and not within(domain, include))
+            or (exclude and within(domain, exclude))
+        ):
+            dropped += 1
+            continue
+        seen.add(canonical_url)
+        rank += 1
+        # The usual values are checked in line: a call for each field would double the cost of a hit.
+        title, snippet, text, score, hit_id = hit.title, hit.snippet, hit.text, hit.score, hit.id
+        hits.append(
+            Hit(
+                rank,
+                url if url is canonical_url else storable(url.strip()),
+                canonical_url,
+                domain,
+                title if type(title) is str and title.isascii() else as_text(title, first=True),
+                snippet if type(snippet) is str and snippet.isascii() else as_text(snippet),
+                None if text is None else as_text(text),
+                None if hit.published is None else as_time(hit.published),
+                None if score is None else _as_score(score),
+                hit_id if hit_id is None or (type(hit_id) is str and hit_id.isascii()) else as_text(hit_id),
+            )
+        )
+        if rank == wanted:
+            break
+    return hits, dropped
+
+
+def as_text(value: object, *, first: bool = False) -> str | None:
+    """Text from a string, a number, or a list of strings (its first, or all of them on separate lines)."""
+    if type(value) is str:
+        return storable(value)
+    if type(value) is list:
+        if len(value) == 1 and type(value[0]) is str:
+            return storable(value[0])
+        parts = [part for part in value if type(part) is str and part]
+        return storable(parts[0] if first else "\n".join(parts)) if parts else None
+    return str(value) if (type(value) is int or type(value) is float) and abs(value) < 1e40 else None
+
+
+def as_time(value: object) -> datetime | None:
+    """A UTC time in the years 1000-9999, or None. A time with no zone is taken as UTC."""
+    try:
+        if type(value) is str and not value.isdigit():
+            try:
+                moment: datetime | None = datetime.fromisoformat(value)
+            except ValueError:
+                moment = _from_words(value) if len(value) < 64 else None
+        else:
+            moment = _from_number(value)
+        if moment is None:
+            return None
+        if moment.tzinfo is not UTC:
+            moment = moment.astimezone(UTC) if moment.tzinfo else datetime.combine(moment, moment.time(), UTC)
+    except (ValueError, OverflowError):
+        return None
+    return moment if moment.year >= 1000 else None
+
+
+def _from_number(value: object) -> datetime | None:
+    """Epoch seconds or milliseconds since 1973, or YYYYMMDD. A smaller number could be anything."""
+    if type(value) is str:
+        value = int(value[:20])
+    if type(value) is int and 10**7 <= value < 10**8:
+        return datetime.fromisoformat(str(value))
+    if (type(value) is int or type(value) is float) and 1e8 <= value < 1e13:
+        return _EPOCH + timedelta(seconds=value if value < 1e11 else value / 1000)
+    return None
+
+
+def _from_words(text: str) -> datetime | None:
+    text = " ".join(text.lower().split())
+    if _HTTP_DATE.fullmatch(text):
+        return parsedate_to_datetime(text)
+    for pattern in _WRITTEN:
+        if match := pattern.fullmatch(text):
+            month = _MONTHS.get(match["month"]) or int(match["month"])
+            return datetime(int(match["year"]), month, int(match["day"]), tzinfo=UTC)
+    if match := _AGO.fullmatch(text):
+        return datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=int(match[1]) * _UNIT_S[match[2]])
+    return datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+
+
+def _as_score(value: object) -> float | None:
+    if type(value) is not float:
+        if type(value) is not int and type(value) is not str:
+            return None
+        try:
+            value = float(value)
+        except (ValueError, OverflowError):
+            return None
+    return value if value - value == 0 else None  # neither NaN nor infinite
