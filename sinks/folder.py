@@ -1,0 +1,123 @@
+"""A run folder, held by its one writer."""
+
+import shutil
+import sqlite3
+import uuid
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import filelock
+import pyarrow as pa
+import pyarrow.compute as pc
+import trio
+
+from querymill.sinks import database, manifest
+from querymill.sinks.journal import Journal
+from querymill.sinks.parts import convert, convert_all, create_tables, part_path, parts, read_part, write_part
+from querymill.sinks.schema import SCHEMAS
+from querymill.stages.errors import StorageError, UsageError
+
+SEGMENT_BYTES = 8 * 2**20
+SYNC_EVERY_S = 0.1
+_KEYS = {"queries": "query_id", "errors": "query_id", "pages": "canonical_url"}
+
+
+def write_error(path: Path, error: Exception) -> StorageError:
+    reason = getattr(error, "strerror", None) or error
+    return StorageError(
+        f"{path}: cannot write ({reason}). What was recorded is safe. "
+        "Free some disk space or check the folder's permissions, then run the same command again."
+    )
+
+
+@contextmanager
+def open_folder(path: Path) -> Iterator["Folder"]:
+    """Lock the folder and finish what a killed run left undone."""
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"{path}: is a file. Give -o a folder.")
+    if manifest.read_manifest(path) is None and not (path / ".querymill.lock").exists():
+        for name in ("journal", "scratch", database.NAME, *SCHEMAS):
+            if (path / name).exists():
+                raise UsageError(f'{path}: holds "{name}" but is not a run folder. Give -o a new folder.')
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(path / ".querymill.lock", blocking=False, thread_local=False):
+            try:
+                yield Folder(path)
+            finally:
+                shutil.rmtree(path / "scratch", ignore_errors=True)
+    except filelock.Timeout:
+        raise StorageError(
+            f"{path}: another querymill is writing to this folder. Nothing was sent. "
+            "Wait for it to end, or give -o another folder."
+        ) from None
+    except (OSError, sqlite3.OperationalError) as error:
+        raise write_error(path, error) from None
+
+
+class Folder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.scratch = path / "scratch"  # indexes that are rebuilt from the parts at every start
+        self._forgotten = path / "journal" / "forgotten.parquet"
+        (path / "journal").mkdir(exist_ok=True)
+        self.manifest = manifest.read_manifest(path) or {}
+        if not self.manifest:
+            self.describe({"id": uuid.uuid4().hex})
+        shutil.rmtree(self.scratch, ignore_errors=True)
+        self.scratch.mkdir()
+        create_tables(path)
+        self._drop_forgotten()
+        convert_all(path)
+        self._number = 1 + max(int(part.stem) for table in SCHEMAS for part in parts(path, table))
+
+    def describe(self, facts: dict[str, Any]) -> None:
+        self.manifest |= facts
+        manifest.write_manifest(self.path, self.manifest)
+
+    def forget(self, keys: Iterable[str]) -> None:
+        """Remove the failed rows and pages with these ids and URLs, so that new ones can take their place."""
+        write_part(self._forgotten, pa.table({"key": pa.array(keys, pa.string())}))
+        self._drop_forgotten()
+
+    def record_run(self, row: dict[str, Any]) -> None:
+        write_part(part_path(self.path, "runs", self._number), pa.Table.from_pylist([row], SCHEMAS["runs"]))
+
+    def open_journal(self, run_id: str) -> Journal:
+        (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
+        return Journal(self.path / "journal", self._number, run_id)
+
+    async def keep(self, journal: Journal, stop: Callable[[StorageError], None]) -> None:
+        """Sync the journal and roll it into parts until cancelled: often at first, then in larger parts."""
+        started = rolled = trio.current_time()
+        synced = 0
+        try:
+            while journal.trouble is None:
+                await trio.sleep(SYNC_EVERY_S)
+                if journal.size != synced:
+                    synced = journal.size
+                    await trio.to_thread.run_sync(journal.sync)
+                now = trio.current_time()
+                due = now - rolled > min(max(2, (now - started) / 4), 300)
+                if journal.size > SEGMENT_BYTES or (journal.size and due):
+                    rolled, synced = now, 0
+                    await trio.to_thread.run_sync(
+                        lambda done: convert(self.path, done, last=False), journal.roll()
+                    )
+        except OSError as error:
+            journal.give_up_reserve(error)
+        assert journal.trouble
+        stop(write_error(self.path, journal.trouble))
+
+    def _drop_forgotten(self) -> None:
+        if not self._forgotten.exists():
+            return
+        keys = read_part(self._forgotten)["key"].combine_chunks()
+        for table, column in _KEYS.items():
+            for path in parts(self.path, table):
+                doomed = pc.is_in(read_part(path, [column])[column], keys)
+                if pc.any(doomed).as_py():
+                    write_part(path, read_part(path).filter(pc.invert(doomed)))
+        self._forgotten.unlink()

@@ -1,0 +1,153 @@
+"""The journal: numbered segments of JSON lines, to which every event is appended as it happens."""
+
+import os
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from querymill.stages.records import Answer, Attempt, Failure, Outcome, Page
+
+RESERVE_BYTES = 16 * 2**20
+
+
+def segments(directory: Path) -> list[Path]:
+    return sorted(directory.glob("[0-9]*.jsonl"))
+
+
+def sync_directory(path: Path) -> None:
+    """Make the names in a directory survive a power cut, where the system has the means."""
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+class Journal:
+    """Appends at once, so that a killed process loses nothing that it was told.
+
+    A reserve file holds some disk space. When the disk fills, it is given up so that the answers in flight,
+    which are paid for, can still be written, and `trouble` tells the run to stop.
+    """
+
+    def __init__(self, directory: Path, number: int, run_id: str) -> None:
+        self.trouble: OSError | None = None
+        self.size = 0
+        self._directory = directory
+        self._number = number
+        self._run_id = run_id
+        self._encode = msgspec.json.Encoder().encode_lines
+        self._in_flight: dict[str, bytes] = {}
+        self._torn = False
+        self._file = self._path(number).open("ab", buffering=0)
+        sync_directory(directory)
+        try:
+            self._reserve.write_bytes(bytes(min(RESERVE_BYTES, shutil.disk_usage(directory).free // 20)))
+        except OSError:
+            self._reserve.unlink(missing_ok=True)
+
+    def sent(self, attempt: Attempt) -> None:
+        line = self._in_flight[attempt.attempt_id] = self._encode([{"run_id": self._run_id, "sent": attempt}])
+        self._append(line)
+
+    def landed(self, attempt: Attempt, body: str | None) -> None:
+        entry: dict[str, Any] = {"run_id": self._run_id, "attempt": attempt}
+        if body is not None:
+            entry["reply"] = {"attempt_id": attempt.attempt_id, "body": body}
+        self._append(self._encode([entry]))
+        del self._in_flight[attempt.attempt_id]
+
+    def rows(self, outcomes: Iterable[Outcome], now: float) -> None:
+        self._append(self._encode([{"run_id": self._run_id, "row": _row(each, now)} for each in outcomes]))
+
+    def page(self, page: Page, now: float) -> None:
+        row = msgspec.structs.asdict(page) | {"finished_at": now}
+        self._append(self._encode([{"run_id": self._run_id, "page": row}]))
+
+    def sync(self) -> None:
+        os.fsync(self._file.fileno())
+
+    def roll(self) -> Path:
+        """Start the next segment and return the finished one.
+
+        Requests still in flight are copied over before the new segment gets its name. Only the last segment
+        can therefore hold a request that never landed.
+        """
+        draft = self._directory / "next"
+        with draft.open("wb") as file:
+            file.write(b"".join(self._in_flight.values()))
+            file.flush()
+            os.fsync(file.fileno())
+        following = draft.replace(self._path(self._number + 1)).open("ab", buffering=0)
+        self._file.close()
+        self._file, self.size = following, 0
+        self._number += 1
+        return self._path(self._number - 1)
+
+    def give_up_reserve(self, error: OSError) -> None:
+        self.trouble = self.trouble or error
+        self._reserve.unlink(missing_ok=True)
+
+    def close(self) -> None:
+        self._file.close()
+        self._reserve.unlink(missing_ok=True)
+
+    @property
+    def _reserve(self) -> Path:
+        return self._directory / "reserve"
+
+    def _path(self, number: int) -> Path:
+        return self._directory / f"{number:08}.jsonl"
+
+    def _append(self, data: bytes) -> None:
+        if self._torn:
+            data = b"\n" + data
+        self.size += len(data)
+        self._torn = True
+        while data:
+            try:
+                data = data[self._file.write(data) :]
+            except OSError as error:
+                if not self._reserve.exists():
+                    raise
+                self.give_up_reserve(error)
+        self._torn = False
+
+
+def _row(outcome: Outcome, now: float) -> dict[str, Any]:
+    query, result = outcome.query, outcome.result
+    row: dict[str, Any] = {
+        "query_id": query.query_id,
+        "id": query.id,
+        "query": query.text,
+        "source": outcome.source,
+        "duplicate_of": outcome.duplicate_of,
+        "provider": outcome.provider,
+        "attempts": outcome.attempts,
+        "cost_usd": outcome.cost_usd,
+        "tenant": query.tenant,
+        "priority": query.priority,
+        "search_key": query.key,
+        "finished_at": now,
+        "extra": query.extra,
+    }
+    if isinstance(result, Answer):
+        row.update(
+            status="ok" if result.hits else "empty",
+            sent_query=result.sent_query,
+            warnings=result.warnings,
+            result_count=len(result.hits),
+            dropped_hits=result.dropped_hits,
+            saved_usd=0.0 if outcome.source == "provider" else result.price_usd,
+            hits=result.hits,
+        )
+    else:
+        assert isinstance(result, Failure)
+        row.update(status="failed", kind=result.kind, message=result.message)
+        row.update(warnings=(), result_count=0, dropped_hits=0, saved_usd=0.0)
+    return row

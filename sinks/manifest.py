@@ -1,0 +1,40 @@
+"""`querymill.json`: the format version of a run folder, and the search options that its rows share."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+from querymill.sinks.schema import FORMAT_VERSION
+from querymill.stages.errors import StorageError
+
+NAME = "querymill.json"
+
+
+def check_format(path: Path, version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise StorageError(
+            f"{path}: written in format {version}, and this querymill reads formats up to {FORMAT_VERSION}. "
+            "Nothing was changed. Upgrade querymill."
+        )
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    path = folder / NAME
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        check_format(folder, manifest["format"])
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except (OSError, ValueError, LookupError, TypeError) as error:
+        raise StorageError(f"{path}: cannot be read ({error}). Restore it from a copy.") from None
+    return manifest
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    draft = folder / "journal" / NAME
+    with draft.open("w", encoding="utf-8") as file:
+        json.dump(manifest | {"format": FORMAT_VERSION}, file, indent=2)
+        file.flush()
+        os.fsync(file.fileno())
+    draft.replace(folder / NAME)

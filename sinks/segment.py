@@ -1,0 +1,99 @@
+"""One journal segment as Arrow tables. Arrow does the work, so a thread can do it beside the event loop."""
+
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.json
+
+from querymill.sinks.schema import SCHEMAS, TIME
+
+_EPOCH_SECONDS = {"started_at", "finished_at", "reset_at"}
+
+
+def _entry(table: str, *more: "pa.Field[Any]") -> pa.StructType:
+    fields = [f.with_type(pa.float64()) if f.name in _EPOCH_SECONDS else f for f in SCHEMAS[table]]
+    return pa.struct([*(f for f in fields if f.name != "run_id"), *more])
+
+
+_ROW = _entry(
+    "queries",
+    pa.field("kind", pa.string()),
+    pa.field("message", pa.string()),
+    pa.field("hits", pa.list_(_entry("results"))),
+)
+_LINE: dict[str, pa.DataType] = {
+    "run_id": pa.string(),
+    "sent": _entry("attempts"),
+    "attempt": _entry("attempts"),
+    "reply": _entry("replies"),
+    "row": _ROW,
+    "page": _entry("pages"),
+}
+
+
+def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
+    """Return the tables that have rows here, each before any that says its rows are finished.
+
+    In the last segment of a stopped run, a request that never landed becomes an "interrupted" attempt.
+    """
+    try:
+        lines = _parse(data)
+    except pa.ArrowInvalid:  # a write was cut short
+        lines = _parse(b"\n".join(filter(_is_whole, data.split(b"\n"))))
+
+    rows = _entries(lines, "row")
+    hits = rows["hits"].combine_chunks()
+    assert isinstance(hits, pa.ListArray)
+    flat = hits.flatten()
+    assert isinstance(flat, pa.StructArray)
+    results = pa.Table.from_struct_array(flat).drop_columns(["query_id", "provider"])
+    for name in ("query_id", "provider"):
+        results = results.append_column(name, rows[name].take(pc.list_parent_indices(hits)))
+    attempts = _entries(lines, "attempt")
+    if last:
+        sent = _entries(lines, "sent")
+        landed = pc.is_in(sent["attempt_id"], attempts["attempt_id"].combine_chunks())
+        attempts = pa.concat_tables([attempts, sent.filter(pc.invert(landed))])
+
+    tables = {
+        "attempts": attempts,
+        "replies": _entries(lines, "reply"),
+        "pages": _entries(lines, "page"),
+        "results": results,
+        "errors": rows.filter(rows["kind"].is_valid()),
+        "queries": rows,
+    }
+    return {name: _shaped(table, SCHEMAS[name]) for name, table in tables.items() if len(table)}
+
+
+def _parse(data: bytes) -> pa.Table:
+    if not data.strip():
+        return pa.schema(_LINE).empty_table()
+    return pyarrow.json.read_json(
+        pa.BufferReader(data),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pyarrow.json.ParseOptions(explicit_schema=pa.schema(_LINE), unexpected_field_behavior="ignore"),
+    )
+
+
+def _is_whole(line: bytes) -> bool:
+    try:
+        return "run_id" in msgspec.json.decode(line, type=dict[str, msgspec.Raw])
+    except (msgspec.DecodeError, UnicodeError):
+        return False
+
+
+def _entries(lines: pa.Table, name: str) -> pa.Table:
+    chosen = lines.select([name, "run_id"]).filter(lines[name].is_valid()).flatten()
+    return chosen.rename_columns([column.removeprefix(f"{name}.") for column in chosen.column_names])
+
+
+def _shaped(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    columns: list[Any] = [table[name] for name in schema.names]
+    for position, name in enumerate(schema.names):
+        if name in _EPOCH_SECONDS:
+            microseconds = pc.multiply(columns[position], pa.scalar(1e6))
+            columns[position] = microseconds.cast(pa.int64(), safe=False).cast(TIME)
+    return pa.Table.from_arrays(columns, schema=schema)
