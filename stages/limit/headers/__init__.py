@@ -1,11 +1,34 @@
 """Rate-limit headers, read into `Signals`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
-from querymill.stages.limit.signals import Signals
+from querymill.stages.limit.headers import ietf, vendors, x_ratelimit
+from querymill.stages.limit.headers.retry_after import retry_after
+from querymill.stages.limit.headers.values import Reply, number
+from querymill.stages.limit.signals import Signals, Window
+
+# Each parser, with the headers that give its dialect away. The first that finds a counter wins.
+_DIALECTS: dict[Callable[[Reply], list[Window]], set[str]] = {
+    ietf.windows: {"ratelimit", "ratelimit-policy", "ratelimit-limit", "ratelimit-remaining"},
+    x_ratelimit.windows: {"x-ratelimit-limit", "x-ratelimit-remaining", "x-rate-limit-remaining"},
+    vendors.openai: {"x-ratelimit-limit-requests", "x-ratelimit-remaining-requests"},
+    vendors.anthropic: {"anthropic-ratelimit-requests-limit", "anthropic-ratelimit-requests-remaining"},
+    vendors.hubspot: {"x-hubspot-ratelimit-max", "x-hubspot-ratelimit-daily"},
+    vendors.shopify: {"x-shopify-shop-api-call-limit"},
+}
+_NAMES = {"retry-after", "retry-after-ms", "stripe-rate-limited-reason"}.union(*_DIALECTS.values())
+_SILENCE = Signals()
 
 
 def read_signals(headers: Mapping[str, str], now: float) -> Signals:
-    """Read one reply's headers (names in lower case, repeated lines joined by ", ")."""
-    wait = headers.get("retry-after", "")
-    return Signals(retry_after_s=float(wait) if wait.isdecimal() else None)
+    """Read one reply's headers (names in lower case, repeated lines joined by ", "). Never raises."""
+    present = _NAMES.intersection(headers)
+    if not present:
+        return _SILENCE
+    reply = Reply(headers, now)
+    windows: list[Window] = []
+    if not number(reply.get("age")):  # a cache repeats counters that are no longer true
+        for parser, names in _DIALECTS.items():
+            if not present.isdisjoint(names) and (windows := parser(reply)):
+                break
+    return Signals(retry_after(reply), tuple(windows), vendors.stripe_blames_concurrency(reply))
