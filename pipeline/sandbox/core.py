@@ -1,0 +1,197 @@
+"""The simulated provider itself. It does no I/O and has no clock: a request and `now` give a reply."""
+
+import heapq
+import random
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from querymill.sandbox import exa
+from querymill.sandbox.corpus import Canned, Corpus, doc_strings
+from querymill.sandbox.dialects import limit_headers
+from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.settings import SandboxSettings
+
+MAX_BODY = 1 << 20
+MAX_COUNTED_QUERIES = 100_000
+
+_ERRORS = {
+    400: "INVALID_REQUEST_BODY",
+    401: "INVALID_API_KEY",
+    402: "NO_MORE_CREDITS",
+    404: "NOT_FOUND",
+    413: "PAYLOAD_TOO_LARGE",
+    429: "RATE_LIMIT_EXCEEDED",
+    500: "INTERNAL_ERROR",
+    503: "SERVICE_OVERLOADED",
+}
+_HOME = "querymill's sandbox, a simulated search provider. POST /search, POST /contents, GET /stats.\n"
+_encode = msgspec.json.encode
+
+
+class Request(Struct):
+    method: str
+    path: str
+    headers: Mapping[str, str]  # names in lower case
+    body: bytes
+    origin: str  # what the URLs of hits start with
+
+
+class Reply(Struct):
+    """What to send, and when. The verdict is in; a body that takes work is left as a function to call."""
+
+    status: int
+    body: bytes | Callable[[], bytes]
+    headers: dict[str, str]
+    delay: float = 0.0
+    fault: Literal["drop", "hang"] | None = None  # close the connection, or keep silent, instead
+    query: str | None = None
+
+
+class Stats(Struct):
+    """Counts of searches since the start, except for `pages` and `cost_usd`, which cover pages too."""
+
+    requests: int = 0
+    accepted: int = 0  # let through by the key, the quota and the limits
+    throttled: int = 0
+    faults: int = 0
+    billed: int = 0
+    pages: int = 0
+    cost_usd: float = 0.0
+    max_in_flight: int = 0
+    queries: dict[str, int] = {}  # times billed, for the first MAX_COUNTED_QUERIES distinct queries
+
+
+class Sandbox:
+    """One account at a provider that speaks Exa's protocol. `epoch + now` is the time in epoch seconds."""
+
+    def __init__(self, settings: SandboxSettings, epoch: float = 0.0) -> None:
+        self.stats = Stats()
+        self.epoch = epoch
+        self._random = random.Random(settings.seed)
+        self._busy_until: list[float] = []
+        self._adopt(settings)
+        self._new_enforcer()
+
+    def change(self, **changes: Any) -> None:
+        """Change settings from now on. A changed limit starts with nothing counted against it."""
+        self._adopt(msgspec.convert(msgspec.structs.asdict(self.settings) | changes, SandboxSettings))
+        if changes.keys() & {"enforcer", "rate", "burst", "count_rejected"}:
+            self._new_enforcer()
+
+    def receive(self, now: float, request: Request) -> Reply:
+        if request.method in ("GET", "HEAD"):
+            return self._get(request.path)
+        if request.method != "POST" or request.path not in ("/search", "/contents"):
+            return self._error(404, "The sandbox takes POST /search and POST /contents")
+        self.stats.requests += request.path == "/search"
+        if len(request.body) > MAX_BODY:
+            return self._error(413, f"The body is over {MAX_BODY} bytes")
+        bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
+        if self.settings.key and self.settings.key not in (request.headers.get("x-api-key"), bearer):
+            return self._error(401, "Invalid API key")
+        try:
+            if request.path == "/contents":
+                return self._contents(request, msgspec.json.decode(request.body, type=exa.ContentsBody))
+            body = msgspec.json.decode(request.body, type=exa.SearchBody)
+        except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+            return self._error(400, f"Invalid request body: {error}")
+        reply = self._search(now, request, body)
+        reply.query = body.query
+        return reply
+
+    def _adopt(self, settings: SandboxSettings) -> None:
+        self.settings = settings
+        self._faults = {name: share for name, share in settings.faults().items() if share}
+        self._corpus: Corpus = Canned() if settings.canned else doc_strings()
+
+    def _new_enforcer(self) -> None:
+        settings, rate = self.settings, self.settings.limit()
+        kind = ENFORCERS[settings.enforcer]
+        self._enforcer = rate and kind(rate.count, rate.period_s, settings.burst, settings.count_rejected)
+
+    def _search(self, now: float, request: Request, body: exa.SearchBody) -> Reply:
+        settings, stats = self.settings, self.stats
+        if settings.quota is not None and stats.billed >= settings.quota:
+            return self._error(402, "The simulated quota is spent")
+        while self._busy_until and self._busy_until[0] <= now:
+            heapq.heappop(self._busy_until)
+        if settings.concurrency and len(self._busy_until) >= settings.concurrency:
+            stats.throttled += 1
+            return self._error(429, "Too many requests")
+        headers = {}
+        if self._enforcer:
+            decision = self._enforcer.admit(now)
+            headers = limit_headers(settings.headers, self._enforcer, decision, now, self.epoch)
+            if not decision.allowed:
+                stats.throttled += 1
+                return self._error(429, "Too many requests", headers)
+        delay = self._delay()
+        heapq.heappush(self._busy_until, now + delay)
+        stats.accepted += 1
+        stats.max_in_flight = max(stats.max_in_flight, len(self._busy_until))
+
+        fault = self._draw_fault()
+        stats.faults += fault is not None
+        if fault in ("error", "overload"):
+            status = 500 if fault == "error" else 503
+            return msgspec.structs.replace(self._error(status, "A simulated fault", headers), delay=delay)
+        if fault == "drop":
+            return Reply(0, b"", {}, delay, "drop")
+        stats.billed += 1
+        stats.cost_usd += settings.price
+        if body.query in stats.queries or len(stats.queries) < MAX_COUNTED_QUERIES:
+            stats.queries[body.query] = stats.queries.get(body.query, 0) + 1
+        if fault == "hang":
+            return Reply(0, b"", {}, delay, "hang")
+        envelope = {"requestId": self._request_id(), "costDollars": {"total": settings.price}}
+
+        def render() -> bytes:
+            data = _encode(envelope | {"results": exa.search(self._corpus, request.origin, body)})
+            return data[: len(data) // 2] if fault == "garble" else data
+
+        return _reply(200, render() if settings.canned else render, headers, delay)
+
+    def _contents(self, request: Request, body: exa.ContentsBody) -> Reply:
+        results, statuses = exa.contents(self._corpus, request.origin, body)
+        cost = self.settings.page_price * len(results)
+        self.stats.pages += len(results)
+        self.stats.cost_usd += cost
+        envelope = {"requestId": self._request_id(), "costDollars": {"total": cost}}
+        return _reply(200, _encode(envelope | {"results": results, "statuses": statuses}), {}, self._delay())
+
+    def _get(self, path: str) -> Reply:
+        if path == "/stats":
+            return _reply(200, _encode(self.stats), {})
+        if path in ("/", "/robots.txt"):
+            text = _HOME if path == "/" else "User-agent: *\nDisallow: /stats\n"
+            return _reply(200, text.encode(), {"content-type": "text/plain; charset=utf-8"})
+        if article := self._corpus.article(path):
+            self.stats.pages += 1
+            return _reply(200, article.html().encode(), {"content-type": "text/html; charset=utf-8"})
+        return self._error(404, "No such page")
+
+    def _error(self, status: int, message: str, headers: dict[str, str] | None = None) -> Reply:
+        body = {"requestId": self._request_id(), "error": message, "tag": _ERRORS[status]}
+        return _reply(status, _encode(body), headers or {}, self.settings.latency)
+
+    def _request_id(self) -> str:
+        return f"simulated-{self.stats.requests}-{self.stats.pages}"
+
+    def _delay(self) -> float:
+        return self.settings.latency + self._random.random() * self.settings.jitter
+
+    def _draw_fault(self) -> str | None:
+        draw = self._random.random()
+        for name, share in self._faults.items():
+            if (draw := draw - share) < 0:
+                return name
+        return None
+
+
+def _reply(
+    status: int, body: bytes | Callable[[], bytes], headers: dict[str, str], delay: float = 0
+) -> Reply:
+    return Reply(status, body, {"content-type": "application/json", "x-simulated": "true"} | headers, delay)

@@ -1,0 +1,179 @@
+"""What the sandbox searches: the running Python's doc strings, or made-up pages."""
+
+import importlib
+import inspect
+import re
+import sqlite3
+import threading
+import warnings
+import zlib
+from collections.abc import Iterator
+from datetime import date, timedelta
+from functools import cache
+from html import escape
+from typing import NamedTuple, Protocol
+
+# Named one by one, since importing some of the standard library opens a window or a browser.
+_MODULES = """
+abc argparse array ast asyncio base64 binascii bisect builtins bz2 calendar cmath cmd codecs collections
+collections.abc colorsys concurrent.futures configparser contextlib contextvars copy csv dataclasses datetime
+decimal difflib dis email.message email.utils enum filecmp fileinput fnmatch fractions ftplib functools gc
+getpass gettext glob graphlib gzip hashlib heapq hmac html html.parser http http.client http.cookies
+http.server imaplib importlib inspect io ipaddress itertools json keyword locale logging logging.handlers lzma
+mailbox math mimetypes mmap numbers operator os os.path pathlib pickle pkgutil platform plistlib pprint queue
+random re sched secrets select selectors shelve shlex shutil signal smtplib socket socketserver sqlite3 ssl
+statistics string struct subprocess sys tarfile tempfile textwrap threading time timeit tokenize tomllib
+traceback tracemalloc types typing unicodedata unittest urllib.parse urllib.request uuid venv warnings wave
+weakref xml.etree.ElementTree zipfile zlib zoneinfo
+"""
+_COMMON_WORDS = """
+a about after an and are as at be been before by can did do does for from had has have how i if in into is it
+its many me much my of on or python s that the their them there this to was were what when where which who why
+will with would you your
+"""
+_IGNORED = frozenset(_COMMON_WORDS.split())
+_MAX_TERMS = 32
+_NOTICE = "This page is served by querymill's sandbox, a simulated search provider. Its date is made up."
+
+
+class Document(NamedTuple):
+    """A page, or a hit on one."""
+
+    path: str
+    title: str
+    published: str | None  # an ISO date
+    highlight: str
+
+
+class Article(NamedTuple):
+    """A page in full."""
+
+    document: Document
+    sections: list[tuple[str, str]]  # heading and text
+
+    def text(self) -> str:
+        return "\n\n".join(f"{heading}\n\n{text}" for heading, text in self.sections)
+
+    def html(self) -> str:
+        title, published = escape(self.document.title), self.document.published
+        dated = f'<meta property="article:published_time" content="{published}">' if published else ""
+        body = ""
+        for number, (heading, text) in enumerate(self.sections):
+            tag = "h2" if number else "h1"
+            body += f"<{tag}>{escape(heading)}</{tag}>\n"
+            body += "".join(f"<p>{escape(paragraph)}</p>\n" for paragraph in text.split("\n\n"))
+        return (
+            f'<!doctype html>\n<html lang="en"><head><meta charset="utf-8"><title>{title}</title>{dated}'
+            f"</head>\n<body><article>\n{body}</article><footer>{_NOTICE}</footer></body></html>\n"
+        )
+
+
+class Corpus(Protocol):
+    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Document]:
+        """The best hits, best first. With a start or an end date (inclusive), undated pages drop out."""
+
+    def article(self, path: str) -> Article | None: ...
+
+
+class Canned:
+    """Hits that depend on the query alone and take no work to find."""
+
+    _TEXT = "This text stands in for a page that a search found. It is the same on every canned page. "
+
+    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Document]:
+        if not (start or "") <= "2024-01-01" <= (end or "9"):
+            return []
+        stem = zlib.crc32(query.encode())
+        return [self._document(f"{stem}-{rank}") for rank in range(1, count + 1)]
+
+    def article(self, path: str) -> Article | None:
+        if not (match := re.fullmatch(r"/canned/([0-9-]+)", path)):
+            return None
+        document = self._document(match[1])
+        return Article(document, [(document.title, "\n\n".join(f"{n}. {self._TEXT * 3}" for n in "1234"))])
+
+    def _document(self, name: str) -> Document:
+        return Document(f"/canned/{name}", f"Canned page {name}", "2024-01-01", self._TEXT.strip())
+
+
+class DocStrings:
+    """A page for each public module, class, function and method, ranked by SQLite's FTS5."""
+
+    def __init__(self) -> None:
+        self._docs = dict(_doc_strings())
+        self._names = list(self._docs)
+        self._lock = threading.Lock()
+        self._db = sqlite3.connect(":memory:", check_same_thread=False)
+        with self._db:
+            self._db.execute(
+                "CREATE VIRTUAL TABLE docs USING fts5(name, doc, published UNINDEXED, tokenize = porter)"
+            )
+            self._db.executemany(
+                "INSERT INTO docs VALUES (?, ?, ?)",
+                ((name, doc, _made_up_date(name)) for name, doc in self._docs.items()),
+            )
+
+    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Document]:
+        words = list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))
+        terms = ([word for word in words if word not in _IGNORED] or words)[:_MAX_TERMS]
+        if not terms:
+            return []
+        dated = "AND published BETWEEN :start AND :end" if start or end else ""
+        match = " OR ".join(f'"{term}"' for term in terms)
+        with self._lock:
+            rows = self._db.execute(
+                f"""SELECT name, published, snippet(docs, 1, '', '', '…', 40) FROM docs
+                    WHERE docs MATCH :match AND rank MATCH 'bm25(8, 1)' {dated} ORDER BY rank LIMIT :count""",
+                {"match": match, "start": start or "", "end": end or "9", "count": count},
+            ).fetchall()
+        return [Document(f"/docs/{name}", name, day, " ".join(text.split())) for name, day, text in rows]
+
+    def article(self, path: str) -> Article | None:
+        name = path.removeprefix("/docs/")
+        if (doc := self._docs.get(name)) is None:
+            return None
+        # Most doc strings are a line or two, so the entries that follow fill the page out.
+        at = self._names.index(name)
+        nearby = (self._names[(at + step) % len(self._names)] for step in range(1, 16))
+        sections = [(name, doc)] + [(other, self._docs[other][:1500]) for other in nearby]
+        return Article(Document(path, name, _made_up_date(name), " ".join(doc.split()[:40])), sections)
+
+
+@cache
+def doc_strings() -> DocStrings:
+    """The index, built once in a process."""
+    return DocStrings()
+
+
+def _doc_strings() -> Iterator[tuple[str, str]]:
+    modules = _MODULES.split()
+    seen: dict[int, object] = {}  # holding each object keeps its id from being used again
+
+    def walk(name: str, thing: object, depth: int) -> Iterator[tuple[str, str]]:
+        if id(thing) in seen:
+            return
+        seen[id(thing)] = thing
+        if isinstance(doc := thing.__doc__, str) and doc.strip():
+            yield name, inspect.cleandoc(doc)
+        if depth == 0 or (depth == 1 and inspect.isclass(thing)):
+            exported = getattr(thing, "__all__", None) if depth == 0 else None
+            for key, member in sorted(vars(thing).items()):
+                public = key in exported if exported else not key.startswith("_")
+                if depth == 0 and not exported:  # leave what it has only imported to its own module
+                    public &= getattr(member, "__module__", None) not in set(modules) - {name}
+                if public and (inspect.isclass(member) or inspect.isroutine(member)):
+                    yield from walk(f"{name}.{key}".removeprefix("builtins."), member, depth + 1)
+
+    with warnings.catch_warnings(action="ignore"):
+        for module in modules:
+            try:
+                imported = importlib.import_module(module)
+            except ImportError:  # this Python was built without it
+                continue
+            yield from walk(module, imported, 0)
+
+
+def _made_up_date(name: str) -> str | None:
+    """A fixed day from 2020 to 2025, or none for one page in five."""
+    days, fifth = divmod(zlib.crc32(name.encode()), 5)
+    return str(date(2020, 1, 1) + timedelta(days % 2192)) if fifth else None
