@@ -12,6 +12,19 @@ if TYPE_CHECKING:
 ENTRY_POINT_GROUP = "querymill.providers"
 _BUILT_IN = {
     "exa": "exa:Exa",
+    "tavily": "tavily:Tavily",
+    "brave": "brave:Brave",
+    "serper": "serper:Serper",
+    "serpapi": "serpapi:SerpApi",
+    "perplexity": "perplexity:Perplexity",
+    "firecrawl": "firecrawl:Firecrawl",
+    "wikipedia": "wikipedia:Wikipedia",
+    "searxng": "searxng:SearXNG",
+    "meilisearch": "meilisearch:Meilisearch",
+    "elasticsearch": "elasticsearch:Elasticsearch",
+    "opensearch": "elasticsearch:OpenSearch",
+    "jina": "jina:Jina",
+    "custom": "custom:Custom",
 }
 
 

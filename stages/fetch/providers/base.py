@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal
 
 from msgspec import Struct
 
-from querymill.stages.fetch.providers.failures import describe, kind_of, shorten
+from querymill.stages.fetch.providers.failures import by_status, describe, shorten
 from querymill.stages.records import Failure, Options
 
 
@@ -25,6 +25,7 @@ class ProviderSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     quota_reset_day: int = 1
     cost: float | None = None
     idempotency_header: str | None = None
+    max_query_length: int | None = None  # characters
     params: dict[str, Any] = {}  # passed through to the provider's search call
 
 
@@ -34,6 +35,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     base_url: str | None  # None: self-hosted, so the user must give one
     key_envs: tuple[str, ...] = ()  # the first that is set is used
     needs_key: bool = True
+    free: bool = False
     rate: str = "auto"  # as the `rate` setting
     max_rate: str | None = None  # a free public service's published limit: never passed, whatever is set
     shared_limit: bool = False  # the keys of one customer share a limit
@@ -43,6 +45,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     batch_size: int = 1  # and how many it holds by default
     limit_counts: Literal["requests", "queries"] = "queries"
     verified: bool = False  # tested against the real server, not only against its documentation
+    note: str = ""  # what the user should know before a run
 
 
 class Search(Struct, frozen=True):
@@ -97,6 +100,8 @@ class Provider(ABC):
     searches: ClassVar[bool] = True  # false for a page reader
     honours: frozenset[str] = frozenset()  # the fields of `Options` that `request` translates, count apart
     max_results: int | None = None  # the most hits that one search can give, over all its pages
+    page_size: int | None = None  # the most hits on one page, where there can be several
+    max_query_length: int | None = None
     profile: Profile
 
     def __init__(self, settings: ProviderSettings) -> None:
@@ -105,11 +110,11 @@ class Provider(ABC):
 
     def price(self, search: Search) -> float | None:
         """The list price of this page of this search, or None if unknown. The `cost` setting overrides it."""
-        return None
+        return 0.0 if self.profile.free else None
 
     def pages(self, options: Options) -> int:
         """The most pages that a search with these options takes."""
-        return 1
+        return max(-(-self.count(options) // self.page_size), 1) if self.page_size else 1
 
     def warnings(self, options: Options) -> list[str]:
         """Name each option that this provider cannot honour."""
@@ -132,8 +137,16 @@ class Provider(ABC):
         """How many hits to ask for in all. 0 leaves it to the provider."""
         return min(options.num_results, self.max_results or options.num_results)
 
+    def per_page(self, options: Options) -> int:
+        """How many hits to ask for on each page. It is the same for every page, so that offsets line up."""
+        count = self.count(options)
+        return min(count, self.page_size or count)
+
     def refuse(self, search: Search) -> str | None:
         """Say why the provider would reject this search (too long, say), so that it is not sent."""
+        limit = self.settings.max_query_length or self.max_query_length
+        if self.searches and limit and len(search.text) > limit:
+            return f"the query has {len(search.text)} characters, and {self.kind} takes at most {limit}"
         return None
 
     def limit_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
@@ -156,4 +169,4 @@ class Provider(ABC):
         if 300 <= reply.status < 400:
             target = shorten(reply.headers.get("location", "nowhere").partition("?")[0])
             return Failure("rejected", f"HTTP {reply.status}: a redirect to {target}. Check base_url")
-        return Failure(kind_of(reply.status), describe(reply.status, reply.body))
+        return by_status(reply.status, describe(reply.status, reply.body))

@@ -4,19 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    RawHit,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import describe, error_body, page_failure, words
 from querymill.stages.records import Failure, FailureKind, Options
 from querymill.stages.text import load_json
-from querymill.stages.urls import as_url
 
 _BASE_URL = "https://api.exa.ai"
 _PAGE_USD = 0.001
@@ -79,17 +70,16 @@ class ExaContents(_ExaService):
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
         data = load_json(reply.body)
-        results = wire.objects(data.get("results"))
-        pages = {_name(page.get(field)): page for field in ("url", "id") for page in results}
-        errors = {
-            _name(item.get("id")): item.get("error") for item in wire.objects(data.get("statuses") or [])
-        }
+        results = wire.objects(data, "results")
+        pages = {wire.page_name(page.get(field)): page for field in ("url", "id") for page in results}
+        statuses = wire.objects(data, "statuses") if data.get("statuses") else []
+        errors = {wire.page_name(item.get("id")): item.get("error") for item in statuses}
         total = wire.amount(wire.dig(data, "costDollars", "total"))
         cost = total / len(results) if total is not None and results else None
         items: list[Found | Failure] = []
         for search in searches:
-            name = _name(search.ref or search.text)
-            if page := pages.get(name) or pages.get(_name(search.text)):
+            name = wire.page_name(search.ref or search.text)
+            if page := pages.get(name) or pages.get(wire.page_name(search.text)):
                 url = page.get("url") or search.text
                 hit = RawHit(url, page.get("title"), None, page.get("text"), page.get("publishedDate"))
                 items.append(Found([hit], cost))
@@ -104,7 +94,7 @@ class ExaContents(_ExaService):
 class Exa(_ExaService):
     kind = "exa"
     reader = ExaContents
-    honours = frozenset({"type", "country", "include_domains", "exclude_domains", "start_date", "end_date"})
+    honours = wire.DOMAINS | wire.DATES | {"type", "country"}
     max_results = 100
     profile = Profile(base_url=_BASE_URL, key_envs=("EXA_API_KEY",), rate="10/s", shared_limit=True)
 
@@ -144,7 +134,7 @@ class Exa(_ExaService):
                 hit.get("score"),
                 hit.get("id"),
             )
-            for hit in wire.objects(data.get("results"))
+            for hit in wire.objects(data, "results")
         ]
         notes = [
             words(note)
@@ -157,8 +147,3 @@ class Exa(_ExaService):
 
     def _type(self, options: Options) -> str:
         return options.type or str(self.settings.params.get("type") or "auto")
-
-
-def _name(value: object) -> str | None:
-    """An id or URL in the form in which it is compared."""
-    return (as_url(value) or value) if isinstance(value, str) else None

@@ -22,12 +22,15 @@ _KINDS: dict[int, FailureKind] = {
 _WORD_FIELDS = ("error", "errors", "detail", "message", "msg", "reason", "info", "title")
 _CODE_FIELDS = ("tag", "code", "type", "name")
 _TITLE = re.compile(r"<title[^<>]*>([^<>]+)", re.IGNORECASE)
+_TOO_LONG = re.compile(r"query.*too long", re.IGNORECASE)
 _TAG = re.compile(r"<[^<>]*>")
 
 
-def kind_of(status: int) -> FailureKind:
+def by_status(status: int, message: str) -> Failure:
     """What an HTTP status means unless the provider says otherwise."""
-    return _KINDS.get(status) or ("server" if status >= 500 else "rejected")
+    kind = _KINDS.get(status) or ("server" if status >= 500 else "rejected")
+    too_long = status in (400, 422) and _TOO_LONG.search(message) is not None
+    return Failure(kind, message, specific=too_long or status == 414)
 
 
 def error_body(body: bytes) -> Any:

@@ -1,13 +1,19 @@
 """Small helpers for writing requests and reading replies."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import msgspec
 
-from querymill.stages.fetch.providers.base import RawHit, Request
+from querymill.stages.fetch.providers.base import Provider, RawHit, Request, Search
+from querymill.stages.fetch.providers.failures import words
 from querymill.stages.records import Options
+from querymill.stages.urls import as_url
+
+DOMAINS = frozenset({"include_domains", "exclude_domains"})
+DATES = frozenset({"start_date", "end_date"})
 
 encode_json = msgspec.json.Encoder().encode
 _JSON_HEADERS = {"content-type": "application/json", "accept": "application/json"}
@@ -33,6 +39,11 @@ def with_query(url: str, params: Mapping[str, object]) -> str:
     return f"{url}{'&' if '?' in url else '?'}{urlencode(pairs, quote_via=quote)}" if pairs else url
 
 
+def without_login(url: str) -> str:
+    """The URL without "user:password@", for use in hits."""
+    return re.sub(r"^(\w+://)[^/]*@", r"\1", url)
+
+
 def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
@@ -51,19 +62,45 @@ def dig(value: Any, *path: str) -> Any:
     return value
 
 
-def objects(value: object) -> list[dict[str, Any]]:
-    """A list of results, in which anything but an object becomes an empty one, to be dropped and counted."""
-    if not isinstance(value, list):
-        raise ValueError("the reply has no list of results")
-    return [item if type(item) is dict else {} for item in value]
+def objects(data: Any, *path: str) -> list[dict[str, Any]]:
+    """The list of results at this path. Anything in it but an object becomes an empty one, to be dropped."""
+    found = dig(data, *path)
+    if not isinstance(found, list):
+        raise no_results(data, ".".join(path))
+    return [item if type(item) is dict else {} for item in found]
 
 
-def hits(value: object, url: str, snippet: str, published: str) -> list[RawHit]:
-    """The hits of a results list whose objects have a `title` and these fields."""
+def no_results(data: object, path: str) -> ValueError:
+    said = words(data)
+    return ValueError(f'the reply has no "{path}" list' + (f": {said}" if said else ""))
+
+
+def hits(results: list[dict[str, Any]], url: str, snippet: str, published: str) -> list[RawHit]:
+    """Pick out these three fields, and `title`, `score` and `id`."""
     return [
-        RawHit(hit.get(url), hit.get("title"), hit.get(snippet), None, hit.get(published), hit.get("score"))
-        for hit in objects(value)
+        RawHit(
+            hit.get(url),
+            hit.get("title"),
+            hit.get(snippet),
+            None,
+            hit.get(published),
+            hit.get("score"),
+            hit.get("id"),
+        )
+        for hit in results
     ]
+
+
+def in_order(results: list[dict[str, Any]], searches: Sequence[Search]) -> list[dict[str, Any]]:
+    """The items of a batch reply that is matched by position, which only a full list can be."""
+    if len(results) != len(searches):
+        raise ValueError(f"the reply has {len(results)} answers for {len(searches)} queries")
+    return results
+
+
+def page_name(value: object) -> str | None:
+    """An id or URL in the form in which a reader's reply is matched with its request."""
+    return (as_url(value) or value) if isinstance(value, str) else None
 
 
 def amount(value: object, times: float = 1.0) -> float | None:
@@ -86,5 +123,23 @@ def with_sites(text: str, options: Options, max_length: int = 2048, max_words: i
     return text
 
 
-def too_long(text: str, limit: int) -> str | None:
-    return f"the query has {len(text)} characters, and the limit is {limit}" if len(text) > limit else None
+def google_dates(options: Options) -> str:
+    """The date range as Google's `tbs` parameter, or ""."""
+    ends = given(cd_min=options.start_date, cd_max=options.end_date)
+    return ",".join(["cdr:1", *(f"{name}:{day:%m/%d/%Y}" for name, day in ends.items())]) if ends else ""
+
+
+def unconfirmed_dates(kind: str, options: Options) -> list[str]:
+    if options.start_date or options.end_date:
+        return [f"{kind} does not document start_date and end_date; they are sent as Google's tbs filter"]
+    return []
+
+
+def primary(language: str) -> str:
+    """The language without its region: "pt" for "pt-br"."""
+    return language.partition("-")[0]
+
+
+def credits(provider: Provider, used: object, credit_usd: float) -> float | None:
+    """The list price of the credits that a search used, unless the user has stated their own plan's cost."""
+    return amount(used, credit_usd) if provider.settings.cost is None else None

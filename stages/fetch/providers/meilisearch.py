@@ -1,0 +1,93 @@
+"""Meilisearch: your own documents, many queries a request."""
+
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote
+
+from msgspec.structs import replace
+
+from querymill.stages.errors import ConfigError
+from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers.base import (
+    Found,
+    Profile,
+    Provider,
+    ProviderSettings,
+    RawHit,
+    Reply,
+    Request,
+    Search,
+)
+from querymill.stages.fetch.providers.failures import error_body
+from querymill.stages.fetch.providers.fields import Fields, HitReader, listed
+from querymill.stages.records import Failure
+from querymill.stages.text import load_json
+
+_WORDS_READ = 10
+
+
+class MeilisearchSettings(ProviderSettings, kw_only=True):
+    index: str = ""
+    fields: Fields = Fields()
+
+
+class Meilisearch(Provider):
+    kind = "meilisearch"
+    Settings = MeilisearchSettings
+    max_results = 1000
+    profile = Profile(
+        base_url=None,
+        key_envs=("MEILISEARCH_KEY", "MEILI_API_KEY"),
+        needs_key=False,
+        free=True,
+        rate="unlimited",
+        concurrency=8,
+        max_batch=1000,
+        batch_size=50,
+        limit_counts="requests",
+        verified=True,
+    )
+
+    def __init__(self, settings: MeilisearchSettings) -> None:
+        super().__init__(settings)
+        index = settings.index or settings.params.get("indexUid")
+        if not index or not isinstance(index, str):
+            raise ConfigError('meilisearch needs the index to search. Add index = "NAME".')
+        self._read = HitReader(settings.fields)
+        self._documents = f"{wire.without_login(self.base_url)}/indexes/{quote(index, safe='')}/documents/"
+        cropped = [path for path in listed(settings.fields.snippet) if "{" not in path]
+        self._shared = {"showRankingScore": True, "attributesToCrop": cropped, "cropLength": 40}
+        self._shared |= settings.params | {"indexUid": index}
+
+    def request(self, searches: Sequence[Search], key: str | None) -> Request:
+        queries = [
+            self._shared | wire.given(q=search.text, limit=self.count(search.options)) for search in searches
+        ]
+        return wire.post(f"{self.base_url}/multi-search", wire.bearer(key), {"queries": queries})
+
+    def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
+        results = wire.in_order(wire.objects(load_json(reply.body), "results"), searches)
+        return [
+            Found(
+                [self._hit(document) for document in wire.objects(result, "hits")],
+                warnings=[f"meilisearch reads only the first {_WORDS_READ} words"]
+                if len(search.text.split()) > _WORDS_READ
+                else (),
+            )
+            for search, result in zip(searches, results, strict=True)
+        ]
+
+    def classify(self, reply: Reply) -> Failure:
+        failure = super().classify(reply)
+        if wire.dig(error_body(reply.body), "code") == "too_many_search_requests":
+            return replace(failure, kind="rate_limited")
+        return failure
+
+    def _hit(self, document: dict[str, Any]) -> RawHit:
+        hit = self._read(document)
+        hit.snippet = self._read.snippet(document.get("_formatted")) or hit.snippet
+        if hit.score is None:
+            hit.score = document.get("_rankingScore")
+        if hit.url is None and hit.id is not None:
+            hit.url = self._documents + quote(str(hit.id), safe="")
+        return hit

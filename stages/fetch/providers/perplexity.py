@@ -1,0 +1,70 @@
+"""Perplexity Search. Its list of queries gives one merged answer, so each is sent alone."""
+
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, Reply, Request, Search
+from querymill.stages.fetch.providers.failures import error_body
+from querymill.stages.records import Failure, Options
+from querymill.stages.text import load_json
+
+_TYPES = ("web", "fast", "people")
+_MAX_DOMAINS = 20
+_MAX_QUERY_BYTES = 8192
+
+
+class Perplexity(Provider):
+    kind = "perplexity"
+    honours = wire.DOMAINS | wire.DATES | {"type", "country", "language"}
+    max_results = 20
+    profile = Profile(base_url="https://api.perplexity.ai", key_envs=("PERPLEXITY_API_KEY",), rate="50/s")
+
+    def price(self, search: Search) -> float:
+        return 0.001 if self._type(search.options) == "fast" else 0.005
+
+    def warnings(self, options: Options) -> list[str]:
+        found = super().warnings(options)
+        if options.type not in ("", "auto", *_TYPES):
+            found.append(
+                f'perplexity has no type "{options.type}" (it has {", ".join(_TYPES)}); it is ignored'
+            )
+        if len(options.include_domains or options.exclude_domains) > _MAX_DOMAINS:
+            found.append(
+                f"perplexity takes {_MAX_DOMAINS} domains; its hits are filtered, so there may be fewer"
+            )
+        return found
+
+    def refuse(self, search: Search) -> str | None:
+        if not self.settings.max_query_length and (size := len(search.text.encode())) > _MAX_QUERY_BYTES:
+            return f"the query has {size} bytes, and perplexity takes at most {_MAX_QUERY_BYTES}"
+        return super().refuse(search)
+
+    def request(self, searches: Sequence[Search], key: str | None) -> Request:
+        options = searches[0].options
+        # One list either allows or denies. Validation applies whatever is not sent.
+        allowed = options.include_domains if len(options.include_domains) <= _MAX_DOMAINS else ()
+        body = self.settings.params | wire.given(
+            query=searches[0].text,
+            max_results=self.count(options),
+            search_type=self._type(options),
+            search_domain_filter=allowed or [f"-{name}" for name in options.exclude_domains[:_MAX_DOMAINS]],
+            search_after_date_filter=options.start_date and f"{options.start_date:%m/%d/%Y}",
+            search_before_date_filter=options.end_date and f"{options.end_date:%m/%d/%Y}",
+            country=options.country,
+            search_language_filter=options.language and [wire.primary(options.language)],
+        )
+        return wire.post(f"{self.base_url}/search", wire.bearer(key), body)
+
+    def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
+        return [Found(wire.hits(wire.objects(load_json(reply.body), "results"), "url", "snippet", "date"))]
+
+    def classify(self, reply: Reply) -> Failure:
+        failure, error = super().classify(reply), wire.dig(error_body(reply.body), "error")
+        if "insufficient_quota" in (wire.dig(error, "type"), wire.dig(error, "code")):
+            return replace(failure, kind="quota")
+        return failure
+
+    def _type(self, options: Options) -> object:
+        return options.type if options.type in _TYPES else self.settings.params.get("search_type")

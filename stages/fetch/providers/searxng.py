@@ -1,0 +1,57 @@
+"""SearXNG, a self-hosted front for other search engines."""
+
+import re
+from collections.abc import Sequence
+
+from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, Reply, Request, Search
+from querymill.stages.fetch.providers.failures import shorten
+from querymill.stages.records import Failure
+from querymill.stages.text import load_json
+
+# SearXNG obeys a word that starts like this: it picks an engine, language or timeout, or redirects.
+_COMMAND = re.compile(r"(?<!\S)[!:<]\S*")
+
+
+class SearXNG(Provider):
+    kind = "searxng"
+    honours = wire.DOMAINS | {"language"}
+    max_results = 100
+    page_size = 10  # a guess: no count can be asked for
+    # The engines behind it have limits of their own, so it is approached gently.
+    profile = Profile(base_url=None, needs_key=False, free=True, concurrency=8)
+
+    def request(self, searches: Sequence[Search], key: str | None) -> Request:
+        options = searches[0].options
+        language, _, region = options.language.partition("-")
+        params = self.settings.params | wire.given(
+            q=wire.with_sites(_COMMAND.sub(r'"\g<0>"', searches[0].text), options),
+            format="json",
+            pageno=searches[0].page + 1,
+            language=f"{language}-{region.upper()}" if len(region) == 2 else language,
+        )
+        return wire.get(f"{self.base_url}/search", wire.bearer(key), params)
+
+    def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found] | Failure:
+        data = load_json(reply.body)
+        hits = wire.hits(wire.objects(data, "results"), "url", "content", "publishedDate")
+        warnings = []
+        if silent := [
+            pair for pair in data.get("unresponsive_engines") or () if isinstance(pair, list) and pair
+        ]:
+            said = shorten(", ".join(f"{pair[0]} ({pair[-1]})" for pair in silent))
+            if not hits:
+                # Only a fresh complaint is about our pace. An engine may stay suspended for days.
+                throttled = any(pair[-1] == "too many requests" for pair in silent)
+                message = f"HTTP {reply.status}: no results, and no answer from {said}"
+                return Failure("rate_limited" if throttled else "overloaded", message)
+            warnings.append(f"searxng had no answer from {said}")
+        if _COMMAND.search(searches[0].text):
+            warnings.append('words that start with "!", ":" or "<" were quoted, or searxng would obey them')
+        return [Found(hits, more=bool(hits), warnings=warnings)]
+
+    def classify(self, reply: Reply) -> Failure:
+        failure = super().classify(reply)
+        if reply.status == 403:
+            return Failure("rejected", f'{failure.message}. Add "json" to search.formats in its settings.yml')
+        return failure
