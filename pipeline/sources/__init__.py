@@ -1,25 +1,61 @@
-"""Query lists, read from files, pipes and Python objects."""
+"""Query lists, read from files, pipes and Python objects. Everything here blocks.
 
-import csv
-import json
+streams (bytes) → decoding (text) → lines → delimited → layout → tables ┐
+                │                 └ jsons ───────────────────→ objects ┴→ rows
+                └ sheets → tables, Parquet → objects
+"""
+
 import os
-import sys
-from collections.abc import Iterator, Mapping
-from pathlib import Path
-from typing import Any, Self
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack
+from pathlib import PurePath
+from typing import Self
 
+from querymill.sources.decoding import Text
+from querymill.sources.jsons import looks_like_json, read_json
+from querymill.sources.lines import read_lines
+from querymill.sources.objects import read_arrow, read_iterable, read_parquet
+from querymill.sources.reading import Reading
+from querymill.sources.roles import ROLES, shown
+from querymill.sources.sheets import read_workbook
+from querymill.sources.streams import Bytes
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
+from querymill.stages.text import printable
+
+__all__ = ["FORMATS", "RowSource", "open_source"]
+
+FORMATS = ("text", "csv", "tsv", "trec", "jsonl", "json", "parquet", "xlsx")
+_FORMAT_NAMES = {"txt": "text", "ndjson": "jsonl", "xls": "xlsx", "ods": "xlsx"}
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "pipe": "|"}
+_FOREIGN = {
+    rb"%PDF-\d": "a PDF",
+    rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|(?s:.{257})ustar[\0 ]": "an archive",
+    rb"SQLite format 3\0|(?s:.{8})DUCK[\0-\xff]\0": "a database",
+    rb"\{\\rtf": "rich text",
+    rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml version|<(!doctype html|html|table)[^>]*>\s*<)": "HTML or XML",
+    rb"version https://git-lfs": "a Git LFS pointer",
+}
 
 
 class RowSource:
-    """The rows of one query list. Iterate once."""
+    """The rows of one query list, to be iterated once."""
 
-    def __init__(self, rows: Iterator[Row], description: str, streaming: bool) -> None:
-        self._rows = rows
-        self.description = description
-        self.streaming = streaming
-        self.warnings: list[str] = []
+    def __init__(self, reading: Reading, rows: Iterator[Row], stack: ExitStack) -> None:
+        self._reading, self._stack = reading, stack
+        self._rows = self._checked(rows)
+        self.streaming = reading.streaming  # it cannot be opened again, and its rows come as they arrive
+
+    @property
+    def description(self) -> str:
+        """One line on how the list is read."""
+        return printable(f"{self._reading.name}: {', '.join(self._reading.notes)}")
+
+    @property
+    def warnings(self) -> list[str]:
+        """What was left out or guessed, one entry for each kind. Complete once iteration has ended."""
+        return self._reading.warnings()
 
     def __iter__(self) -> Iterator[Row]:
         return self._rows
@@ -28,7 +64,20 @@ class RowSource:
         return self
 
     def __exit__(self, *exc_info: object) -> None:
-        self._rows = iter(())
+        self._stack.close()
+
+    def _checked(self, rows: Iterator[Row]) -> Iterator[Row]:
+        with self._stack:
+            problem = None
+            for row in rows:
+                yield row
+                if row.problem is None:
+                    yield from rows
+                    return
+                problem = problem or row.problem
+        if problem:
+            raise InputError(f"{problem}. No row holds a query that can be searched.")
+        raise self._reading.error("has no queries.")
 
 
 def open_source(
@@ -41,31 +90,85 @@ def open_source(
     header: bool | None = None,
     sheet: str | None = None,
 ) -> RowSource:
-    """Open a query list: a path, "-" for stdin, or an iterable of strings or mappings."""
-    items: Any = source
-    if source == "-":
-        items = sys.stdin
-    elif isinstance(source, str | os.PathLike):
-        path = Path(source)
-        try:
-            items = path.read_text(encoding or "utf-8-sig").splitlines(keepends=True)
-        except (OSError, UnicodeError) as error:
-            raise InputError(f"{path}: {error}") from None
-        if path.suffix == ".csv":
-            items = csv.DictReader(items, delimiter=delimiter or ",")
-        elif path.suffix == ".jsonl":
-            items = map(json.loads, filter(str.strip, items))
-    return RowSource(_rows(items, columns), "one query a row", source == "-")
+    """Open a path ("-" is stdin), an Arrow, pandas or polars table, or an iterable of strings or mappings.
+
+    The keywords are the command's flags, and settle what would otherwise be guessed. Opening a pipe
+    waits for its first line. A fault of the whole list raises `InputError`, here or during iteration;
+    a fault of one row is that row's `problem`.
+    """
+    path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
+    reading = Reading(
+        name=type(source).__name__ if path is None else "stdin" if path == "-" else path,
+        columns=_checked_columns(columns),
+        format=_checked_format(format),
+        encoding=encoding,
+        delimiter=_checked_delimiter(delimiter),
+        header=header,
+        sheet=None if sheet is None else str(sheet),
+    )
+    with ExitStack() as stack:
+        rows = _read_object(reading, source) if path is None else _read_file(reading, path, stack)
+        return RowSource(reading, rows, stack.pop_all())
 
 
-def _rows(items: Any, columns: Mapping[str, str]) -> Iterator[Row]:
-    for line, item in enumerate(items, 1):
-        if isinstance(item, str):
-            if item.strip():
-                yield Row(item.strip(), line)
-            continue
-        name = columns.get("query", "query")
-        if name not in item:
-            raise InputError(f'no "{name}" column. Name one with --column query=NAME.')
-        query, id = item.pop(name), item.pop(columns.get("id", "id"), None)
-        yield Row(query.strip(), line, None if id is None else str(id), json.dumps(item) if item else None)
+def _read_object(reading: Reading, source: object) -> Iterator[Row]:
+    reading.unit = "row"
+    if hasattr(source, "__arrow_c_stream__"):
+        reading.notes.append("a table")
+        return read_arrow(reading, source)
+    if isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | Mapping):
+        reading.notes.append("one query an item")
+        return read_iterable(reading, source)
+    raise reading.error("is not a query list. Give a path, a table, or an iterable of strings or mappings.")
+
+
+def _read_file(reading: Reading, path: str, stack: ExitStack) -> Iterator[Row]:
+    data = Bytes(path, reading, stack)
+    suffix = PurePath(path.lower().removesuffix(".gz")).suffix
+    if data.gzipped:
+        reading.notes.append("gzip")
+    if reading.format == "xlsx" or data.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        reading.unit = "row"
+        return read_workbook(reading, data.seekable())
+    if reading.sheet is not None:
+        raise reading.error("is not a spreadsheet. Leave out --sheet.")
+    if reading.format == "parquet" or re.match(rb"PAR1[\0-\x08\x15-\x1f]", data.head):
+        reading.unit = "row"
+        return read_parquet(reading, data.seekable())
+    for pattern, what in () if reading.format else _FOREIGN.items():
+        if re.match(pattern, data.head):
+            raise reading.error(
+                f"is {what}, not a query list. Give text, CSV, JSON, Parquet or a spreadsheet."
+            )
+    text = Text(data, reading)
+    by_content = not reading.format and not reading.delimiter
+    if reading.format in ("json", "jsonl") or (
+        by_content and (suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text.head))
+    ):
+        return read_json(reading, text, suffix)
+    return read_lines(reading, text, suffix)
+
+
+def _checked_columns(columns: Mapping[str, str]) -> dict[str, str]:
+    for role in columns:
+        if role not in ROLES:
+            raise InputError(f"--column: {shown(role)} is not a role. Use one of: {', '.join(ROLES)}.")
+    return {role: str(name) for role, name in columns.items()}
+
+
+def _checked_format(format: str | None) -> str | None:
+    if format is None:
+        return None
+    if (name := _FORMAT_NAMES.get(format.lower(), format.lower())) not in FORMATS:
+        raise InputError(f"--format: {shown(format)} is not known. Use one of: {', '.join(FORMATS)}.")
+    return name
+
+
+def _checked_delimiter(delimiter: str | None) -> str | None:
+    if delimiter is None:
+        return None
+    if len(found := _DELIMITER_NAMES.get(delimiter.lower(), delimiter)) != 1 or found in '"\r\n\0':
+        raise InputError(
+            f"--delimiter: {shown(delimiter)} cannot separate cells. Give one character, or tab."
+        )
+    return found

@@ -1,0 +1,184 @@
+"""Which column is which: by the user's word, by its name, or by what it holds."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
+
+from querymill.sources.reading import Reading
+from querymill.sources.roles import ROLES, shown
+
+Kind: TypeAlias = Literal["empty", "number", "date", "flag", "code", "url", "other", "text"]
+
+
+def fold(name: str) -> str:
+    """A column's name without its case, accents and punctuation."""
+    name = re.sub("(?<=[a-z])(?=[A-Z][a-z]|ID)", " ", name[:100])
+    bare = "".join(c for c in unicodedata.normalize("NFKD", name.casefold()) if not unicodedata.combining(c))
+    return " ".join(re.findall(r"[^\W_]+", bare)) or name.strip()
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(fold(name) for name in text.split(","))
+
+
+# The first group with a match wins. Two matches in one group are a question for the user.
+_QUERY_NAMES = (
+    _names("query"),
+    _names(
+        "queries, search query, search queries, top queries, query text, query string, search term,"
+        "search terms, searchterm, search phrase, search string, search text, suchanfrage, suchanfragen,"
+        "häufigste suchanfragen, suchbegriff, suchbegriffe, requête, requêtes, requêtes les plus fréquentes,"
+        "terme de recherche, termes de recherche, consulta, consultas, consultas principales,"
+        "término de búsqueda, termo de pesquisa, termine di ricerca, zoekopdracht, zoekterm, zapytanie,"
+        "dotaz, sorgu, sökfråga, sökterm, запрос, запросы, поисковый запрос, запит, クエリ, 検索クエリ,"
+        "上位のクエリ, 検索語句, 検索語, 查询, 查詢, 搜索词, 검색어, 쿼리"
+    ),
+    _names(
+        "keyword, keywords, key word, keyphrase, keyword text, question, questions, schlüsselwort, stichwort,"
+        "frage, fragen, mot clé, mots clés, palabra clave, palabras clave, pregunta, preguntas,"
+        "palavra chave,"
+        "pergunta, parola chiave, parole chiave, domanda, zoekwoord, trefwoord, vraag, słowo kluczowe, fraza,"
+        "pytanie, klíčové slovo, anahtar kelime, sökord, søgeord, søkeord, hakusana, kata kunci, từ khóa,"
+        "ключевое слово, ключевые слова, фраза, вопрос, キーワード, 検索キーワード, 質問, 关键词, 关键字,"
+        "關鍵字, 问题, 키워드, 질문"
+    ),
+    _names("q, kw, search, searches, term, terms, phrase, prompt, problem, suche, recherche, búsqueda"),
+    _names("text, input"),
+)
+_SURE = 3  # the groups before this one hold words that are hardly ever a query themselves
+_QUERY_WORDS = _names("query, queries, keyword, keywords, question, questions")
+_ID_NAMES = (
+    _names("query id, queryid, qid, question id, keyword id, topic id"),
+    _names("id"),
+    _names("uid, uuid, row id, identifier, #, nr, no"),
+)
+_INDEX_NAMES = _names(", unnamed 0, index, index level 0")
+_NOT_QUERIES = _names(", ".join(ROLES[1:]) + ", lang, locale, currency").union(*_ID_NAMES)
+
+_KINDS = re.compile(
+    r"""(?P<empty>|-+|–|—|n/?a|\#(n/a|\w+[!?]|div/0!)|null|none|nan|\\N)
+    |(?P<date>\d{1,4}(?P<dash>[-/.])\d{1,2}(?P=dash)\d{1,4}([T ,]+\d[\d:.,+Z -]*([AP]M|UTC)?)?|\d\d?:\d\d(:\d\d)?)
+    |(?P<number>[-+\u2212(<>~$€£¥₹\s]*[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?[km]?([-–\s]+\d[\d.,]*[km]?)?[%$€£)\s]*|-?(∞|inf|infinity))
+    |(?P<flag>true|false|yes|no|wahr|falsch)
+    |(?P<url>https?://\S+)
+    |(?P<code>[a-z_.:\#/-]*\d[a-z\d_.:\#/-]*|(?-i:[A-Z]{2,3}|[a-z]{2}([-_][A-Za-z]{2})?))
+    """,
+    re.IGNORECASE | re.VERBOSE,
+)
+
+
+def kind(cell: str) -> Kind:
+    """What sort of value a cell holds."""
+    cell = cell.strip()
+    if len(cell) > 64:
+        return "url" if re.fullmatch(r"https?://\S+", cell) else "text"
+    found = _KINDS.fullmatch(cell)
+    return found.lastgroup if found else "text"  # type: ignore[return-value]
+
+
+def common_kind(kinds: Iterable[Kind]) -> Kind:
+    """What sort of values a column holds. A few odd ones do not change that."""
+    counts = Counter(kinds)
+    del counts["empty"]
+    if not counts:
+        return "empty"
+    if counts["text"] * 5 > counts.total():
+        return "text"
+    return "code" if counts["code"] * 5 > counts.total() else counts.most_common(1)[0][0]
+
+
+def names_query(name: str, *, surely: bool = False) -> bool:
+    """Whether a column of queries would go by this name."""
+    folded = fold(name)
+    return any(folded in group for group in _QUERY_NAMES[: _SURE if surely else None])
+
+
+def names_id(name: str) -> bool:
+    folded = fold(name)
+    return any(folded in group for group in _ID_NAMES)
+
+
+def assign(
+    reading: Reading, names: Sequence[str], kinds: Sequence[Kind], *, named: bool = True
+) -> dict[str, int]:
+    """Return the position of the column for each role, and add them to the description."""
+    roles = {role: _find(reading, role, name, names, named) for role, name in reading.columns.items()}
+    free = {n: fold(name) if named else "" for n, name in enumerate(names) if n not in roles.values()}
+    if "query" not in roles:
+        roles["query"] = _guess_query(reading, names, kinds, free, named)
+        del free[roles["query"]]
+    if "id" not in roles and (found := _guess_id(kinds, free)) is not None:
+        roles["id"] = found
+    for role in ROLES:
+        if role in roles:
+            name = names[roles[role]]
+            reading.notes.append(
+                f"{role} from {shown(name) if name and named else f'column {roles[role] + 1}'}"
+            )
+    for n, folded in free.items():
+        if folded in ("priority", "tenant") and folded not in roles:
+            advice = f"To obey it, add --column {folded}={names[n]}."
+            reading.warn(folded, f"the column {shown(names[n])} is carried in extra, not obeyed. {advice}")
+    return roles
+
+
+def _find(reading: Reading, role: str, wanted: str, names: Sequence[str], named: bool) -> int:
+    exact = [n for n, name in enumerate(names) if named and name == wanted]
+    found = exact or [n for n, name in enumerate(names) if named and fold(name) == fold(wanted)]
+    if len(found) == 1:
+        return found[0]
+    if not found and re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= len(names):
+        return int(wanted) - 1
+    if found:
+        numbers = " or ".join(f"--column {role}={n + 1}" for n in found[:5])
+        raise reading.error(f"{len(found)} columns are called {shown(wanted)}. Choose with {numbers}.")
+    there = f"found: {_listed(names, range(len(names)))}" if named else f"{len(names)} columns, no header row"
+    raise reading.error(f"no column {shown(wanted)} ({there}). Correct --column {role}=NAME.")
+
+
+def _guess_query(
+    reading: Reading, names: Sequence[str], kinds: Sequence[Kind], free: dict[int, str], named: bool
+) -> int:
+    possible = [n for n, name in free.items() if name not in _NOT_QUERIES] or list(free)
+    texts = [n for n in possible if kinds[n] == "text"]
+    found: list[int] = []
+    for rank, group in enumerate(_QUERY_NAMES):
+        found = [n for n in free if free[n] in group]
+        if len(found) > 1 or rank >= _SURE:  # "Searches" is as often a count
+            found = [n for n in found if kinds[n] not in ("number", "date", "flag", "other")]
+        if found:
+            break
+    if len(found) == 1 and kinds[found[0]] == "number":  # a number under "query" may be the query's id
+        found += [n for n in texts if names_query(names[n])]
+    found = (
+        found
+        or [n for n in texts if _QUERY_WORDS.intersection(free[n].split()[-1:])]
+        or texts
+        or [n for n in possible if kinds[n] in ("code", "url")]
+        or (possible if len(names) == 1 else [])
+    )
+    if len(found) == 1:
+        return found[0]
+    cause = "more than one column could hold the queries" if found else "no column seems to hold queries"
+    listed = _listed(names, found or range(len(names)))
+    if not named:
+        raise reading.error(
+            f"{cause} (the first row has {listed}). Choose with --column query=NAME, or give the column's "
+            "number if there is no header. If each line is one query, use --format text."
+        )
+    raise reading.error(f"{cause} ({listed}). Choose with --column query=NAME.")
+
+
+def _guess_id(kinds: Sequence[Kind], free: dict[int, str]) -> int | None:
+    for group in _ID_NAMES:
+        for n, name in free.items():
+            if name in group and (group is not _ID_NAMES[-1] or kinds[n] in ("number", "code")):
+                return n
+    return 0 if free.get(0) in _INDEX_NAMES and kinds[0] in ("number", "code") else None
+
+
+def _listed(names: Sequence[str], positions: Sequence[int]) -> str:
+    listed = ", ".join(shown(names[n]) if names[n] else f"column {n + 1}" for n in positions[:12])
+    return listed + (", …" if len(positions) > 12 else "")

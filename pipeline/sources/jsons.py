@@ -1,0 +1,210 @@
+"""JSON Lines, and JSON arrays read an item at a time."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from querymill.sources.columns import fold, kind, names_query
+from querymill.sources.decoding import Text
+from querymill.sources.objects import Item, Unreadable, read_items
+from querymill.sources.reading import MAX_DEPTH, MAX_DOCUMENT, MAX_ROW, SAMPLE_ROWS, TOO_LONG, Reading
+from querymill.stages.records import Row
+
+_STRING = r'"(?:[^"\\\n]|\\.)*+"'
+_LOOKS_LIKE = re.compile(
+    rf"\s*(\[\s*)*(\{{\s*({_STRING}\s*:|\}}|\Z))|\s*(\[\s*)+({_STRING}\s*(,|\]\s*\Z)|\]?\s*\Z)"
+)
+_SPACE = re.compile(r"[\s\ufeff]*")
+_decode = msgspec.json.Decoder().decode
+_lenient = json.JSONDecoder(strict=False)  # takes NaN, raw tabs and lone surrogates
+_TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
+
+
+def looks_like_json(head: str) -> bool:
+    """Whether text starts as JSON does. "[exact match]" and "{brand} review" are queries."""
+    return bool(_LOOKS_LIKE.match(head[:10_000]))
+
+
+def read_json(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
+    lines = [line for line in text.head.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
+    sample_size = max(1, len(lines)) if reading.streaming else SAMPLE_ROWS
+    if _is_lines(reading, lines, suffix):
+        reading.notes.append(f"JSON Lines, {text.encoding}")
+        return read_items(reading, _line_items(text.lines()), sample_size)
+    reading.notes.append(f"JSON, {text.encoding}")
+    return read_items(
+        reading, _Document(reading, text.blocks()).items(), 1 if reading.streaming else SAMPLE_ROWS
+    )
+
+
+def _is_lines(reading: Reading, lines: list[str], suffix: str) -> bool:
+    if reading.format == "jsonl" or not lines:
+        return True
+    if lines[0].lstrip().startswith("[") or lines[0].strip() == "{":
+        return False
+    first = _value(lines[0])
+    if len(lines) == 1:
+        return suffix in (".jsonl", ".ndjson") or (
+            isinstance(first, dict) and _unwrapped(reading, first) is None
+        )
+    whole = sum(line[0] in '{"' and not isinstance(_value(line), Unreadable) for line in lines[:20])
+    return (
+        suffix in (".jsonl", ".ndjson") or not isinstance(first, Unreadable) or whole * 2 >= len(lines[:20])
+    )
+
+
+def _line_items(lines: Iterator[str]) -> Iterator[Item]:
+    for number, line in enumerate(lines, 1):
+        if line and not line.isspace():
+            yield number, _value(line)
+
+
+def _value(line: str) -> object:
+    try:
+        try:
+            return _decode(line)
+        except (msgspec.MsgspecError, UnicodeError):
+            return _lenient.decode(line.strip().lstrip("\ufeff").removesuffix(","))
+    except RecursionError:
+        return Unreadable(line, _TOO_DEEP)
+    except ValueError as error:
+        return Unreadable(line, f"the line is not JSON ({_cause(error)})")
+
+
+def _cause(error: ValueError) -> str:
+    return (
+        error.msg.removesuffix(" at") if isinstance(error, json.JSONDecodeError) else "a number is too long"
+    )
+
+
+class _Document:
+    """Arrays and objects, one after another, laid out over lines in any way."""
+
+    def __init__(self, reading: Reading, blocks: Iterator[str]) -> None:
+        self._reading, self._blocks = reading, blocks
+        self._text, self._at, self._line = "", 0, 1
+
+    def items(self) -> Iterator[Item]:
+        had_array = False
+        while first := self._peek():
+            line = self._line
+            if first == "[":
+                if had_array:
+                    raise self._broken("a second array starts here")
+                had_array = True
+                yield from self._array()
+            elif isinstance(value := self._value(MAX_DOCUMENT), dict):
+                inner = _unwrapped(self._reading, value)
+                if inner is not None:
+                    self._reading.unit = "item"
+                yield from [(line, value)] if inner is None else enumerate(inner, 1)
+            else:
+                yield line, value
+
+    def _array(self) -> Iterator[Item]:
+        self._at += 1
+        while self._peek() != "]":
+            line, before = self._line, self._at
+            value = self._value(MAX_DOCUMENT)
+            oversized = self._at - before > MAX_ROW
+            yield line, Unreadable("", TOO_LONG) if oversized else value
+            if (after := self._peek()) == ",":
+                self._at += 1
+            elif after != "]":
+                raise self._broken("expected a comma or ]" if after else "the array is cut short")
+        self._at += 1
+
+    def _peek(self) -> str:
+        """Move to the next character that is not white space and return it; "" at the end."""
+        while True:
+            space = _SPACE.match(self._text, self._at)
+            self._move(space.end() if space else self._at)
+            if self._at < len(self._text):
+                return self._text[self._at]
+            if not self._more(1):
+                return ""
+
+    def _move(self, to: int) -> None:
+        self._line += self._text.count("\n", self._at, to)
+        self._at = to
+
+    def _more(self, wanted: int) -> bool:
+        blocks = []
+        while wanted > 0 and (block := next(self._blocks, None)) is not None:
+            blocks.append(block)
+            wanted -= len(block)
+        if blocks:
+            self._text, self._at = self._text[self._at :] + "".join(blocks), 0
+        return bool(blocks)
+
+    def _value(self, limit: int) -> object:
+        while True:
+            size = len(self._text) - self._at
+            wanted = size if size > 10_000 else 1  # doubling keeps the retries linear
+            try:
+                value, end = _lenient.raw_decode(self._text, self._at)
+            except RecursionError:
+                raise self._reading.error(f"{_TOO_DEEP}.", self._line) from None
+            except ValueError as error:
+                at = getattr(error, "pos", self._at)
+                cut = len(self._text) - at < 16 or "Unterminated" in str(error)
+                if cut and size > limit:
+                    raise self._reading.error(
+                        f"one JSON value is longer than {limit:,} characters. Write it as JSON Lines.",
+                        self._line,
+                    ) from None
+                if cut and self._more(wanted):
+                    continue
+                self._move(at)
+                raise self._broken(_cause(error)) from None
+            if isinstance(value, int | float) and end == len(self._text) and self._more(1):
+                continue
+            self._move(end)
+            return value
+
+    def _broken(self, cause: str) -> Exception:
+        advice = "Correct it, or use --format text if each line is a query."
+        return self._reading.error(f"the JSON is broken ({cause}). {advice}", self._line)
+
+
+def _unwrapped(reading: Reading, document: dict[str, Any]) -> list[Any] | None:
+    """The rows inside an object that wraps a whole list, or None if the object is itself a row."""
+    wanted = reading.columns.get("query")
+    named = [key for key in document if (fold(key) == fold(wanted) if wanted else names_query(key))]
+    if any(not isinstance(document[key], list | dict) for key in named):
+        return None
+    values = list(document.values())
+    if named and all(isinstance(value, dict) for value in values):  # pandas: {column: {index: value}}
+        return [
+            {"": n} | {key: column.get(n) for key, column in document.items()} for n in document[named[0]]
+        ]
+    if isinstance(names := document.get("columns"), list) and isinstance(data := document.get("data"), list):
+        return [
+            dict(zip(map(str, names), row, strict=False)) if isinstance(row, list) else row for row in data
+        ]
+    lists = {key: value for key, value in document.items() if isinstance(value, list) and value}
+    if (
+        len(lists) == len(document) > 1
+        and len(set(map(len, values))) == 1
+        and not isinstance(values[0][0], dict)
+    ):
+        return [dict(zip(document, row, strict=True)) for row in zip(*values, strict=True)]
+    chosen = [key for key in lists if key in named] or [
+        key for key in lists if isinstance(lists[key][0], dict)
+    ]
+    if len(chosen := chosen or list(lists)) == 1 and (named or not reading.streaming or len(document) == 1):
+        items: list[Any] = lists[chosen[0]]
+        return (
+            [{chosen[0]: item} for item in items] if wanted and named and isinstance(items[0], str) else items
+        )
+    if len(chosen) > 1:
+        raise reading.error(
+            f"holds several lists ({', '.join(chosen[:12])[:300]}). Choose with --column query=NAME, "
+            "or save the one with the queries on its own."
+        )
+    if document and all(kind(key) in ("number", "code") and re.search(r"\d", key) for key in document):
+        return [{"id": key} | (v if isinstance(v, dict) else {"query": v}) for key, v in document.items()]
+    return None

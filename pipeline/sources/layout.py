@@ -1,0 +1,135 @@
+"""Where a table starts in its file or sheet, and whether its first row is a header."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from querymill.sources.columns import Kind, common_kind, fold, kind, names_id, names_query
+from querymill.sources.delimited import Broken, Record
+from querymill.sources.reading import Reading
+
+MAX_TITLE_ROWS = 40
+_TYPED = ("number", "date", "url", "flag")
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    start: int  # the position in the sample of the header, or else of the first row
+    header: bool
+    known: bool = False  # the header has a name that we or the user know
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def is_comment(cells: Sequence[str]) -> bool:
+    """ "# Report" and "####" are comments. "#metoo" is a query, and "#" the name of a column."""
+    return bool(re.match(r"#[ #=-]|#$", cells[0])) and (filled(cells) == 1 or len(cells[0]) > 20)
+
+
+def first_block(sample: Sequence[Record], limit: int | None = None) -> list[list[str]]:
+    """The rows up to the first gap, after which another table may start. Early gaps do not count."""
+    rows: list[list[str]] = []
+    for _, cells in sample:
+        if not filled(cells):
+            if len(rows) > 1:
+                break
+        elif not isinstance(cells, Broken):
+            rows.append(cells)
+            if len(rows) == limit:
+                break
+    return rows
+
+
+def column_kinds(rows: Sequence[Sequence[str]], width: int) -> list[Kind]:
+    return [common_kind(kind(cells[n]) for cells in rows if n < len(cells)) for n in range(width)]
+
+
+def find_layout(reading: Reading, sample: Sequence[Record], *, plain: bool = False) -> Layout:
+    """Find the header. In a `plain` list of lines, it takes more to believe in one."""
+    starts = [n for n, (_, cells) in enumerate(sample) if filled(cells)][:MAX_TITLE_ROWS]
+    if not starts:
+        return Layout(0, header=False)
+    if reading.header is False:
+        return Layout(starts[0], header=False)
+    wanted = {fold(name) for name in reading.columns.values() if not name.isdigit()}
+    single = all(filled(cells) <= 1 for _, cells in sample)
+    named = [n for n in starts if _has_name(sample[n][1], wanted, surely=single and (plain or n > starts[0]))]
+    for n in named:
+        if n == starts[0] and single:
+            return Layout(n, header=True, known=True)
+        if _heads_one_column(sample, n, plain) if single else _heads_table(sample, n, known=True):
+            return Layout(n, header=True, known=True)
+    for n in () if single else starts:
+        if _heads_table(sample, n, known=False):
+            return Layout(n, header=True)
+    if named and named[0] == starts[0] and filled(sample[starts[0]][1]) == 1:
+        return Layout(starts[0], header=True, known=True)
+    start = starts[0] if single else _after_titles(sample, starts)
+    return Layout(start, header=bool(reading.header or wanted))
+
+
+def _has_name(cells: Sequence[str], wanted: set[str], *, surely: bool) -> bool:
+    if isinstance(cells, Broken):
+        return False
+    if wanted.intersection(map(fold, cells)):
+        return True
+    if filled(cells) > 1 and any(fold(cell) in ("id", "qid", "query id") for cell in cells):
+        return True
+    return any(names_query(cell, surely=surely) for cell in cells)
+
+
+def _heads_one_column(sample: Sequence[Record], n: int, plain: bool) -> bool:
+    """Titles above a lone column look like queries, so they must be few and set apart."""
+    above = [cells for _, cells in sample[:n] if filled(cells) and not is_comment(cells)]
+    name = "".join(sample[n][1]).strip()
+    capitals = sum("".join(cells).strip()[:1].isupper() for _, cells in sample[n + 1 : n + 11])
+    apart = not filled(sample[n - 1][1]) and (n + 1 == len(sample) or filled(sample[n + 1][1]) > 0)
+    return not above or (len(above) <= 3 and (apart or (not plain and name[0].isupper() and capitals < 3)))
+
+
+def _heads_table(sample: Sequence[Record], n: int, *, known: bool) -> bool:
+    cells = sample[n][1]
+    below = first_block(sample[n + 1 :], 30)
+    if isinstance(cells, Broken) or is_comment(cells):
+        return False
+    if [cell.strip() for cell in cells] == ["", *map(str, range(len(cells) - 1))] and len(cells) > 1:
+        return True  # pandas' names for columns that have none
+    own = [kind(cell) for cell in cells]
+    kinds = column_kinds(below, len(cells))
+    if filled(cells) < 2 and (
+        not known or (below and filled(below[0]) > 1 and any(c.strip() for c in cells[:1]))
+    ):
+        return False  # a title, even if it reads "Keywords"
+    values = [cell for cell, its in zip(cells, own, strict=True) if its in ("number", "date", "url")]
+    periods = all(
+        kind(cell) == "date" or re.fullmatch(r"\s*(19|20)\d\d([-/]\d\d)?\s*", cell) for cell in values
+    )
+    if values and not (known and periods and own[0] not in ("number", "date")):
+        return False
+    contrast = any(
+        (its in ("text", "code") and column in _TYPED and not re.search(r"\d$", cell))
+        or (column == "code" and (names_id(cell) or (its == "text" and _all_have_digits(below, at))))
+        for at, (cell, its, column) in enumerate(zip(cells, own, kinds, strict=True))
+    )
+    if not (known or contrast):
+        return False
+    above = [row for _, row in sample[:n] if filled(row) >= max(2, filled(cells)) and not is_comment(row)]
+    if not above:
+        return True
+    # Full rows above it are data, unless they are unlike the rows below, or a gap sets a known name apart.
+    if any(column in _TYPED for column in kinds):
+        return contrast and column_kinds(above, len(cells)) != kinds
+    return known and (not filled(sample[n - 1][1]) or all(row[0].rstrip().endswith(":") for row in above))
+
+
+def _all_have_digits(rows: Sequence[Sequence[str]], at: int) -> bool:
+    return all(re.search(r"\d", cells[at]) for cells in rows if at < len(cells))
+
+
+def _after_titles(sample: Sequence[Record], starts: list[int]) -> int:
+    """Without a header to go by, lone cells at the top are titles if they are comments or a gap follows."""
+    first = next((n for n in starts if filled(sample[n][1]) > 1 and not is_comment(sample[n][1])), starts[0])
+    above = [n for n in starts if n < first and not is_comment(sample[n][1])]
+    return first if not above or (len(above) <= 3 and not filled(sample[first - 1][1])) else above[0]

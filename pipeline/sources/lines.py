@@ -1,0 +1,198 @@
+"""Text that is not JSON: a table with some separator, TREC's id:query lines, or one query a line."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import islice
+
+from querymill.sources.columns import kind
+from querymill.sources.decoding import Text
+from querymill.sources.delimited import Broken, Record, Splitter
+from querymill.sources.layout import Layout, filled, find_layout, first_block, is_comment
+from querymill.sources.reading import SAMPLE_ROWS, Reading
+from querymill.sources.roles import shown
+from querymill.sources.rows import bad_row, make_row
+from querymill.sources.tables import Table
+from querymill.stages.records import Row
+
+_SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_ONE_COLUMN = "\n"
+_TREC = re.compile(r"\s*((?:[A-Za-z]{1,6}\d{0,4}[-_.]?)?\d{1,12}):(.*)")
+_TREC_CLASS = re.compile(r"([1-4]):(.*)")  # the Million Query track has id:priority:query
+
+
+def read_lines(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
+    """Work out the shape from the start of the text, and return its rows."""
+    head = text.head.removesuffix("\n").split("\n", SAMPLE_ROWS * 10)[: SAMPLE_ROWS * 10]
+    form = reading.format
+    if form == "text":
+        return _plain(reading, text, head)
+    if form == "trec" or (not form and not reading.delimiter and _is_trec(head)):
+        return _trec(reading, text, head)
+    tabular = bool(form) or suffix in (".csv", ".tsv", ".tab", ".psv")
+    declared = re.fullmatch(r'"?sep=(.)"?[,;\t]*', head[0], re.IGNORECASE)
+    if declared:
+        head[0] = ""
+    delimiter = reading.delimiter or (declared and declared[1]) or ("\t" if form == "tsv" else None)
+    delimiter = delimiter or _find_delimiter(reading, head, tabular)
+    if delimiter == _ONE_COLUMN and not tabular:
+        return _plain(reading, text, head)
+    quoted = [line for line in head if line.strip()]
+    keep_quotes = delimiter == "\t" and sum('"' in line for line in quoted) < max(2, len(quoted))
+    splitter = Splitter(delimiter, streaming=reading.streaming, keep_quotes=keep_quotes)
+    sample = _sample(splitter, head)
+    if not any(filled(cells) for _, cells in sample):
+        return iter(())
+    if delimiter == _ONE_COLUMN:
+        reading.notes.append(f"CSV of one column, {text.encoding}")
+    else:
+        reading.notes.append(f"{_SEPARATORS.get(delimiter, shown(delimiter))}-separated, {text.encoding}")
+    table = Table(reading, sample, find_layout(reading, sample), delimiter)
+    return table.rows(splitter.records(text.lines()))
+
+
+def _sample(splitter: Splitter, head: Sequence[str]) -> list[Record]:
+    start = next((n for n, line in enumerate(head) if line.strip()), 0)
+    return list(islice(splitter.records(head), start + SAMPLE_ROWS))
+
+
+def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str:
+    """Choose the separator that gives a known header, or else even rows."""
+    scores: dict[str, tuple[int, float, bool, int]] = {}
+    uneven = None
+    for delimiter in _SEPARATORS:
+        if not any(delimiter in line for line in head[:SAMPLE_ROWS]):
+            continue
+        sample = _sample(Splitter(delimiter), head)
+        layout = find_layout(reading, sample)
+        first = sample[layout.start][1]
+        rows = [cells for _, cells in sample[layout.start :] if filled(cells) and not is_comment(cells)]
+        rows = first_block(sample[layout.start :]) if layout.header else rows
+        rows = [cells for cells in rows if not isinstance(cells, Broken)]
+        if not rows:
+            continue
+        width = len(first) if layout.header else Counter(map(len, rows)).most_common(1)[0][0]
+        even = sum(len(cells) == width for cells in rows) / len(rows)
+        split = sum(_is_split(cells, delimiter) for cells in rows) / len(rows)
+        on_top = not any(filled(cells) for _, cells in sample[: layout.start])
+        if layout.known and width == 1:
+            continue
+        if layout.known and (even > 0.5 or (on_top and (tabular or _is_split(first, delimiter)))):
+            rank = 2
+        elif width > 1 and even >= 0.7 and (tabular or _is_table(reading, rows, layout, delimiter, split)):
+            rank = int(split > 0.5)
+        else:
+            if split > (0.3 if tabular or delimiter == "\t" else 0.7) and len(rows) > 2:
+                uneven = uneven or delimiter
+            continue
+        # "a;1,20" is even at commas too, but only decimal commas stand between digits throughout.
+        decimal = delimiter == "," and all(_is_decimal(cells) for cells in rows[layout.header :])
+        scores[delimiter] = rank, round(even, 1), delimiter == "\t" or not decimal, width
+    if scores:
+        return max(scores, key=lambda d: (*scores[d][:3], d == "\t", scores[d][3]))
+    if uneven:
+        name = _SEPARATORS[uneven]
+        raise reading.error(
+            f"many lines have a {name}, but they do not form even columns. If each line is one query, "
+            f"use --format text; if it is a table, use --delimiter {name}."
+        )
+    return _ONE_COLUMN
+
+
+def _is_split(cells: Sequence[str], delimiter: str) -> bool:
+    """Whether a line's separators look like a table's, and not like those of "rome, ga" or "10,000"."""
+    if delimiter == "\t":
+        return filled(cells) > 1
+    pairs = zip(cells, cells[1:], strict=False)  # noqa: RUF007
+    return any(
+        right[:1] not in (" ", "")
+        and not (left[-1:].isdigit() and re.match(r"\d{3}\b", right) and delimiter == ",")
+        for left, right in pairs
+    )
+
+
+def _is_decimal(cells: Sequence[str]) -> bool:
+    return all(cell[-1:].isdigit() for cell in cells[:-1]) and all(cell[:1].isdigit() for cell in cells[1:])
+
+
+def _is_table(reading: Reading, rows: list[list[str]], layout: Layout, delimiter: str, split: float) -> bool:
+    """Whether even rows are a table, in a file whose name does not say so."""
+    if reading.columns or (layout.header and split > 0.5):
+        return True
+    numbered = all(re.fullmatch(r"\s*\d+", cells[0]) for cells in rows[layout.header :])
+    if len(rows) == 1:
+        return split > 0 and (delimiter == "\t" or numbered)
+    return split > 0.7 or (
+        numbered
+        and all(
+            len(cells) > 1 and kind(cells[1]) == "text" and not cells[1][0].isdigit() for cells in rows[1:]
+        )
+    )
+
+
+def _plain(reading: Reading, text: Text, head: Sequence[str]) -> Iterator[Row]:
+    sample = [(n, [line]) for n, line in enumerate(head[:SAMPLE_ROWS], 1)]
+    for role, name in reading.columns.items():
+        if role != "query" or (name.isdigit() and name != "1"):
+            raise reading.error(
+                f"was read as one query a line, so --column {role}={name} finds nothing. "
+                "If it is a table, name its --delimiter."
+            )
+    reading.notes.append(f"one query a line, {text.encoding}")
+    skip = 0
+    if reading.header or reading.format != "text":
+        layout = find_layout(reading, sample, plain=True)
+        if layout.header:
+            if reading.columns:
+                Table(reading, sample, layout)  # checks the name
+            skip, (name,) = sample[layout.start]
+            if not reading.header:
+                left_out = (
+                    "it and the lines above it were" if any(map(str.strip, head[: skip - 1])) else "it was"
+                )
+                message = f"{shown(name)} looks like a header, so {left_out} left out."
+                reading.warn("header", f"{message} To search it, use --no-header.", skip)
+    return _plain_rows(reading, text, skip)
+
+
+def _plain_rows(reading: Reading, text: Text, skip: int) -> Iterator[Row]:
+    for number, line in islice(enumerate(text.lines(), 1), skip, None):
+        if line and not line.isspace():
+            row = make_row(reading, number, line)
+            if row.query:
+                yield row
+
+
+def _is_trec(head: Sequence[str]) -> bool:
+    """Tell "7:fern care" from "3:10 to yuma" and "2001: a space odyssey"."""
+    lines = [line for line in head[:SAMPLE_ROWS] if line.strip()]
+    found = [match for line in lines if (match := _TREC.fullmatch(line))]
+    ids = [match[1] for match in found]
+    if not found or len(found) < 0.9 * len(lines) or len(set(ids)) < 0.9 * len(ids):
+        return False
+    if len(ids) > 1 and ids == [str(n) for n in range(1, len(ids) + 1)]:
+        return not all(re.match(r"\d\d\b", match[2]) for match in found)
+    if len(ids) == 1 and not ids[0].isdigit():
+        return False
+    tight = sum(bool(re.match(r"[1-4]:\D|[^\d\s]", match[2])) for match in found)
+    return tight * 2 > len(found)
+
+
+def _trec(reading: Reading, text: Text, head: Sequence[str]) -> Iterator[Row]:
+    if reading.columns:
+        raise reading.error("was read as id:query lines, which have no columns. Leave out --column.")
+    queries = [line.partition(":")[2] for line in head if line.strip()]
+    classed = all(_TREC_CLASS.fullmatch(query) for query in queries)
+    reading.notes.append(f"TREC {'id:priority:query' if classed else 'id:query'} lines, {text.encoding}")
+    return _trec_rows(reading, text, classed)
+
+
+def _trec_rows(reading: Reading, text: Text, classed: bool) -> Iterator[Row]:
+    for number, line in enumerate(text.lines(), 1):
+        id, colon, query = line.partition(":")
+        if colon and len(id.split()) == 1 and (reading.format or id[-1].isdigit()):
+            found = _TREC_CLASS.fullmatch(query) if classed else None
+            extra = f'{{"priority":"{found[1]}"}}' if found else None
+            yield make_row(reading, number, found[2] if found else query, id, extra)
+        elif line.strip():
+            yield bad_row(reading, number, line, "the line is not id:query. If none is, use --format text")
