@@ -1,0 +1,221 @@
+"""From a question to its findings."""
+
+import math
+from collections.abc import Sequence
+from typing import Literal, TypeAlias
+
+import trio
+
+from querymill.stages.errors import UsageError
+from querymill.stages.pages import walls
+from querymill.stages.pages.content import count_tokens
+from querymill.stages.records import Answer, Deferral, Page
+from querymill.stages.research.findings import Lead, Research, Source
+from querymill.stages.research.gather import Gathering, Read, Reading, Search
+from querymill.stages.research.question import Question
+from querymill.stages.research.quoting import Summary, key_passages, openings, overlap, summarise
+from querymill.stages.research.ranking import Ranking, Text, Unit
+from querymill.stages.urls import bare_domain
+
+_Confidence: TypeAlias = Literal["low", "medium", "high"]
+
+_LEADS = 5
+_STALE_DAYS = 365
+
+
+async def research(
+    question: str,
+    *,
+    search: Search,
+    read: Read,
+    max_tokens: int = 2000,
+    avoid: Sequence[str] = (),
+    max_sources: int = 4,
+    deadline: float | None = None,
+    now: float,
+) -> Research:
+    """Read the URLs in the question, or else the best hits for it, and quote what they say.
+
+    The summary and the details together stay within `max_tokens`. At `deadline`, on trio's clock, the
+    reading stops and the findings so far are returned. `now` is in epoch seconds.
+    """
+    question = question.strip()
+    if not question:
+        raise UsageError("The question is empty. Give some words to search for, or a URL.")
+    for name, value in (("max_tokens", max_tokens), ("max_sources", max_sources)):
+        if value < 1:
+            raise UsageError(f"{name} is {value}; it must be 1 or more.")
+    domains = [_domain(text) for text in avoid]
+    asked, got = Question.parse(question), Gathering()
+    with trio.move_on_at(math.inf if deadline is None else deadline) as scope:
+        if asked.urls:
+            await got.extract(asked, read)
+        else:
+            await got.search(question, asked, search, read, avoid=domains, wanted=max_sources, now=now)
+    got.timed_out = scope.cancelled_caught
+    # Long pages take a moment to rank, and other callers' pacing shares this thread.
+    return await trio.to_thread.run_sync(_compose, question, asked, got, max_tokens, now)
+
+
+def _domain(text: str) -> str:
+    if domain := bare_domain(text):
+        return domain
+    raise UsageError(f'{text!r} is not a domain to avoid. Write one such as "example.org".')
+
+
+def _compose(question: str, asked: Question, got: Gathering, max_tokens: int, now: float) -> Research:
+    second_hand = not any(reading.page for reading in got.readings)
+    texts = [(reading, _text(reading, second_hand)) for reading in got.readings]
+    ranking = Ranking(asked, [text for _, text in texts if text], now)
+    if not asked.urls:  # URLs keep the order in which they were given
+        texts.sort(key=lambda pair: -pair[1].score if pair[1] else 1)
+    for number, (_, text) in enumerate(texts, 1):
+        if text:
+            text.id = number
+    sources = [_source(number, reading) for number, (reading, _) in enumerate(texts, 1)]
+    notes = got.notes + [note for number, pair in enumerate(texts, 1) for note in _fate(number, pair[0])]
+
+    summary = summarise(ranking, max_tokens)
+    room = max_tokens - count_tokens(summary.text)
+    if ranking.overview:
+        details, cut = openings(ranking.texts, room)
+        notes += [f"[{number}] is longer than max_tokens allows, and was cut." for number in cut]
+    else:
+        details = key_passages(ranking, summary, room)
+
+    if got.timed_out:
+        notes.append("The time ran out, so these findings are partial.")
+    if second_hand and ranking.texts:
+        notes.append("No page could be read. The quotations are from the search provider's excerpts.")
+    if ranking.texts and ranking.missing:
+        notes.append(f"No source mentions: {', '.join(ranking.missing[:10])}.")
+    notes += [f"[{one}] and [{other}] give different figures." for one, other in summary.conflicts]
+    found = bool(summary.units or details)
+    confidence, reason = _confidence(ranking, summary, got, now) if found else _nothing(ranking, got)
+    complete = not got.timed_out and all(source.status == "ok" for source in sources)
+    lacking = not complete or confidence == "low"
+    pages = [reading.result for reading in got.readings if isinstance(reading.result, Page)]
+    return Research(
+        question=question,
+        mode="extract" if asked.urls else "search",
+        status="failed" if not ranking.texts else "success" if complete else "partial",
+        summary=summary.text,
+        details=details,
+        sources=sources,
+        confidence=confidence,
+        confidence_reason=reason,
+        notes=notes,
+        next_sources=[Lead(hit.url, hit.title) for hit in got.unread[:_LEADS]] if lacking else [],
+        next_step=_next_step(ranking, got, found) if lacking else None,
+        cost_usd=sum(page.cost_usd for page in pages) + (got.outcome.cost_usd if got.outcome else 0.0),
+    )
+
+
+def _text(reading: Reading, second_hand: bool) -> Text | None:
+    hit = reading.hit
+    if page := reading.page:
+        markdown = page.content_type in ("text/html", "text/markdown", None)
+        published_at = page.published_at or hit.published_at
+        return Text(page.text or "", markdown, page.title or hit.title, hit.domain, published_at)
+    excerpt = hit.text or hit.snippet
+    if second_hand and excerpt and not walls.fault(excerpt, hit.title, 20):
+        return Text(excerpt, True, hit.title, hit.domain, hit.published_at)
+    return None
+
+
+def _source(number: int, reading: Reading) -> Source:
+    hit, page = reading.hit, reading.result
+    if isinstance(page, Deferral):
+        return Source(number, hit.url, hit.title, None, "pending", error=page.message)
+    return Source(
+        id=number,
+        url=hit.url,
+        title=page.title or hit.title,
+        service=page.service,
+        status=page.status,
+        content_type=page.content_type,
+        length_tokens=page.length_tokens,
+        error=page.error,
+        published_at=page.published_at or hit.published_at,
+    )
+
+
+def _fate(number: int, reading: Reading) -> list[str]:
+    page = reading.result
+    if isinstance(page, Deferral):
+        return [f"[{number}] was not read: {page.message}"]
+    if page.status == "failed":
+        return [f"[{number}] could not be read: {page.error}"]
+    before = "; ".join(f"{tried.service}: {tried.reason}" for tried in page.tried)
+    return [f"[{number}] was read by {page.service}, after {before}"] if before else []
+
+
+def _nothing(ranking: Ranking, got: Gathering) -> tuple[_Confidence, str]:
+    if ranking.texts:
+        return "low", "The sources hold nothing that can be quoted within max_tokens."
+    return "low", "No source could be read." if got.readings else "There were no sources to read."
+
+
+def _confidence(ranking: Ranking, summary: Summary, got: Gathering, now: float) -> tuple[_Confidence, str]:
+    """How well the sources' words fit the question. It cannot know whether they are true."""
+    read = sum(reading.page is not None for reading in got.readings)
+    question = ranking.question
+    if not read:
+        return "low", "No page could be read, so this rests on the search provider's excerpts."
+    if ranking.overview:
+        if question.words or not question.urls:
+            return "low", "No passage matches the question, so the sources' openings are quoted instead."
+        if read < len(got.readings):
+            return "medium", f"Only {read} of the {len(got.readings)} pages could be read."
+        return "high", "Every page that was asked for was read."
+    best = [max(text.units, key=lambda unit: unit.score) for text in ranking.texts if text.units]
+    quoted = ranking.share(term for unit in summary.units for term in unit.terms)
+    closest = max(unit.coverage for unit in best)
+    if ranking.share(t for t, word in question.words.items() if word in ranking.missing) > 0.3 or (
+        closest < 0.5 and quoted < 0.75
+    ):
+        return "low", "The best passages speak of only a part of the question."
+    if question.cue and not any(question.cue.search(unit.text) for unit in [*summary.units, *best]):
+        return "medium", "The passages fit the question's words, but may not hold the kind of answer it asks."
+    if summary.conflicts:
+        return "medium", "The sources address the question, but give different figures."
+    dates = [unit.source.published_at for unit in best]
+    if question.timely and not any(d and now - d.timestamp() < _STALE_DAYS * 86400 for d in dates):
+        return "medium", "The question asks for something recent, and no source is dated in the past year."
+    sites = _independent([unit for unit in best if unit.coverage >= 0.65])
+    if sites >= 2:
+        return "high", f"{sites} sites each address the question, in their own words."
+    if sites:
+        return "medium", "One site addresses the question, and no other supports it independently."
+    return "medium", "The sources cover the question between them, but no one passage covers most of it."
+
+
+def _independent(units: list[Unit]) -> int:
+    """Count the sources that are neither on one site nor copies of each other."""
+    kept: list[tuple[str, set[str]]] = []
+    for unit in units:
+        said = {other.text for other in unit.source.units if other.statement}
+        if all(unit.source.domain != domain and overlap(said, other) < 0.5 for domain, other in kept):
+            kept.append((unit.source.domain, said))
+    return len(kept)
+
+
+def _next_step(ranking: Ranking, got: Gathering, found: bool) -> str:
+    if got.timed_out:
+        return "Ask again with more time."
+    result = got.outcome.result if got.outcome else None
+    if result is not None and not isinstance(result, Answer):
+        return "Ask again later or with another provider, or give the URL of a page to read."
+    if result is not None and not got.readings:
+        return "Avoid fewer domains." if got.avoided else "Ask again with fewer or more general words."
+    if ranking.texts and not found:
+        return "Raise max_tokens, or give another URL."
+    if ranking.texts and ranking.missing and not ranking.question.urls:
+        return f'Ask a narrower question about "{" ".join(ranking.missing[:4])}", or use other words for it.'
+    if got.unread:
+        return f"Read the next best source by giving its URL: {got.unread[0].url}"
+    if deferral := next((r.result for r in got.readings if isinstance(r.result, Deferral)), None):
+        return f"Ask again once this is resolved: {deferral.message}"
+    if ranking.question.urls:
+        return "Give another URL for the same content, or ask without a URL to search for it."
+    return "Ask a narrower question, or give the URL of a page that should know."

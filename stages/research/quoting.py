@@ -1,0 +1,202 @@
+"""Choosing the sentences of the summary and the passages of the details, within a number of tokens."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import groupby
+
+from querymill.stages.pages.content import count_tokens
+from querymill.stages.research.findings import Passage
+from querymill.stages.research.ranking import Ranking, Text, Unit
+
+_SENTENCES = 5
+_SUMMARY_TOKENS = 300
+_PASSAGES = 8
+_PASSAGE_TOKENS = 220
+
+
+@dataclass(slots=True)
+class Summary:
+    units: list[Unit] = field(default_factory=list)
+    conflicts: list[tuple[int, int]] = field(default_factory=list)  # sources that differ only in figures
+
+    @property
+    def text(self) -> str:
+        return " ".join(map(_cited, self.units))
+
+
+def _cited(unit: Unit) -> str:
+    return f"{unit.text} [{unit.source.id}]"
+
+
+def overlap(one: Iterable[str], other: Iterable[str]) -> float:
+    """The share of the smaller set of terms that the larger has too."""
+    first, second = set(one), set(other)
+    return len(first & second) / max(1, min(len(first), len(second)))
+
+
+def _conflict(one: Unit, other: Unit) -> bool:
+    figures = [{term.replace(",", "") for term in unit.terms if term[0].isdigit()} for unit in (one, other)]
+    return one.source is not other.source and bool(figures[0] - figures[1] and figures[1] - figures[0])
+
+
+def summarise(ranking: Ranking, max_tokens: int) -> Summary:
+    """Take the best sentences in turn, each time marking down those that say the same again."""
+    summary = Summary()
+    room = min(max_tokens, _SUMMARY_TOKENS, max(100, max_tokens // 3))
+    pool = sorted((unit for unit in ranking.units if unit.statement), key=lambda unit: -unit.score)[:200]
+    floor = pool[0].score * (0.3 if ranking.overview else 0.4) if pool else 0
+    asked = ranking.question.words.keys()
+    groups: list[list[Unit]] = []
+    chosen: list[Unit] = []
+
+    def worth(unit: Unit) -> float:
+        news = set(unit.terms) - asked
+        repeated = max((overlap(news, other.terms) for other in chosen), default=0.0)
+        same_source = sum(other.source is unit.source for other in chosen)
+        unasked = ranking.share(set(unit.terms).difference(*(other.terms for other in chosen)))
+        penalty = (0.6 if ranking.overview else 0.85) if unit.leans and unit.before not in chosen else 1
+        return unit.score * (1 - 0.4 * repeated) * 0.9**same_source * penalty * (1 + unasked * bool(chosen))
+
+    while pool and len(chosen) < _SENTENCES:
+        best = max(pool, key=worth)
+        pool.remove(best)
+        if best in chosen:
+            continue
+        if worth(best) <= floor:
+            break
+        twins = [other for other in chosen if overlap(best.terms, other.terms) >= 0.75]
+        if not all(_conflict(best, twin) for twin in twins):
+            continue
+        group, before = [best], best.before
+        if best.leans and before and before.statement and before not in chosen:
+            if any(overlap(before.terms, other.terms) >= 0.75 for other in chosen):
+                continue
+            if _size([before, best]) <= room:
+                group = [before, best]
+        if _size(group) > room:
+            continue
+        room -= _size(group)
+        chosen += group
+        summary.conflicts += [(twin.source.id, best.source.id) for twin in twins]
+        if best.leans and (earlier := next((found for found in groups if found[-1] is before), None)):
+            earlier += group
+        else:
+            groups.append(group)
+    if ranking.overview:
+        groups.sort(key=lambda group: (group[0].source.id, group[0].position))
+    summary.units = [unit for group in groups for unit in group]
+    return summary
+
+
+def _size(units: list[Unit]) -> int:
+    return sum(count_tokens(f"{_cited(unit)} ") for unit in units)
+
+
+def key_passages(ranking: Ranking, summary: Summary, room: int) -> list[Passage]:
+    """The best units with what surrounds them, never across a heading."""
+    seeds = sorted((unit for unit in ranking.units if unit.score), key=lambda unit: -unit.score)[:100]
+    each = _PASSAGES if len(ranking.texts) == 1 else _PASSAGES // 2
+    taken: list[list[Unit]] = []
+    echoes: list[list[Unit]] = []
+    for seed in seeds:
+        used = [unit for passage in taken for unit in passage]
+        if seed.score < 0.25 * seeds[0].score or len(taken) == _PASSAGES:
+            break
+        if seed in used or sum(passage[0].source is seed.source for passage in taken) >= each:
+            continue
+        units = _around(seed, used, min(room, _PASSAGE_TOKENS), room)
+        words = [term for unit in units for term in unit.terms]
+        if not units or any(overlap(words, (t for u in other for t in u.terms)) >= 0.75 for other in taken):
+            continue
+        if not any(unit.statement or unit.source.blocks[unit.block].kind != "prose" for unit in units):
+            continue  # a caption or a label
+        if all(unit in summary.units for unit in units):
+            echoes.append(units)
+            continue
+        taken.append(units)
+        room -= _tokens(units)
+    # A passage that is all in the summary is worth showing only when there is no other.
+    return [_passage(units) for units in taken or echoes[:1]]
+
+
+def _around(seed: Unit, used: list[Unit], usual: int, most: int) -> list[Unit]:
+    text = seed.source
+    home = text.blocks[seed.block]
+    units = [seed]
+    if _tokens(units) > min(most, 3 * _PASSAGE_TOKENS):
+        return []
+
+    def grow(step: int, limit: int) -> bool:
+        position = (units[-1] if step > 0 else units[0]).position + step
+        if not 0 <= position < len(text.units) or (unit := text.units[position]) in used:
+            return False
+        block = text.blocks[unit.block]
+        if block.section != home.section:
+            return False
+        if block.kind == "row" and unit.score < 0.8 * seed.score:
+            return False
+        if block.kind == "prose" and block is not home:
+            # Another paragraph belongs here if it introduces this list or listing, or goes on with the topic.
+            introduces = step < 0 and text.blocks[units[0].block].kind != "prose" and unit.text.endswith(":")
+            goes_on = unit.statement and (unit.score > 0.3 * seed.score or (step > 0 and len(units) < 3))
+            if not (introduces or goes_on or (step > 0 and unit.text.endswith(":"))):
+                return False
+        if block.kind == "code":
+            limit = min(most, 2 * limit)
+        grown = [*units, unit] if step > 0 else [unit, *units]
+        if _tokens(grown) > limit:
+            return False
+        units[:] = grown
+        return True
+
+    while grow(1, usual) | grow(-1, usual):
+        pass
+    if len(units) > 1 and units[-1] is not seed and units[-1].text.endswith(":"):
+        units.pop()
+    return units
+
+
+def openings(texts: list[Text], room: int) -> tuple[list[Passage], list[int]]:
+    """Each text from its start, in whole sections while they fit. Also returns the sources that were cut."""
+    passages: dict[int, list[Passage]] = {}
+    cut = []
+    # The short ones go first, and leave what they do not need to the others.
+    for done, text in enumerate(sorted(texts, key=lambda text: len(text.content))):
+        share = left = room // (len(texts) - done)
+        found = passages[text.id] = []
+        for _, group in groupby(text.units, key=lambda unit: unit.source.blocks[unit.block].section):
+            units = list(group)
+            if not (whole := _tokens(units) <= left):
+                # A section is cut short only where stopping at its heading would give too little.
+                units = _prefix(units, left) if left > share // 2 else []
+            if units:
+                found.append(_passage(units))
+                left -= _tokens(units)
+            if not whole:
+                cut.append(text.id)
+                break
+        room -= share - left
+    return [passage for _, found in sorted(passages.items()) for passage in found], sorted(cut)
+
+
+def _prefix(units: list[Unit], room: int) -> list[Unit]:
+    return units[: bisect_right(range(1, len(units) + 1), room, key=lambda count: _tokens(units[:count]))]
+
+
+def _tokens(units: list[Unit]) -> int:
+    passage = _passage(units)
+    return count_tokens(passage.text) + count_tokens(passage.heading or "")
+
+
+def _passage(units: list[Unit]) -> Passage:
+    text = units[0].source
+    lines: list[str] = []
+    header = None
+    for index, group in groupby(units, key=lambda unit: unit.block):
+        block = text.blocks[index]
+        if block.header and block.header != header:
+            lines.append(block.header)
+        header = block.header
+        lines.append(" ".join(unit.text for unit in group))
+    return Passage(text.id, "\n".join(lines), text.blocks[units[0].block].heading)

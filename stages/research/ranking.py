@@ -1,0 +1,181 @@
+"""Scoring hits, pages and sentences against a question."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from itertools import pairwise
+
+from querymill.stages.records import Hit
+from querymill.stages.research.prose import Block, blocks, is_statement
+from querymill.stages.research.question import Question, terms
+
+# An opening that leans on the sentence before it.
+_LEANS = re.compile(
+    r"[\"“]?(It|Its|He|His|She|Her|They|Their|This|That|These|Those|Such|But|And|So|However|Instead|Also"
+    r"|Then|Still|Yet|Otherwise|Thus|Therefore|Meanwhile|For (example|instance))\b"
+)
+
+
+@dataclass(slots=True, eq=False)
+class Text:
+    """What can be quoted from one source."""
+
+    content: str
+    markdown: bool
+    title: str | None
+    domain: str
+    published_at: datetime | None
+    id: int = 0
+    score: float = 0.0
+    blocks: list[Block] = field(default_factory=list)
+    units: list["Unit"] = field(default_factory=list)
+
+
+@dataclass(slots=True, eq=False)
+class Unit:
+    """A sentence, a listing or a table row."""
+
+    text: str
+    source: Text
+    block: int
+    position: int
+    terms: list[str]
+    statement: bool
+    leans: bool
+    coverage: float = 0.0  # the share of the question that it speaks of, its surroundings helping
+    score: float = 0.0
+
+    @property
+    def before(self) -> "Unit | None":
+        return self.source.units[self.position - 1] if self.position else None
+
+
+def freshness(published_at: datetime | None, now: float, timely: bool) -> float:
+    """From 1 for today down to 0. An undated page is taken to be of middling age."""
+    if published_at is None:
+        return 0.35
+    days = max(0.0, now - published_at.timestamp()) / 86400
+    return math.pow(0.5, days / (90 if timely else 1500))
+
+
+def rank_hits(hits: list[Hit], question: Question, now: float) -> list[Hit]:
+    """The order in which to read hits: the provider's, moved by wording, age and variety of sites."""
+    asked = question.words.keys()
+    seen: Counter[str] = Counter()
+    scores = {}
+    for place, hit in enumerate(hits):
+        shown = terms(f"{hit.title or ''} {hit.snippet or ''} {hit.text or ''}"[:3000])
+        scores[hit.canonical_url] = (
+            0.5 * 0.85**place
+            + 0.4 * len(asked & set(shown)) / max(1, len(asked))
+            + (0.4 if question.timely else 0.1) * freshness(hit.published_at, now, question.timely)
+            - 0.1 * min(2, seen[hit.domain])
+        )
+        seen[hit.domain] += 1
+    return sorted(hits, key=lambda hit: -scores[hit.canonical_url])
+
+
+class Ranking:
+    """Scores every unit and every text. `texts` ends up best first."""
+
+    def __init__(self, question: Question, texts: list[Text], now: float) -> None:
+        self.question = question
+        for text in texts:
+            _cut(text, question)
+        self.units = [unit for text in texts for unit in text.units]
+        counts = Counter(term for unit in self.units for term in set(unit.terms))
+        # A rare term says more, but a term that is nowhere must not outweigh all the others.
+        rarity = {term: math.log(2 + len(self.units) / max(2, counts[term])) for term in question.words}
+        self._weights = {term: value / sum(rarity.values()) for term, value in rarity.items()}
+        self.missing = [
+            word
+            for term, word in question.words.items()
+            if not counts[term] and not any(term in _labels(text) for text in texts)
+        ]
+        for text in texts:
+            self._match(text)
+        self.overview = not any(unit.coverage for unit in self.units)
+        if self.overview:
+            for text in texts:
+                _score_by_theme(text)
+        else:
+            self._corroborate(texts)
+        for text in texts:
+            best = sorted((unit.score for unit in text.units), reverse=True)[:3] or [0.0]
+            relevance = min(1.0, 0.5 * best[0] + 0.5 * sum(best) / 3)
+            found = self.share(term for unit in text.units for term in unit.terms)
+            completeness = 0.6 * found + 0.4 * min(1.0, len(text.content) / 3000)
+            fresh = freshness(text.published_at, now, question.timely)
+            text.score = 0.6 * relevance + 0.25 * completeness + (0.5 if question.timely else 0.15) * fresh
+        top = max((text.score for text in texts), default=1.0)
+        for unit in self.units:
+            unit.score *= 0.4 + 0.6 * unit.source.score / top
+        self.texts = sorted(texts, key=lambda text: -text.score)
+
+    def share(self, found: Iterable[str]) -> float:
+        """How much of the question these terms cover, from 0 to 1."""
+        return sum(self._weights[term] for term in sorted(self._weights.keys() & set(found)))
+
+    def _match(self, text: Text) -> None:
+        phrases = set(pairwise(self.question.words))
+        title, cue = terms(text.title or ""), self.question.cue
+        for unit in text.units:
+            block = text.blocks[unit.block]
+            near = terms(f"{block.heading or ''} {block.header or ''}")
+            own = self.share(unit.terms)
+            if (before := unit.before) and (unit.leans or block.kind in ("code", "item")):
+                near += before.terms
+            with_near = self.share(unit.terms + near)
+            if not with_near:
+                continue
+            with_title = self.share(unit.terms + near + title)
+            unit.coverage = own + 0.7 * (with_near - own) + 0.5 * (with_title - with_near)
+            score = unit.coverage**1.5
+            score *= 1 + 0.25 * len(phrases & set(pairwise(unit.terms))) / max(1, len(phrases))
+            score *= 1 + 0.15 / (1 + unit.position / 3)
+            if cue:
+                score *= 1.2 if cue.search(unit.text) else 0.8
+            # A sentence that only repeats the question answers nothing, and a long one matches by chance.
+            news = len(set(unit.terms) - self._weights.keys())
+            unit.score = score * min(1.0, 0.55 + 0.15 * news) / (1 + max(0, len(unit.terms) - 25) / 80)
+
+    def _corroborate(self, texts: list[Text]) -> None:
+        """Favour a sentence whose new words also stand in the best sentences of other sources."""
+        best = {text: sorted(text.units, key=lambda unit: -unit.score)[:5] for text in texts}
+        said = {text: {term for unit in best[text] if unit.score for term in unit.terms} for text in texts}
+        for text in texts:
+            elsewhere = set().union(*(said[other] for other in texts if other is not text))
+            for unit in best[text]:
+                news = set(unit.terms) - self._weights.keys()
+                unit.score *= 1 + 0.3 * len(news & elsewhere) / max(4, len(news))
+
+
+def _cut(text: Text, question: Question) -> None:
+    text.blocks = blocks(text.content, markdown=text.markdown, wanted=question.words)
+    for index, block in enumerate(text.blocks):
+        for part in block.parts:
+            statement = block.kind in ("prose", "item") and is_statement(part)
+            leans = statement and bool(_LEANS.match(part))
+            text.units.append(Unit(part, text, index, len(text.units), terms(part), statement, leans))
+
+
+def _labels(text: Text) -> set[str]:
+    labels = {text.title, *(label for block in text.blocks for label in (block.heading, block.header))}
+    return set(terms(" ".join(filter(None, labels))))
+
+
+def _score_by_theme(text: Text) -> None:
+    """With nothing asked, the best sentences come early and use the words of the title and the whole."""
+    counts = Counter(term for unit in text.units for term in set(unit.terms))
+    title = set(terms(text.title or ""))
+    theme = {term for term, count in counts.most_common(20) if count > 1}
+    for place, unit in enumerate(unit for unit in text.units if unit.statement):
+        own = set(unit.terms)
+        unit.score = (
+            0.4 / (1 + place / 3)
+            + 0.3 * len(own & title) / max(3, len(title))
+            + 0.3 * min(1.0, len(own & theme) / 6)
+        ) * min(1.0, len(own) / 8)
