@@ -7,14 +7,12 @@ from urllib.parse import urlsplit
 MAX_URL_LENGTH = 8192
 
 # Most hits need no more than their host cut out, and this is several times quicker than urlsplit.
-_PLAIN = re.compile(
-    r"https?://([a-z0-9-]+(?:\.[a-z0-9-]+)*)(?::(?!80/|443/)[1-9]\d{0,3})?/[!$&-.0-~][!$&-~]*"
-)
-_HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f:.]+")
+_PLAIN = re.compile(r"https?://([a-z0-9-]+(?:\.[a-z0-9-]+)*)(?::(?!80/|443/)[1-9][0-9]{0,3})?/[!$&-~]*")
+_HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f]*:[0-9a-f:.]+")
 _TRACKING = re.compile(
     r"(utm_\w*|gclid|gbraid|wbraid|dclid|fbclid|msclkid|yclid|igshid|mc_[ce]id|srsltid)(=|$)"
 )
-_ESCAPE = re.compile(r"%[0-9a-fA-F]{2}|[^!-~]")
+_ESCAPE = re.compile(r"%[0-9a-fA-F]{2}|[^!-$&-~]")
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
 
 
@@ -32,20 +30,20 @@ def canonical(url: str) -> tuple[str, str] | None:
         parts = urlsplit(url.strip())
         host, port = (parts.hostname or "").rstrip("."), parts.port
         if not host.isascii():
-            host = host.encode("idna").decode()
+            host = _ascii_host(host)
         path = _ESCAPE.sub(_normal_escape, parts.path)
         query = _ESCAPE.sub(_normal_escape, parts.query)
     except ValueError:
         return None
-    if parts.scheme not in ("http", "https") or not _HOST.fullmatch(host):
+    # Browsers end the host at a backslash and urlsplit does not, so they would disagree about the domain.
+    if parts.scheme not in ("http", "https") or not _HOST.fullmatch(host) or "\\" in parts.netloc:
         return None
     authority = f"[{host}]" if ":" in host else host
     if port is not None and port != (443 if parts.scheme == "https" else 80):
         authority += f":{port}"
     query = "&".join(pair for pair in query.split("&") if pair and not _TRACKING.match(pair))
-    return f"{parts.scheme}://{authority}{_without_dots(path)}{query and '?'}{query}", host.removeprefix(
-        "www."
-    )
+    rest = _without_dots(path) + (query and f"?{query}")
+    return f"{parts.scheme}://{authority}{rest}", host.removeprefix("www.")
 
 
 def as_url(text: str) -> str | None:
@@ -66,6 +64,15 @@ def bare_domain(text: str) -> str | None:
 def within(domain: str, domains: Iterable[str]) -> bool:
     """Whether the domain is one of these or a subdomain of one."""
     return any(domain == other or domain.endswith("." + other) for other in domains)
+
+
+def _ascii_host(host: str) -> str:
+    import idna
+
+    try:
+        return idna.encode(host, uts46=True).decode()
+    except ValueError:  # the older rules allow symbols, but would turn "faß.de" into another host
+        return host.encode("idna").decode()
 
 
 def _normal_escape(match: re.Match[str]) -> str:
