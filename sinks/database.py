@@ -18,11 +18,13 @@ NAME = "results.duckdb"
 _MEMORY_LIMITS = ("96MB", "512MB", "4GB")  # long page texts need more than search results do
 
 
-def connect(folder: Path) -> duckdb.DuckDBPyConnection:
+def connect(folder: Path, *, small: bool = False) -> duckdb.DuckDBPyConnection:
     """An in-memory database with every table of a run folder, or of a `results.duckdb`, as a view."""
     spill = Path(tempfile.gettempdir(), f"querymill-{uuid.uuid4().hex}")
     connection = duckdb.connect(config={"temp_directory": str(spill)})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    if small:
+        connection.execute("SET memory_limit = '256MB'; SET threads = 1")
     try:
         if folder.is_file():
             _attach(connection, folder)

@@ -3,7 +3,7 @@
 import shutil
 import sqlite3
 import uuid
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -89,7 +89,7 @@ class Folder:
         (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
         return Journal(self.path / "journal", self._number, run_id)
 
-    async def keep(self, journal: Journal, stop: Callable[[StorageError], None]) -> None:
+    async def keep(self, journal: Journal) -> None:
         """Sync the journal and roll it into parts until cancelled: often at first, then in larger parts."""
         started = rolled = trio.current_time()
         synced = 0
@@ -108,8 +108,6 @@ class Folder:
                     )
         except OSError as error:
             journal.give_up_reserve(error)
-        assert journal.trouble
-        stop(write_error(self.path, journal.trouble))
 
     def _drop_forgotten(self) -> None:
         if not self._forgotten.exists():

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -32,11 +32,12 @@ class Journal:
     """Appends at once, so that a killed process loses nothing that it was told.
 
     A reserve file holds some disk space. When the disk fills, it is given up so that the answers in flight,
-    which are paid for, can still be written, and `trouble` tells the run to stop.
+    which are paid for, can still be written, and `on_trouble` tells the run to stop.
     """
 
     def __init__(self, directory: Path, number: int, run_id: str) -> None:
         self.trouble: OSError | None = None
+        self.on_trouble: Callable[[], None] = lambda: None
         self.size = 0
         self._directory = directory
         self._number = number
@@ -92,6 +93,7 @@ class Journal:
     def give_up_reserve(self, error: OSError) -> None:
         self.trouble = self.trouble or error
         self._reserve.unlink(missing_ok=True)
+        self.on_trouble()
 
     def close(self) -> None:
         self._file.close()

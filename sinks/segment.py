@@ -41,7 +41,7 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
     try:
         lines = _parse(data)
     except pa.ArrowInvalid:  # a write was cut short
-        lines = _parse(b"\n".join(filter(_is_whole, data.split(b"\n"))))
+        lines = _parse(b"\n".join(line for line in data.split(b"\n") if _is_whole(line)))
 
     rows = _entries(lines, "row")
     hits = rows["hits"].combine_chunks()
@@ -72,7 +72,7 @@ def _parse(data: bytes) -> pa.Table:
     if not data.strip():
         return pa.schema(_LINE).empty_table()
     return pyarrow.json.read_json(
-        pa.BufferReader(data),
+        pa.BufferReader(data),  # type: ignore[arg-type]
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
         pyarrow.json.ParseOptions(explicit_schema=pa.schema(_LINE), unexpected_field_behavior="ignore"),
     )

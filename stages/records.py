@@ -22,6 +22,8 @@ FailureKind: TypeAlias = Literal[
     "bad_input",
     "auth",
     "quota",
+    "refused",
+    "unreadable",
 ]
 
 
@@ -51,6 +53,16 @@ class Row(Struct, gc=False):
     problem: str | None = None  # why the row cannot be searched; it then fails as `bad_input`
 
 
+class Failure(Struct, frozen=True):
+    """Why an attempt gave no answer."""
+
+    kind: FailureKind
+    message: str
+    retry_after: float | None = None  # seconds, where the body names a wait
+    specific: bool = False  # surely about this query or page, so it says nothing of the provider's health
+    cost_usd: float = 0.0  # what the provider charges for it all the same
+
+
 class Query(Struct, array_like=True, gc=False):
     """A row with its identity and its final options."""
 
@@ -62,9 +74,10 @@ class Query(Struct, array_like=True, gc=False):
     extra: str | None = None
     priority: Priority = "normal"
     tenant: str | None = None
-    problem: str | None = None
+    problem: Failure | None = None  # why it fails without being searched
     failed_before: bool = False
     correlation_id: str | None = None
+    abandoned: bool = False  # its caller has stopped waiting
 
 
 class Hit(Struct, omit_defaults=True, gc=False):
@@ -82,16 +95,6 @@ class Hit(Struct, omit_defaults=True, gc=False):
     provider_id: str | None = None
 
 
-class Failure(Struct, frozen=True):
-    """Why an attempt gave no answer."""
-
-    kind: FailureKind
-    message: str
-    retry_after: float | None = None  # seconds, where the body names a wait
-    specific: bool = False  # surely about this query or page, so it says nothing of the provider's health
-    cost_usd: float = 0.0  # what the provider charges for it all the same
-
-
 class Answer(Struct, omit_defaults=True, gc=False):
     """What a provider found for one search. No hits is an answer too."""
 
@@ -101,6 +104,7 @@ class Answer(Struct, omit_defaults=True, gc=False):
     warnings: list[str] = []
     dropped_hits: int = 0
     price_usd: float = 0.0  # what it cost when it was bought
+    whole: bool = True  # false if a later page or a fallback was due and gave nothing; then it is not cached
 
 
 class Deferral(Struct, frozen=True):

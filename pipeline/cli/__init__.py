@@ -1,1 +1,50 @@
-"""The command line."""
+"""The command line. Heavy libraries are imported inside the commands, so that `--help` is quick."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from querymill.cli import analyse, providers, run, sandbox
+from querymill.stages.errors import QuerymillError
+from querymill.stages.text import printable
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,  # they would show local variables, API keys among them
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for command in (run.run, analyse.sql, analyse.report, providers.providers, sandbox.sandbox):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"querymill {version('querymill')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run lists of search queries at a provider's real rate limit, into Parquet and DuckDB."""
+
+
+def main() -> None:
+    try:
+        app()
+    except QuerymillError as error:
+        typer.echo(f"querymill: {printable(str(error), multiline=True)}", err=True)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:  # as in `querymill sql … | head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -1,0 +1,3 @@
+from querymill.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""`querymill run`."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from querymill.cli import flags
+
+
+def run(
+    file: Annotated[str, Argument(metavar="FILE", help="Text, CSV, JSON, Parquet or xlsx; - for stdin.")],
+    out: Annotated[Path, Option("-o", "--out", metavar="DIR", help="The run folder.")],
+    config: flags.Config = None,
+    provider: flags.Providers = None,
+    num_results: flags.NumResults = None,
+    type: Annotated[str | None, Option(help="The provider's search type, passed through.")] = None,
+    country: Annotated[str | None, Option(help="A two-letter country code.")] = None,
+    language: Annotated[str | None, Option(help="A language code.")] = None,
+    include_domain: flags.Include = None,
+    exclude_domain: flags.Exclude = None,
+    start_date: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="Published on or after.")] = None,
+    end_date: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="Published on or before.")] = None,
+    column: flags.Columns = None,
+    format: Annotated[str | None, Option(help="The file's format, if it cannot be told.")] = None,
+    encoding: Annotated[str | None, Option(help="The file's encoding, if it cannot be told.")] = None,
+    delimiter: Annotated[str | None, Option(help="The file's separator, if it cannot be told.")] = None,
+    header: Annotated[bool | None, Option(help="Whether the first row names the columns.")] = None,
+    sheet: Annotated[str | None, Option(help="The workbook's sheet.")] = None,
+    priority: Annotated[
+        str | None, Option(help="For rows that have none: interactive, normal or bulk.")
+    ] = None,
+    pages: Annotated[int | None, Option(metavar="N", help="Also read the top N hits of each query.")] = None,
+    prefer: flags.Prefer = None,
+    cluster: Annotated[str | None, Option(metavar="ADDRESS", help="Read pages on this Dask cluster.")] = None,
+    similar: Annotated[bool, Option("--similar", help="Also merge queries that mean the same.")] = False,
+    budget: flags.Budget = None,
+    dry_run: Annotated[bool, Option("--dry-run", help="Show the plan and send nothing.")] = False,
+    yes: flags.Yes = False,
+    retry_failed: Annotated[bool, Option("--retry-failed", help="Try failed rows and pages again.")] = False,
+    no_cache: flags.NoCache = False,
+    keep_raw: Annotated[bool, Option("--keep-raw", help="Store the providers' replies too.")] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Search for every query in FILE. The same command resumes."""
+    from querymill.cli.terminal import Terminal, supervise
+    from querymill.runs.plan import Plan
+    from querymill.runs.run import Run
+    from querymill.setup import make_setup
+    from querymill.sources import open_source
+
+    setup = make_setup(
+        config,
+        {
+            "chain": provider or None,
+            "budget": budget,
+            "keep_raw": keep_raw or None,
+            "search.num_results": num_results,
+            "search.type": type,
+            "search.country": country,
+            "search.language": language,
+            "search.include_domains": include_domain or None,
+            "search.exclude_domains": exclude_domain or None,
+            "search.start_date": start_date,
+            "search.end_date": end_date,
+            "priorities.default": priority,
+            "pages.top": pages,
+            "pages.prefer": prefer,
+            "pages.cluster": cluster,
+            "similar.enabled": similar or None,
+            "cache.enabled": False if no_cache else None,
+        },
+    )
+    terminal = Terminal(ask=not yes)
+    with open_source(
+        file,
+        columns=flags.roles(column),
+        format=format,
+        encoding=encoding,
+        delimiter=delimiter,
+        header=header,
+        sheet=sheet,
+    ) as source:
+        result = supervise(Run(setup, source, out, terminal, retry_failed, dry_run), terminal)
+    if isinstance(result, Plan):
+        if as_json:
+            typer.echo(json.dumps(asdict(result) | {"searches": result.searches}))
+        elif dry_run:
+            terminal.show_plan(result, stdout=True)
+        terminal.inform("Nothing was sent.")
+        raise typer.Exit(0 if dry_run else 4)
+    terminal.show_summary(result, out, stdout=not as_json)
+    if as_json:
+        typer.echo(json.dumps(result.as_dict()))
+    raise typer.Exit(result.exit_code)

@@ -1,0 +1,116 @@
+"""Following a run in a terminal or a log file, and stopping it with signals."""
+
+import os
+import signal
+import sys
+import time
+from collections import deque
+from contextlib import suppress
+from pathlib import Path
+from types import FrameType
+
+from rich.console import Console
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from querymill.cli.wording import plan_lines, progress_line, summary_lines
+from querymill.runs.plan import Plan
+from querymill.runs.run import Run, Watcher
+from querymill.runs.summary import Summary, Tally
+from querymill.stages.text import printable
+
+PLAIN_LINE_EVERY_S = 5
+RATE_OVER_S = 15
+
+
+class Terminal(Watcher):
+    """A live line in a terminal, plain lines elsewhere; all on stderr."""
+
+    def __init__(self, *, ask: bool) -> None:
+        self._ask = ask
+        self._console = Console(stderr=True, soft_wrap=True)
+        self._live: Live | None = None
+        self._samples: deque[tuple[float, int]] = deque()
+        self._printed_at = time.monotonic()
+
+    def inform(self, message: str) -> None:
+        self._print(message)
+
+    def warn(self, message: str) -> None:
+        self._print(f"warning: {message}", "yellow")
+
+    def show_plan(self, plan: Plan, *, stdout: bool = False) -> None:
+        self._show(plan_lines(plan), stdout)
+
+    def show_summary(self, summary: Summary, out: Path, *, stdout: bool) -> None:
+        self._show(summary_lines(summary, out), stdout)
+
+    def confirm(self, plan: Plan) -> bool:
+        self.show_plan(plan)
+        return self.agrees() if plan.paid else True
+
+    def agrees(self) -> bool:
+        if not (self._ask and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+            return True
+        print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
+        return sys.stdin.readline().strip().lower() in ("y", "yes")
+
+    def progress(self, tally: Tally) -> None:
+        now = time.monotonic()
+        self._samples.append((now, tally.rows_done))
+        while now - self._samples[0][0] > RATE_OVER_S:
+            self._samples.popleft()
+        then, done_then = self._samples[0]
+        line = progress_line(tally, (tally.rows_done - done_then) / (now - then) if now > then else 0)
+        if self._console.is_interactive:
+            if not self._live:
+                self._live = Live(console=self._console, auto_refresh=False, transient=True)
+                self._live.start()
+            grid = Table.grid(padding=(0, 1))
+            total = tally.rows_to_do and tally.rows_to_do + tally.pages_to_do
+            grid.add_row(ProgressBar(total, tally.rows_done + tally.pages_done, width=14), Text(line))
+            with suppress(OSError):
+                self._live.update(grid, refresh=True)
+        elif now - self._printed_at >= PLAIN_LINE_EVERY_S:
+            self._printed_at = now
+            self._print(line)
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()
+        self._live = None
+        self._samples.clear()
+
+    def _show(self, lines: list[str], stdout: bool) -> None:
+        for line in lines:
+            print(printable(line)) if stdout else self._print(line)
+
+    def _print(self, line: str, style: str = "") -> None:
+        with suppress(OSError):  # a closed terminal or a full log file must not end a run
+            if self._console.is_terminal:
+                self._console.print(Text(printable(line), style))
+            else:
+                print(printable(line), file=sys.stderr, flush=True)
+
+
+def supervise(run: Run, terminal: Terminal) -> Plan | Summary:
+    """Execute a run. The first Ctrl-C or SIGTERM lets requests in flight land; the second exits at once."""
+
+    def on_signal(number: int, frame: FrameType | None) -> None:
+        if not run.sending:
+            raise KeyboardInterrupt
+        if run.interrupted:
+            os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")
+            os._exit(130)
+        run.interrupt()
+        os.write(2, b"\nStopping once the requests in flight have landed. Once more exits at once.\n")
+
+    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        return run.execute()
+    finally:
+        terminal.close()
+        for number, handler in before.items():
+            signal.signal(number, handler)

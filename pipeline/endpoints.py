@@ -1,0 +1,184 @@
+"""A `[providers.NAME]` table, checked and joined with its adapter's defaults and its keys."""
+
+import hashlib
+import math
+import os
+import re
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from querymill.config import Config, convert
+from querymill.sandbox.settings import ORIGIN
+from querymill.stages.errors import ConfigError
+from querymill.stages.fetch.providers import provider_class
+from querymill.stages.fetch.providers.base import Provider, ProviderSettings, Search
+from querymill.stages.limit.account import Key
+from querymill.stages.limit.quota import Quota
+from querymill.stages.limit.rates import Policy, Rate
+from querymill.stages.records import Options
+from querymill.stages.urls import canonical
+
+SANDBOX = "sandbox"
+_RANGES = {"headroom": (0.01, 1), "concurrency": (1, 10_000), "batch_size": (1, 10_000), "cost": (0, 1e6)}
+_OF_THE_ACCOUNT = set(ProviderSettings.__struct_fields__) - {"params"}
+_OF_SEARCHING = ("rate", "concurrency", "batch_size", "quota", "cost")
+
+
+@dataclass(slots=True)
+class Endpoint:
+    name: str
+    provider: Provider
+    keys: list[Key]
+    shared_limit: bool
+    policy: Policy
+    quota: Quota | None
+    simulated: bool
+    embedded: bool  # a sandbox that has yet to be started
+    missing_key: str | None  # what to tell the user, if a key is not set
+
+    @property
+    def groups(self) -> list[list[Key]]:
+        """The keys of each account."""
+        return [self.keys] if self.shared_limit else [[key] for key in self.keys]
+
+    @property
+    def batch_size(self) -> int:
+        profile = self.provider.profile
+        return min(self.provider.settings.batch_size or profile.batch_size, profile.max_batch)
+
+    @property
+    def search_settings(self) -> dict[str, Any]:
+        """The settings that can change an answer."""
+        settings = msgspec.to_builtins(self.provider.settings, order="deterministic")
+        return {name: value for name, value in settings.items() if name not in _OF_THE_ACCOUNT and value}
+
+    @property
+    def cache_scopes(self) -> list[str]:
+        return [
+            f"{key.fingerprint} {msgspec.json.encode(self.search_settings).decode()}" for key in self.keys
+        ]
+
+    def price(self, text: str, options: Options) -> float | None:
+        """What one search is expected to cost, all its pages included."""
+        total = 0.0
+        for page in range(self.provider.pages(options)):
+            stated = self.provider.settings.cost
+            price = self.provider.price(Search(text, options, page)) if stated is None else stated
+            if price is None:
+                return None
+            total += price
+        return total
+
+    def queries_per_second(self) -> float | None:
+        """At the stated limit, or None if there is none."""
+        if not self.policy.ceiling:
+            return None
+        per_permit = self.batch_size if self.provider.profile.limit_counts == "requests" else 1
+        return self.policy.ceiling.per_second * self.policy.headroom * per_permit * len(self.groups)
+
+
+def read_settings(name: str, config: Config, where: str) -> tuple[type[Provider], ProviderSettings]:
+    table = {"kind": name} | config.providers.get(name, {})
+    try:
+        adapter = provider_class("exa" if table["kind"] == SANDBOX else str(table["kind"]))
+    except ConfigError as error:
+        hint = f"{where}: providers.{name}: " if name in config.providers else ""
+        raise ConfigError(f'{hint}{error} "sandbox" is a simulated one.') from None
+    return adapter, convert(table, adapter.Settings, where, f"providers.{name}")
+
+
+def make_endpoint(
+    name: str, config: Config, where: str, *, reads: bool = False, searches_too: bool = False
+) -> Endpoint:
+    """With `reads`, the provider's page reader, which keeps its default limits if the table also searches."""
+    adapter, settings = read_settings(name, config, where)
+    at = f"{where}: providers.{name}"
+    if reads and adapter.searches:
+        if not adapter.reader:
+            raise ConfigError(f"{at}: {settings.kind} cannot read pages. Take it out of [pages] readers.")
+        adapter = adapter.reader
+        if searches_too:
+            settings = msgspec.structs.replace(settings, **dict.fromkeys(_OF_SEARCHING))
+    elif not reads and not adapter.searches:
+        raise ConfigError(f"{at}: {settings.kind} reads pages and cannot search. Put it in [pages] readers.")
+    simulated = settings.kind == SANDBOX
+    embedded = simulated and not settings.base_url
+    if simulated:
+        price = config.sandbox.page_price if reads else config.sandbox.price
+        settings.base_url = settings.base_url or ORIGIN
+        settings.rate = settings.rate or (config.sandbox.rate if embedded else "auto")
+        settings.cost = price if settings.cost is None else settings.cost
+    try:
+        _check(settings)
+        provider = adapter(settings)
+        if not provider.base_url:
+            raise ValueError("base_url is missing. Give the address of your server")
+        quota = None if settings.quota is None else Quota.parse(settings.quota, settings.quota_reset_day)
+        policy = _policy(provider)
+        place = f"{provider.kind} {provider.base_url} {config.sandbox if embedded else ''}"
+        keys, missing = _keys(name, provider, place, simulated)
+    except (ValueError, ConfigError) as error:
+        raise ConfigError(f"{at}: {str(error).rstrip('.')}. Nothing was sent.") from None
+    shared = provider.profile.shared_limit if settings.shared_limit is None else settings.shared_limit
+    return Endpoint(name, provider, keys, shared, policy, quota, simulated, embedded, missing)
+
+
+def _check(settings: ProviderSettings) -> None:
+    for name, (low, high) in _RANGES.items():
+        if (value := getattr(settings, name)) is not None and not low <= value <= high:
+            raise ValueError(f"{name} is {value}; it must be from {low:g} to {high:g}")
+    if (url := settings.base_url) is not None:
+        if "@" in url or "?" in url:
+            raise ValueError("base_url must hold no password or parameters. Use api_key_env and params")
+        if not canonical(url) or urlsplit(url).fragment or url != url.strip():
+            raise ValueError(f'base_url is "{url}". Write one such as "http://127.0.0.1:9000"')
+    if settings.idempotency_header and not re.fullmatch("[A-Za-z0-9_-]+", settings.idempotency_header):
+        raise ValueError('idempotency_header must be the name of a header, such as "Idempotency-Key"')
+
+
+def _policy(provider: Provider) -> Policy:
+    settings, profile = provider.settings, provider.profile
+    text = (profile.rate if settings.rate is None else settings.rate).strip().lower()
+    ceiling = None if text in ("auto", "unlimited") else Rate.parse(text)
+    concurrency = settings.concurrency or profile.concurrency
+    if provider.base_url == (profile.base_url or "").rstrip("/") or settings.rate is None:
+        # The published limits of a free public service bind, whatever the config says.
+        if profile.max_rate:
+            ceilings = filter(None, (ceiling, Rate.parse(profile.max_rate)))
+            ceiling = min(ceilings, key=lambda rate: rate.per_second)
+        concurrency = int(min(concurrency, profile.max_concurrency or math.inf))
+    return Policy(ceiling, text == "unlimited" and not ceiling, settings.headroom, concurrency)
+
+
+def _keys(name: str, provider: Provider, place: str, simulated: bool) -> tuple[list[Key], str | None]:
+    def key(label: str, secret: str | None) -> Key:
+        return Key(label, hashlib.sha256(f"{place} {secret}".encode()).hexdigest()[:16], secret)
+
+    def value(variable: str) -> str:
+        return os.environ.get(variable, "").strip()
+
+    given, profile = provider.settings.api_key_env, provider.profile
+    if given:
+        variables = [given] if isinstance(given, str) else given
+    elif simulated:
+        variables = []
+    else:
+        variables = [*filter(value, profile.key_envs), *(profile.key_envs if profile.needs_key else ())][:1]
+        if profile.needs_key and not variables:
+            raise ValueError("api_key_env is missing. Name the environment variable that holds the key")
+    keys, missing = {}, None
+    for variable in variables:
+        # A key pasted in place of its variable's name must not be printed back.
+        named = re.fullmatch(r"[A-Z_][A-Z0-9_]{0,63}|[a-z_]{1,32}", variable) or variable in os.environ
+        if not named:
+            raise ValueError("api_key_env must be the name of a variable that holds the key, not the key")
+        if not (secret := value(variable)):
+            missing = f"{name}: the environment variable {variable} is not set. Set it to your API key."
+        elif not (secret.isascii() and secret.isprintable()):
+            raise ValueError(f"the value of {variable} has characters that no API key has. Set it again")
+        else:
+            keys[secret] = key(variable, secret)
+    return list(keys.values()) or [key("", None)], missing

@@ -1,0 +1,257 @@
+"""The pipeline. The command, the Python API and the MCP server all run `Mill.flow`."""
+
+import math
+import uuid
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Protocol
+
+import httpx
+import trio
+
+from querymill.approval import Approve
+from querymill.endpoints import Endpoint
+from querymill.pages import PageLog, Pages, ServiceCalls
+from querymill.sandbox.process import embedded
+from querymill.sandbox.settings import ORIGIN
+from querymill.setup import Setup
+from querymill.stages.batch import collect
+from querymill.stages.cache.stage import Cache
+from querymill.stages.dedup import Dedup, FindSimilar, Memory
+from querymill.stages.fetch.connections import Connections
+from querymill.stages.fetch.fetcher import STOPPED, Fetcher
+from querymill.stages.fetch.lane import AttemptLog, Context, Lane
+from querymill.stages.limit.account import Account
+from querymill.stages.limit.budget import Budget
+from querymill.stages.pages.backlog import Backlog, drain
+from querymill.stages.pages.reader import Service, open_reader
+from querymill.stages.records import Answer, Deferral, Outcome, PageRequest, Query
+from querymill.stages.urls import as_url
+from querymill.state import open_store
+
+PAGES_GRACE_S = 3  # after a stop, for pages that are already being fetched
+
+_channel = partial(trio.open_memory_channel[list[Query]], 1)
+
+
+class Sink(AttemptLog, PageLog, Protocol):
+    """Where the pipeline's work ends up. Its methods must not wait."""
+
+    def rows(self, outcomes: list[Outcome]) -> None: ...
+    def notify(self, message: str) -> None: ...
+
+
+@dataclass(slots=True)
+class Parts:
+    """What differs between a run into a folder, a stream and a client."""
+
+    sink: Sink
+    budget: Budget
+    cache: Cache | None = None
+    memory: Memory | None = None
+    find_similar: FindSimilar | None = None
+    backlog: Backlog | None = None
+    approve: Approve | None = None
+    transport: httpx.AsyncBaseTransport | None = None
+    bounded: bool = True  # hold the source back; a client's callers bound themselves
+    scope: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class Mill:
+    pages: Pages
+
+    def __init__(self, setup: Setup, parts: Parts, context: Context) -> None:
+        self._config = config = setup.config
+        self._parts = parts
+        self._stopped = trio.Event()
+        in_flight = sum(e.policy.concurrency * e.batch_size * len(e.groups) for e in setup.chain)
+        capacity = min(max(2 * in_flight, 2000), 20_000) if parts.bounded else math.inf
+        self.dedup = Dedup(self._deliver, capacity, parts.memory, parts.find_similar)
+        self.fetcher = Fetcher(
+            [_lane(endpoint, context, parts) for endpoint in setup.chain],
+            context,
+            self._bought,
+            self.dedup.demand,
+            spread=config.spread,
+            fallback_on_empty=config.fallback_on_empty,
+        )
+        self.services = {
+            each.name: ServiceCalls(_lane(each, context, parts), context) for each in setup.readers
+        }
+
+    @property
+    def fetchers(self) -> list[Fetcher]:
+        return [self.fetcher, *(service.fetcher for service in self.services.values())]
+
+    async def flow(self, source: trio.MemoryReceiveChannel[list[Query]]) -> None:
+        """source → batch → dedup → cache → limit, fetch, validate → pages, until the source is closed.
+
+        Outcomes do not travel by channel. They reach the sink at once, through `dedup.land`, so that
+        nothing that is paid for ever waits in memory.
+        """
+        config, cache, backlog = self._config, self._parts.cache, self._parts.backlog
+        to_dedup, windows = _channel()
+        to_cache, distinct = _channel()
+        to_fetch, misses = _channel() if cache else (to_cache, distinct)
+        async with trio.open_nursery() as services:
+            for fetcher in self.fetchers:
+                await services.start(fetcher.run)
+            if cache:
+                services.start_soon(cache.write_behind)
+            services.start_soon(self._cut_pages_short)
+            async with trio.open_nursery() as stages:
+                stages.start_soon(collect, source, to_dedup, config.window_size, config.window)
+                stages.start_soon(self.dedup.run, windows, to_cache, self.fetcher.promote)
+                if cache:
+                    stages.start_soon(cache.run, distinct, to_fetch, self._land)
+                if backlog:
+                    stages.start_soon(drain, backlog, self._read_hit, config.pages)
+                with misses:
+                    async for window in misses:
+                        self._fetch(window)
+                await self.dedup.all_landed()
+                if backlog:
+                    backlog.close_input()
+            for fetcher in self.fetchers:
+                await fetcher.landed_all()
+            services.cancel_scope.cancel()
+
+    def stop(self, why: Deferral = STOPPED) -> None:
+        """Let requests in flight land, and leave everything else pending."""
+        self._stopped.set()
+        if self._parts.backlog:
+            self._parts.backlog.stop()
+        for fetcher in self.fetchers:
+            fetcher.halt(why)
+
+    def _fetch(self, queries: Sequence[Query]) -> None:
+        searches = []
+        for query in queries:
+            if as_url(query.text):
+                self.pages.nursery.start_soon(self._read_row, query)
+            else:
+                searches.append(query)
+        self.fetcher.submit(searches)
+
+    def _bought(self, outcomes: list[Outcome]) -> None:
+        self._land(outcomes)
+        if self._parts.cache:
+            self._parts.cache.put(outcomes)
+
+    def _land(self, outcomes: list[Outcome]) -> None:
+        if again := self.dedup.land(outcomes):
+            self.pages.nursery.start_soon(self._fetch_again, again)
+
+    async def _fetch_again(self, queries: list[Query]) -> None:
+        self._fetch(queries)
+
+    def _deliver(self, outcomes: list[Outcome]) -> None:
+        self._parts.sink.rows(outcomes)
+        if backlog := self._parts.backlog:
+            backlog.add(
+                PageRequest(
+                    hit.url,
+                    hit.canonical_url,
+                    each.provider,
+                    hit.provider_id,
+                    q.priority,
+                    q.tenant,
+                    q.query_id,
+                )
+                for each in outcomes
+                if isinstance(each.result, Answer) and not as_url((q := each.query).text)
+                for hit in each.result.hits[: self._config.pages.top]
+                if not self._parts.sink.known_page(hit.canonical_url)
+            )
+
+    async def _read_hit(self, request: PageRequest) -> None:
+        await self.pages.read(request)
+
+    async def _read_row(self, query: Query) -> None:
+        self._land([Outcome(query, STOPPED) if self._stopped.is_set() else await self.pages.read_row(query)])
+
+    async def _cut_pages_short(self) -> None:
+        await self._stopped.wait()
+        for service in self.services.values():
+            await service.fetcher.landed_all()
+        await trio.sleep(PAGES_GRACE_S)
+        self.pages.cancel_all()
+
+
+def _lane(endpoint: Endpoint, context: Context, parts: Parts) -> Lane:
+    provider, groups = endpoint.provider, endpoint.groups
+    name = endpoint.name if provider.searches else f"{endpoint.name} pages"
+    accounts = [
+        Account(
+            f"{name} ({keys[0].label})" if len(groups) > 1 else name,
+            keys,
+            policy=endpoint.policy,
+            quota=endpoint.quota,
+            counts=provider.profile.limit_counts,
+            rules=context.rules,
+            store=context.store,
+            notify=context.notify,
+        )
+        for keys in groups
+    ]
+    connections = Connections(provider.base_url, parts.transport)
+    return Lane(endpoint.name, provider, accounts, connections, context, endpoint.batch_size)
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Raise the first exception of a nursery's group by itself, as callers expect to catch it."""
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        error: BaseException | None = group.split(trio.Cancelled)[1]
+        if error is None:
+            raise
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        raise error from error.__cause__
+
+
+@asynccontextmanager
+async def open_mill(setup: Setup, parts: Parts) -> AsyncIterator[Mill]:
+    config, sink = setup.config, parts.sink
+    with plain_errors():
+        async with AsyncExitStack() as stack:
+            store = await stack.enter_async_context(open_store(config, sink.notify))
+            aliases = {}
+            if any(each.simulated for each in setup.endpoints):
+                sink.notify("The sandbox is a simulated provider: its results and costs are not real.")
+            if (inside := [each for each in setup.endpoints if each.embedded]) and not parts.transport:
+                aliases[ORIGIN] = await stack.enter_async_context(embedded(config.sandbox))
+                for endpoint in inside:
+                    endpoint.provider.base_url = aliases[ORIGIN]
+            context = Context(
+                store,
+                config.rules(),
+                parts.budget,
+                config.retry,
+                sink,
+                sink.notify,
+                config.window,
+                config.keep_raw,
+                parts.scope,
+            )
+            mill = Mill(setup, parts, context)
+            services = {
+                each.name: Service(
+                    each.provider.kind, each.price("", setup.options) or 0, mill.services[each.name]
+                )
+                for each in setup.readers
+            }
+            trusted = [each.provider.base_url for each in setup.endpoints if each.simulated]
+            reader = await stack.enter_async_context(
+                open_reader(config.pages, services, direct=setup.direct, aliases=aliases, trusted=trusted)
+            )
+            nursery = await stack.enter_async_context(trio.open_nursery())
+            # A page that one run was allowed to read is not handed to a run that is not.
+            cache_scope = f"page {config.pages.allow_private} {bool(trusted)} {config.pages.min_length}"
+            mill.pages = Pages(reader, nursery, sink, parts.cache, cache_scope, parts.approve)
+            yield mill
+            nursery.cancel_scope.cancel()

@@ -1,0 +1,1 @@
+"""Running a list into a folder: plan, resume, record, summarise."""

@@ -1,0 +1,196 @@
+"""What a run must remember about every row, kept on disk so that memory does not grow with the list.
+
+The file is scratch. It is filled from the Parquet parts at each start, so it cannot disagree with them.
+"""
+
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+import trio
+
+from querymill.stages.dedup import Finished
+from querymill.stages.identity import from_id, occurrence_number, row_number, search_key, to_id
+from querymill.stages.records import Answer, Failure, Hit, Options, Page, Priority, Query, Row
+
+_SCHEMA = """
+PRAGMA journal_mode = OFF;
+PRAGMA synchronous = OFF;
+PRAGMA locking_mode = EXCLUSIVE;
+PRAGMA cache_size = -16000;
+CREATE TABLE rows (number INTEGER PRIMARY KEY, seen INTEGER DEFAULT 0, state INTEGER DEFAULT 0);
+CREATE TABLE keys (number INTEGER PRIMARY KEY, part INTEGER, answer INTEGER);
+CREATE TABLE answers (id INTEGER PRIMARY KEY, body BLOB);
+CREATE TABLE pages (url TEXT PRIMARY KEY, body BLOB) WITHOUT ROWID;
+BEGIN;
+"""
+_ANSWERED, _FAILED = 1, 2
+_PAGE_COLUMNS = ["canonical_url", "status", "service", "title", "published_at", "error"]
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Finished).decode
+
+
+def _json(numbers: Sequence[int]) -> str:
+    """Numbers go to SQLite as one JSON array, which is several times quicker than binding each."""
+    return msgspec.json.encode(numbers).decode()
+
+
+class Index:
+    """`variant` sets rows and searches apart from the same ones run with another provider in a benchmark."""
+
+    def __init__(
+        self,
+        path: Path,
+        options: Options,
+        priority: Priority,
+        *,
+        retry_failed: bool = False,
+        variant: str = "",
+    ) -> None:
+        self._options = options
+        self._priority = priority
+        self._retry_failed = retry_failed
+        self._variant = variant
+        self._folder: Path | None = None
+        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        self._db.executescript(_SCHEMA)
+
+    def close(self) -> None:
+        self._db.close()
+
+    def load(self, folder: Path) -> None:
+        from querymill.sinks.parts import scan
+
+        self._folder = folder
+        for part, table in scan(folder, "queries", ["query_id", "search_key", "status", "source"]):
+            answered, failed, keys = [], [], []
+            for query_id, key, status, source in zip(*table.to_pydict().values(), strict=True):
+                if status == "failed":
+                    failed.append(from_id(query_id))
+                    continue
+                answered.append(from_id(query_id))
+                if source in ("provider", "cache"):
+                    keys.append(from_id(key))
+            insert = "INSERT OR IGNORE INTO {} SELECT value, ? FROM json_each(?)"
+            self._db.execute(insert.format("rows (number, state)"), (_ANSWERED, _json(answered)))
+            self._db.execute(insert.format("rows (number, state)"), (_FAILED, _json(failed)))
+            self._db.execute(insert.format("keys (number, part)"), (part, _json(keys)))
+        for _, table in scan(folder, "pages", _PAGE_COLUMNS):
+            for row in table.to_pylist():
+                if row["status"] == "ok" or not self._retry_failed:
+                    self.remember_page(Page("", **row))
+
+    def identify(self, rows: Sequence[Row]) -> list[Query]:
+        """Give each row its id, and return those that are still to be done."""
+        firsts = [row_number(row, self._variant) for row in rows]
+        (news,) = self._db.execute(
+            "SELECT json_group_array(json_array(number, seen)) FROM json_each(?) JOIN rows ON number = value "
+            "WHERE seen",
+            (_json(firsts),),
+        ).fetchone()
+        seen = Counter[int](dict(msgspec.json.decode(news)))
+        self._db.execute(
+            "INSERT INTO rows (number, seen) SELECT value, 1 FROM json_each(?) WHERE true "
+            "ON CONFLICT DO UPDATE SET seen = seen + 1",
+            (_json(firsts),),
+        )
+        numbers = []
+        for first in firsts:
+            earlier = seen.get(first, 0)
+            seen[first] = earlier + 1
+            numbers.append(occurrence_number(first, earlier) if earlier else first)
+        states = self._column("state", "rows", numbers) if self._folder else [0] * len(rows)
+        return [
+            self._query(row, number, state == _FAILED)
+            for row, number, state in zip(rows, numbers, states, strict=True)
+            if not state or (state == _FAILED and self._retry_failed)
+        ]
+
+    def first_of_their_search(self, queries: Sequence[Query]) -> list[Query]:
+        """Those whose search has been neither answered nor seen before."""
+        by_number = {from_id(query.key): query for query in reversed(queries) if not query.problem}
+        known = self._column("number IS NOT NULL", "keys", list(by_number))
+        self._db.execute(
+            "INSERT OR IGNORE INTO keys (number) SELECT value FROM json_each(?)", (_json(list(by_number)),)
+        )
+        return [query for query, is_known in zip(by_number.values(), known, strict=True) if not is_known]
+
+    def remember(self, searches: Sequence[Finished]) -> None:
+        run = self._db.execute
+        for done in searches:
+            answer = run("INSERT INTO answers (body) VALUES (?)", (_encode(done),)).lastrowid
+            run("REPLACE INTO keys VALUES (?, NULL, ?)", (from_id(done.key), answer))
+
+    async def recall(self, keys: Sequence[str]) -> dict[str, Finished]:
+        numbers = [from_id(key) for key in keys]
+        for part in set(filter(None, self._column("part", "keys", numbers))):
+            self.remember(await trio.to_thread.run_sync(self._read_answers, part))
+        bodies = self._db.execute(
+            "SELECT body FROM json_each(?) JOIN keys ON number = value JOIN answers ON answers.id = answer",
+            (_json(numbers),),
+        )
+        wanted = set(keys)
+        return {done.key: done for (body,) in bodies if (done := _decode(body)).key in wanted}
+
+    def remember_page(self, page: Page) -> None:
+        brief = Page("", "", **{name: getattr(page, name) for name in _PAGE_COLUMNS[1:]}, source="cache")
+        self._db.execute("REPLACE INTO pages VALUES (?, ?)", (page.canonical_url, _encode(brief)))
+
+    def known_page(self, canonical_url: str) -> Page | None:
+        """A page of this folder, without its text."""
+        found = self._db.execute("SELECT body FROM pages WHERE url = ?", (canonical_url,)).fetchone()
+        return msgspec.msgpack.decode(found[0], type=Page) if found else None
+
+    def _column(self, column: str, table: str, numbers: Sequence[int]) -> list[int | None]:
+        """One value for each number, in order."""
+        (values,) = self._db.execute(
+            f"SELECT json_group_array({column}) FROM json_each(?) LEFT JOIN {table} ON number = value",
+            (_json(numbers),),
+        ).fetchone()
+        return msgspec.json.decode(values, type=list[int | None])
+
+    def _query(self, row: Row, number: int, failed_before: bool) -> Query:
+        options = msgspec.structs.replace(self._options, **row.options) if row.options else self._options
+        return Query(
+            to_id(number),
+            row.query,
+            options,
+            search_key(row.query, options, self._variant),
+            row.id,
+            row.extra,
+            row.priority or self._priority,
+            row.tenant,
+            Failure("bad_input", row.problem) if row.problem else None,
+            failed_before,
+        )
+
+    def _read_answers(self, part: int) -> list[Finished]:
+        """All the answers of an earlier run's part, read when a duplicate first needs one of them."""
+        from querymill.sinks.parts import part_path, read_part
+
+        assert self._folder
+        hits = defaultdict(list)
+        if (path := part_path(self._folder, "results", part)).exists():
+            columns = read_part(path, ["query_id", *Hit.__struct_fields__]).to_pydict().values()
+            for query_id, *fields in zip(*columns, strict=True):
+                hits[query_id].append(Hit(*fields))
+        return [
+            Finished(
+                row["search_key"],
+                row["query_id"],
+                row["provider"],
+                Answer(
+                    row["provider"],
+                    row["sent_query"],
+                    hits[row["query_id"]],
+                    row["warnings"],
+                    row["dropped_hits"],
+                    row["cost_usd"] + row["saved_usd"],
+                ),
+                None,
+            )
+            for row in read_part(part_path(self._folder, "queries", part)).to_pylist()
+            if row["status"] != "failed" and row["source"] in ("provider", "cache")
+        ]

@@ -1,0 +1,132 @@
+"""Reading a list through once before anything is sent: what is left to do, and what it will cost."""
+
+import struct
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+import msgspec
+
+from querymill.runs.index import Index
+from querymill.setup import Setup
+from querymill.stages.cache.stage import Cache
+from querymill.stages.records import PRIORITIES, Options, Query, Row
+from querymill.stages.urls import as_url
+
+_CHUNK = 4096
+_LENGTH = struct.Struct("<Q")
+
+
+@dataclass(slots=True)
+class Plan:
+    """What a run is about to do. For a stream, the counts are not known beforehand."""
+
+    providers: list[str]
+    streaming: bool = False
+    rows: int = 0
+    rows_done: int = 0
+    bad_rows: int = 0
+    distinct: int = 0  # searches that the folder does not hold yet
+    cached: int = 0  # of those
+    urls: int = 0
+    pages: int = 0  # at most
+    cost_usd: float | None = 0.0  # None if a price is not known
+    pages_cost_usd: float | None = 0.0  # at most, if every page needs the dearest reader
+    duration_s: float | None = None  # at the stated rate
+    budget_left_usd: float | None = None
+    paid: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def searches(self) -> int:
+        return self.distinct - self.cached
+
+
+class Spool:
+    """The rows to do, on disk, so that the urgent ones can go first wherever they stood."""
+
+    def __init__(self, directory: Path) -> None:
+        self._paths = {tier: directory / f"{tier}.spool" for tier in PRIORITIES}
+        for path in self._paths.values():
+            path.write_bytes(b"")
+
+    def add(self, queries: list[Query]) -> None:
+        for tier, path in self._paths.items():
+            if chosen := [query for query in queries if query.priority == tier]:
+                with path.open("ab") as file:
+                    file.write(_LENGTH.pack(len(data := msgspec.msgpack.encode(chosen))) + data)
+
+    def windows(self, size: int) -> Iterator[list[Query]]:
+        decode = msgspec.msgpack.Decoder(list[Query]).decode
+        for path in self._paths.values():
+            with path.open("rb") as file:
+                while header := file.read(_LENGTH.size):
+                    queries = decode(file.read(_LENGTH.unpack(header)[0]))
+                    for start in range(0, len(queries), size):
+                        yield queries[start : start + size]
+
+
+def survey(
+    plan: Plan,
+    rows: Iterable[Row],
+    setup: Setup,
+    index: Index,
+    cache: Cache | None,
+    spool: Spool,
+    check: Callable[[], None],
+) -> None:
+    """Count the rows into the plan, and spool those that are left to do. `check` may raise to end it."""
+    remaining = iter(rows)
+    by_options = Counter[Options]()
+    consult = cache if cache and not cache.is_empty() else None
+    while chunk := list(islice(remaining, _CHUNK)):
+        check()
+        queries = index.identify(chunk)
+        spool.add(queries)
+        new = index.first_of_their_search(queries)
+        searches = [query for query in new if not as_url(query.text)]
+        cached = consult.look_up(searches) if consult else {}
+        plan.rows += len(chunk)
+        plan.rows_done += len(chunk) - len(queries)
+        plan.bad_rows += sum(1 for query in queries if query.problem)
+        plan.urls += len(new) - len(searches)
+        plan.distinct += len(searches)
+        plan.cached += len(cached)
+        by_options.update(query.options for query in searches if query.key not in cached)
+        if len(by_options) > _CHUNK:
+            _price(plan, setup, by_options)
+    _price(plan, setup, by_options)
+
+
+def _price(plan: Plan, setup: Setup, by_options: Counter[Options]) -> None:
+    first = setup.chain if setup.config.spread else setup.chain[:1]
+    for options, count in by_options.items():
+        setup.require_prices(options)
+        prices = [endpoint.price("", options) for endpoint in first]
+        if None in prices or plan.cost_usd is None:
+            plan.cost_usd = None
+        else:
+            plan.cost_usd += count * max(filter(None, prices), default=0)
+        if rate := sum(each.queries_per_second() or 0 for each in first):
+            plan.duration_s = (plan.duration_s or 0) + count * first[0].provider.pages(options) / rate
+    by_options.clear()
+
+
+def complete(plan: Plan, setup: Setup, unread_hits: int, spent_usd: float) -> None:
+    """Add the pages, the budget and what the providers cannot honour."""
+    config = setup.config
+    plan.pages = plan.urls + unread_hits + plan.distinct * config.pages.top
+    reader_prices = [endpoint.price("", setup.options) for endpoint in setup.readers if plan.pages]
+    plan.pages_cost_usd = (
+        None if None in reader_prices else plan.pages * max(filter(None, reader_prices), default=0)
+    )
+    if config.budget is not None:
+        plan.budget_left_usd = max(0, config.budget - spent_usd)
+    used = (setup.chain if plan.searches or plan.streaming else []) + (
+        setup.readers if plan.pages or plan.streaming else []
+    )
+    plan.paid = any(endpoint.price("", setup.options) != 0 for endpoint in used)
+    for endpoint in setup.chain:
+        plan.warnings += endpoint.provider.warnings(setup.options)

@@ -1,0 +1,76 @@
+"""The sink of a run: the journal first, then the counts."""
+
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+
+from querymill.runs.index import Index
+from querymill.runs.summary import Tally
+from querymill.sinks.journal import Journal
+from querymill.stages.dedup import Finished
+from querymill.stages.records import Attempt, Deferral, Failure, Outcome, Page
+
+_MAX_REASONS = 20
+
+
+class Recorder:
+    def __init__(self, journal: Journal, index: Index, tally: Tally, notify: Callable[[str], None]) -> None:
+        self.notify = notify
+        self._journal = journal
+        self._index = index
+        self._tally = tally
+
+    def sent(self, attempt: Attempt) -> None:
+        self._journal.sent(attempt)
+
+    def landed(self, attempt: Attempt, body: str | None) -> None:
+        self._journal.landed(attempt, body)
+        self._tally.requests += 1
+        self._tally.rate_limited += attempt.outcome == "rate_limited"
+        self._tally.cost_usd += attempt.cost_usd
+
+    def rows(self, outcomes: list[Outcome]) -> None:
+        tally, finished = self._tally, []
+        for outcome in outcomes:
+            if isinstance(outcome.result, Deferral):
+                self._pending(outcome.result)
+                continue
+            finished.append(outcome)
+            tally.failed += isinstance(outcome.result, Failure)
+            tally.duplicates += outcome.duplicate_of is not None
+            tally.cached += outcome.source == "cache"
+        self._journal.rows(finished, time.time())
+        tally.rows_done += len(finished)
+
+    def page(self, page: Page | Deferral) -> None:
+        if isinstance(page, Deferral):
+            self._pending(page)
+            return
+        self._journal.page(page, time.time())
+        self._tally.pages_done += 1
+        self._index.remember_page(page)
+
+    def known_page(self, canonical_url: str) -> Page | None:
+        return self._index.known_page(canonical_url)
+
+    # The dedup memory. If the disk fills under the index, the run winds down and drops nothing in flight.
+
+    def remember(self, searches: Sequence[Finished]) -> None:
+        try:
+            if not self._journal.trouble:
+                self._index.remember(searches)
+        except sqlite3.Error as error:
+            self._journal.give_up_reserve(OSError(error))
+
+    async def recall(self, keys: Sequence[str]) -> dict[str, Finished]:
+        try:
+            if not self._journal.trouble:
+                return await self._index.recall(keys)
+        except sqlite3.Error as error:
+            self._journal.give_up_reserve(OSError(error))
+        return {}
+
+    def _pending(self, why: Deferral) -> None:
+        reasons = self._tally.pending_reasons
+        if why.kind != "stopped" and (why.message in reasons or len(reasons) < _MAX_REASONS):
+            reasons[why.message] += 1

@@ -1,0 +1,43 @@
+"""Opening the state that runs share: the ledger and the cache."""
+
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import asynccontextmanager, closing, contextmanager
+
+from querymill.config import Config, home
+from querymill.setup import Setup, shown_url
+from querymill.stages.cache.stage import Cache
+from querymill.stages.cache.store import CacheStore
+from querymill.stages.errors import ConfigError
+from querymill.stages.limit.store import MemoryStore, SqliteStore, Store
+
+
+@asynccontextmanager
+async def open_store(config: Config, notify: Callable[[str], None]) -> AsyncIterator[Store]:
+    if config.state == "memory":
+        yield MemoryStore()
+    elif config.state == "home":
+        with closing(SqliteStore(home() / "ledger.sqlite")) as store:
+            yield store
+    else:
+        try:
+            from querymill.stages.limit.redis import open_redis
+        except ImportError:
+            raise ConfigError('A Redis `state` needs the extra "redis": pip install ".[redis]".') from None
+        async with open_redis(config.state, shown_url(config.state), notify) as redis:
+            yield redis
+
+
+def open_cache_store(config: Config) -> closing[CacheStore]:
+    return closing(CacheStore(home() / "cache.sqlite", config.cache.max_mb * 2**20))
+
+
+@contextmanager
+def open_cache(setup: Setup, notify: Callable[[str], None]) -> Iterator[Cache | None]:
+    config = setup.config
+    if not config.cache.enabled:
+        yield None
+        return
+    scopes = {endpoint.name: endpoint.cache_scopes for endpoint in setup.chain}
+    empty_scope = f"empty {config.fallback_on_empty} {[each[0] for each in scopes.values()]}"
+    with open_cache_store(config) as store:
+        yield Cache(store, config.cache, scopes, empty_scope, notify)

@@ -1,0 +1,171 @@
+"""Each search is made once: for its window, for requests in flight, and for what has finished."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Protocol, TypeAlias
+
+import trio
+from msgspec import Struct
+
+from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Outcome, Priority, Query
+
+FindSimilar: TypeAlias = Callable[[Sequence[Query]], Awaitable[Sequence[str | None]]]
+
+
+class Finished(Struct, array_like=True, gc=False):
+    """What later duplicates need to know of a search."""
+
+    key: str
+    query_id: str
+    provider: str | None
+    answer: Answer | None
+    failure: Failure | None
+
+
+class Memory(Protocol):
+    def remember(self, searches: Sequence[Finished]) -> None: ...
+    async def recall(self, keys: Sequence[str]) -> dict[str, Finished]: ...
+
+
+class Dedup:
+    """Lets one query of each search through, and gives its outcome to all who wait for it.
+
+    It also bounds memory: no window is taken while `capacity` rows are unfinished.
+    """
+
+    def __init__(
+        self,
+        deliver: Callable[[list[Outcome]], None],
+        capacity: float,
+        memory: Memory | None = None,
+        find_similar: FindSimilar | None = None,
+    ) -> None:
+        self._deliver = deliver
+        self._capacity = capacity
+        self._memory = memory
+        self._find_similar = find_similar
+        self._flights: dict[str, list[Query]] = {}  # by key; the first is the one that is sent
+        self._unfinished = 0
+        self._landed = trio.lowlevel.ParkingLot()
+
+    async def run(
+        self,
+        inbox: trio.MemoryReceiveChannel[list[Query]],
+        outbox: trio.MemorySendChannel[list[Query]],
+        promote: Callable[[Query], None],
+    ) -> None:
+        with inbox, outbox:
+            async for window in inbox:
+                leaders = await self._not_finished(self._admit(window, promote))
+                if self._find_similar and leaders:
+                    leaders = await self._not_similar(leaders, await self._find_similar(leaders), promote)
+                if leaders:
+                    await outbox.send(leaders)
+                while self._unfinished >= self._capacity:
+                    await self._landed.park()
+
+    async def all_landed(self) -> None:
+        while self._unfinished:
+            await self._landed.park()
+
+    def demand(self, leader: Query) -> Priority | None:
+        """The highest priority among those who still wait for this search."""
+        flight = self._flights[leader.key]
+        if len(flight) == 1:
+            return None if leader.abandoned else leader.priority
+        waiting = {query.priority for query in flight if not query.abandoned}
+        return next((tier for tier in PRIORITIES if tier in waiting), None)
+
+    def land(self, outcomes: list[Outcome]) -> list[Query]:
+        """Deliver the leaders' outcomes with those of their duplicates.
+
+        Returns new leaders: a cap that holds one tenant back is no reason to hold another's copy back.
+        """
+        rows, finished, again = [], [], []
+        for outcome in outcomes:
+            leader, result = outcome.query, outcome.result
+            followers = self._flights.pop(leader.key)[1:]
+            rows.append(outcome)
+            if isinstance(result, Deferral):
+                others = [query for query in followers if _other_rights(query, leader, result)]
+                rows += [
+                    Outcome(query, result) for query in followers if not _other_rights(query, leader, result)
+                ]
+                for query in others:
+                    if len(flight := self._flights.setdefault(query.key, [])) == 0:
+                        again.append(query)
+                    flight.append(query)
+                continue
+            answer, failure = (result, None) if isinstance(result, Answer) else (None, result)
+            finished.append(done := Finished(leader.key, leader.query_id, outcome.provider, answer, failure))
+            rows += [_copy(done, query) for query in followers]
+        self._release(rows)
+        if self._memory and finished:
+            self._memory.remember(finished)
+        return again
+
+    def _admit(self, window: list[Query], promote: Callable[[Query], None]) -> list[Query]:
+        self._unfinished += len(window)
+        leaders, unfit = [], []
+        for query in window:
+            if query.problem:
+                unfit.append(Outcome(query, query.problem))
+            elif flight := self._flights.get(query.key):
+                flight.append(query)
+                if query.priority != flight[0].priority:
+                    promote(flight[0])
+            else:
+                self._flights[query.key] = [query]
+                leaders.append(query)
+        self._release(unfit)
+        return leaders
+
+    async def _not_finished(self, leaders: list[Query]) -> list[Query]:
+        known = await self._memory.recall([query.key for query in leaders]) if self._memory else {}
+        self._release([_copy(done, query) for key, done in known.items() for query in self._flights.pop(key)])
+        return [query for query in leaders if query.key not in known]
+
+    async def _not_similar(
+        self, leaders: list[Query], matches: Sequence[str | None], promote: Callable[[Query], None]
+    ) -> list[Query]:
+        left, earlier = [], []
+        for leader, match in zip(leaders, matches, strict=True):
+            if match is None or match == leader.key:
+                left.append(leader)
+            elif flight := self._flights.get(match):
+                flight += self._flights.pop(leader.key)
+                promote(flight[0])
+            else:
+                earlier.append((leader, match))
+        known = await self._memory.recall([match for _, match in earlier]) if self._memory else {}
+        for leader, match in earlier:
+            if (done := known.get(match)) and done.answer:
+                self._release([_copy(done, query) for query in self._flights.pop(leader.key)])
+            else:
+                left.append(leader)
+        return left
+
+    def _release(self, rows: list[Outcome]) -> None:
+        if rows:
+            self._unfinished -= len(rows)
+            self._deliver(rows)
+            self._landed.unpark_all()
+
+
+def _copy(done: Finished, query: Query) -> Outcome:
+    result = done.answer or done.failure
+    assert result
+    return Outcome(
+        query,
+        result,
+        "duplicate" if query.key == done.key else "similar",
+        done.provider,
+        0,
+        0.0,
+        done.query_id,
+    )
+
+
+def _other_rights(query: Query, leader: Query, why: Deferral) -> bool:
+    if why.kind == "tier":
+        return PRIORITIES.index(query.priority) < PRIORITIES.index(leader.priority)
+    return why.kind == "tenant" and query.tenant != leader.tenant

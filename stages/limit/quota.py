@@ -1,0 +1,142 @@
+"""Quotas, and use measured against them. Days and months are UTC."""
+
+import calendar
+import re
+from datetime import UTC, date, datetime, timedelta
+from functools import lru_cache
+from typing import Literal
+
+from msgspec import Struct
+
+DAY_S = 86400
+KEPT_DAYS = 62
+OVER_BASELINE = 1.2
+_EPOCH = date(1970, 1, 1)
+
+
+def day_of(now: float) -> int:
+    return int(now // DAY_S)
+
+
+def utc(now: float) -> str:
+    return datetime.fromtimestamp(now, UTC).strftime("%Y-%m-%d %H:%M UTC")
+
+
+class Quota(Struct, frozen=True):
+    limit: int
+    period: Literal["day", "month"]
+    reset_day: int = 1
+
+    @classmethod
+    def parse(cls, text: str, reset_day: int = 1) -> "Quota":
+        match = re.fullmatch(r"(\d[\d,_]*) */ *(day|month)", text.strip().lower())
+        if not match:
+            raise ValueError(f'"{text}" is not a quota. Write N/day or N/month')
+        if not 1 <= reset_day <= 31:
+            raise ValueError(f"quota_reset_day is {reset_day}. Give a day of the month, from 1 to 31")
+        return cls(int(re.sub("[,_]", "", match[1])), "day" if match[2] == "day" else "month", reset_day)
+
+    def __str__(self) -> str:
+        return f"{self.limit:,}/{self.period}"
+
+    def days(self, now: float) -> range:
+        """The days of the period that holds `now`."""
+        today = day_of(now)
+        return range(today, today + 1) if self.period == "day" else _month(today, self.reset_day)
+
+
+@lru_cache(maxsize=16)
+def _month(today: int, reset_day: int) -> range:
+    day = _EPOCH + timedelta(today)
+    resets = []
+    for offset in (-1, 0, 1):
+        year, month = divmod(day.year * 12 + day.month - 1 + offset, 12)
+        last = calendar.monthrange(year, month + 1)[1]
+        resets.append((date(year, month + 1, min(reset_day, last)) - _EPOCH).days)
+    return range(*(resets[1:] if today >= resets[1] else resets[:2]))
+
+
+class Day(Struct, array_like=True, gc=False):
+    interactive: int = 0
+    normal: int = 0
+    bulk: int = 0
+    cost_usd: float = 0.0
+
+    @property
+    def queries(self) -> int:
+        return self.interactive + self.normal + self.bulk
+
+
+class Usage(Struct):
+    """The ledger of one key or one tenant. Reservations count as use until they are settled."""
+
+    label: str = ""
+    account: str = ""  # keys that share a limit also share a quota
+    quota: Quota | None = None  # as last configured, for `querymill quota`
+    days: dict[int, Day] = {}
+
+    def add(self, day: int, priority: str, queries: int, cost_usd: float) -> None:
+        if day not in self.days:
+            self.days = {kept: use for kept, use in self.days.items() if kept > day - KEPT_DAYS} | {
+                day: Day()
+            }
+        use = self.days[day]
+        setattr(use, priority, getattr(use, priority) + queries)
+        use.cost_usd += cost_usd
+
+
+def total(ledgers: list[Usage], days: range) -> Day:
+    result = Day()
+    for ledger in ledgers:
+        for day, use in ledger.days.items():
+            if day in days:
+                result.interactive += use.interactive
+                result.normal += use.normal
+                result.bulk += use.bulk
+                result.cost_usd += use.cost_usd
+    return result
+
+
+class Standing(Struct):
+    """Where a quota stands at one moment."""
+
+    quota: Quota
+    now: float
+    days: range
+    used: Day
+    today: int
+
+    @classmethod
+    def of(cls, quota: Quota, ledgers: list[Usage], now: float) -> "Standing":
+        days, today = quota.days(now), day_of(now)
+        return cls(quota, now, days, total(ledgers, days), total(ledgers, range(today, today + 1)).queries)
+
+    @property
+    def left(self) -> int:
+        return max(0, self.quota.limit - self.used.queries)
+
+    @property
+    def resets_at(self) -> float:
+        return self.days.stop * DAY_S
+
+    @property
+    def baseline(self) -> float:
+        """A day's share of the quota."""
+        return self.quota.limit / len(self.days)
+
+    @property
+    def over_baseline(self) -> bool:
+        return self.today > self.baseline * OVER_BASELINE
+
+    @property
+    def exhausted_at(self) -> float | None:
+        """When the quota runs out at the period's mean rate so far, or None if it lasts.
+
+        The first day of a month (the first hour of a day) counts as a whole, so that one early run does not
+        project to the end of everything.
+        """
+        if not self.used.queries:
+            return None if self.left else self.now
+        elapsed = max(self.now - self.days.start * DAY_S, DAY_S if self.quota.period == "month" else 3600)
+        at = self.now + self.left * elapsed / self.used.queries
+        return at if at < self.resets_at else None

@@ -1,0 +1,94 @@
+"""Where the state of accounts lives: small named documents, changed in transactions.
+
+All decisions are pure functions of these documents, so a store only has to read and write them atomically.
+"""
+
+import sqlite3
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Protocol, TypeAlias, TypeVar
+
+import trio
+
+from querymill.stages.errors import StorageError
+from querymill.stages.sqlite import BUSY_TIMEOUT_S, is_busy, open_shared
+
+FORMAT_VERSION = 1
+
+T = TypeVar("T")
+Documents: TypeAlias = dict[str, bytes]
+Change: TypeAlias = Callable[[Documents, float], tuple[Documents, T]]
+
+
+class Store(Protocol):
+    def now(self) -> float:
+        """Epoch seconds, on a clock that every user of the store shares."""
+
+    async def update(self, names: Sequence[str], change: Change[T]) -> T:
+        """Call `change` with those documents that exist and the time, and write what it returns.
+
+        It may be called more than once, so it must have no other effect.
+        """
+
+    async def read_all(self) -> Documents: ...
+
+
+class MemoryStore:
+    """Not shared, and forgotten at exit. It runs on trio's clock, so it serves in virtual time too."""
+
+    def __init__(self, now: float | None = None) -> None:
+        self._offset = (time.time() if now is None else now) - trio.current_time()
+        self._documents: Documents = {}
+
+    def now(self) -> float:
+        return trio.current_time() + self._offset
+
+    async def update(self, names: Sequence[str], change: Change[T]) -> T:
+        found = {name: self._documents[name] for name in names if name in self._documents}
+        written, result = change(found, self.now())
+        self._documents |= written
+        return result
+
+    async def read_all(self) -> Documents:
+        return dict(self._documents)
+
+
+class SqliteStore:
+    """Shared by the processes of one machine. A transaction takes microseconds, so it runs on the loop."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        schema = "CREATE TABLE IF NOT EXISTS documents (name TEXT PRIMARY KEY, body BLOB) WITHOUT ROWID"
+        self._db = open_shared(path, FORMAT_VERSION, schema)
+        self._db.execute("PRAGMA busy_timeout = 0")
+
+    def now(self) -> float:
+        return time.time()
+
+    async def update(self, names: Sequence[str], change: Change[T]) -> T:
+        give_up = trio.current_time() + BUSY_TIMEOUT_S
+        while True:
+            try:
+                with self._db as db:
+                    db.execute("BEGIN IMMEDIATE")
+                    marks = ",".join("?" * len(names))
+                    found = dict(
+                        db.execute(f"SELECT name, body FROM documents WHERE name IN ({marks})", names)
+                    )
+                    written, result = change(found, self.now())
+                    db.executemany("REPLACE INTO documents VALUES (?, ?)", written.items() - found.items())
+                return result
+            except sqlite3.Error as error:
+                if not is_busy(error) or trio.current_time() > give_up:
+                    raise StorageError(
+                        f"{self._path}: the quota ledger cannot be written ({error}), so nothing more was "
+                        "sent. Free some disk space or end the process that holds it, then run again."
+                    ) from None
+            await trio.sleep(0.001)
+
+    async def read_all(self) -> Documents:
+        return dict(self._db.execute("SELECT name, body FROM documents"))
+
+    def close(self) -> None:
+        self._db.close()
