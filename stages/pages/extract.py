@@ -24,9 +24,10 @@ _DATE_FIELDS = (
 _LINKED_DATE = re.compile(r'"datePublished"\s*:\s*"([^"]{8,40})"')
 _NOT_FREE = re.compile(r'"isAccessibleForFree"\s*:\s*"?false', re.IGNORECASE)
 _REFRESH = re.compile(r"""\s*[0-5](?:\.\d*)?\s*[;,]\s*url\s*=\s*["']?([^"']+)""", re.IGNORECASE)
-_SHOWN = "//body//text()[not(ancestor::script or ancestor::noscript or ancestor::template{})]"
+_NEVER_CONTENT = ("style", "svg", "link", "meta", "nav", "footer", "aside", "select", "iframe", "noscript")
+_SHOWN = "//body//text()[not(ancestor::script|ancestor::style|ancestor::noscript|ancestor::template{})]"
 _VISIBLE = XPath(_SHOWN.format(""), smart_strings=False)
-_UNLINKED = XPath(_SHOWN.format(" or ancestor::a[@href] or ancestor::nav"), smart_strings=False)
+_UNLINKED = XPath(_SHOWN.format("|ancestor::a[@href]|ancestor::nav"), smart_strings=False)
 
 
 def extract(
@@ -77,10 +78,7 @@ def _pdf(body: bytes, min_length: int) -> Document | Miss:
 
 
 def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Miss | Redirect:
-    tree = load_html(html)
-    if tree is None:  # a fragment
-        tree = load_html(f"<html><body>{html}</body></html>")
-    if tree is None:
+    if (tree := _parse(html)) is None:
         return Miss("no text")
     meta: dict[str, str] = {}
     for tag in tree.iter("meta"):
@@ -88,25 +86,40 @@ def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Miss 
         if name.lower() != "refresh" or tag.getparent().tag != "noscript":
             meta.setdefault(name.lower(), tag.get("content") or "")
     linked = " ".join(tag.text or "" for tag in tree.iter("script") if "ld+json" in tag.get("type", ""))
-    _lighten(tree)
     title = _title(meta.get("og:title")) or _title(tree.findtext(".//title"))
+    published_at = _published(tree, meta, linked)
 
-    found = extract_markdown(tree, url, output_format="markdown", include_links=True, include_comments=forum)
-    text = _tidy(found or "")
+    def markdown(page: HtmlElement, *, fast: bool) -> str:
+        found = extract_markdown(
+            page, url, fast=fast, output_format="markdown", include_links=True, include_comments=forum
+        )
+        return _tidy(found or "")
+
+    _lighten(tree)
+    text = markdown(tree, fast=True)
+    # trafilatura's second opinions cost a third of its time, and win only where they find twice as much.
+    if walls.is_short(text) or 2 * len(text) < sum(len(found.text_content()) for found in tree.iter("p")):
+        tree = _parse(html)
+        text = markdown(tree, fast=False)
     fault = walls.fault(text, title, min_length)
     if walls.is_short(text):
         if refresh := _REFRESH.match(meta.get("refresh", "")):
             return Redirect(refresh[1].strip())
         fault = _stand_in(tree, linked, min_length, fault)
-    return Miss(fault) if fault else Document(text, "text/html", title, _published(tree, meta, linked))
+    return Miss(fault) if fault else Document(text, "text/html", title, published_at)
+
+
+def _parse(html: str) -> HtmlElement:
+    tree = load_html(html)
+    return load_html(f"<html><body>{html}</body></html>") if tree is None else tree  # a fragment
 
 
 def _lighten(tree: HtmlElement) -> None:
-    """Drop what never holds text. trafilatura would too, but after copying the tree several times."""
-    strip_elements(tree, "style", "svg", "link", "meta", with_tail=False)
-    for script in tree.iter("script"):
+    """Drop what is never content. trafilatura would too, but only after copying and searching it."""
+    strip_elements(tree, *_NEVER_CONTENT, with_tail=False)
+    for script in list(tree.iter("script")):
         if not any(kind in script.get("type", "") for kind in ("ld+json", "math")):
-            script.text = None
+            script.drop_tree()
 
 
 def _stand_in(tree: HtmlElement, linked: str, min_length: int, fault: str | None) -> str | None:

@@ -5,6 +5,7 @@ they are quoted: an article about captchas is content.
 """
 
 import re
+from itertools import islice
 
 _EXAMINED = 30_000  # characters; a verdict on more would cost time and say the same
 _SHORT = 1500
@@ -15,6 +16,7 @@ _LINK = re.compile(r"\[([^\[\]]*)\]\((?:[^()\n]|\([^()\n]*\))*\)")
 _SYNTAX = re.compile(r"[*#`|>\\]+|[-=_]{3,}")
 _QUOTED = re.compile(r'```.*?```|`[^`\n]+`|"[^"\n]{1,200}"|“[^“”\n]{1,200}”', re.DOTALL)
 _SENTENCE_END = re.compile(r"\w[.!?](?:\s|$)|[。\uff01\uff1f।]")
+_WORD = re.compile(r"\w+")
 _WIDE = re.compile("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 
@@ -106,7 +108,7 @@ def length(text: str) -> int:
 
 def is_short(markdown: str) -> bool:
     """Whether a text is so short that what stands around it on its page may show it to be a wall's."""
-    return length(plain(markdown[:_EXAMINED])) < _SHORT * 2 // 3
+    return all(length(plain(markdown[:end])) < _SHORT * 2 // 3 for end in (2 * _SHORT, _EXAMINED))
 
 
 def fault(markdown: str, title: str | None, min_length: int, *, web_page: bool = True) -> str | None:
@@ -152,20 +154,16 @@ def _wall(markdown: str, title: str | None, size: int) -> str | None:
 
 
 def _menu(markdown: str, size: int, min_length: int) -> str | None:
-    unlinked = plain(_LINK.sub(" ", _IMAGE.sub("", markdown)))
-    own = length(" ".join(re.findall(r"\w+", unlinked)))
+    unlinked = _LINK.sub(" ", _IMAGE.sub("", markdown))
+    own = length(" ".join(word[0] for word in islice(_WORD.finditer(unlinked), _SHORT // 4)))
     if size >= min_length and own < size * 0.2 and own < _SHORT // 2:
         return "navigation only"
-    # Some services give no links. Then a menu is many labels, and not one sentence, table or listing.
+    if size >= _TEASER or "```" in markdown or "|" in markdown or len(_SENTENCE_END.findall(unlinked)) > 1:
+        return None
+    # Some services give no links. Then a menu is many short labels, with no sentence, table or listing.
     labels = [label for line in markdown.splitlines() if (label := plain(line).strip("- "))]
-    if (
-        size < _TEASER
-        and len(labels) >= 8
-        and sum(len(label.split()) <= 3 and length(label) < 40 for label in labels) >= 0.9 * len(labels)
-        and sum(any(map(str.isdigit, label)) for label in labels) < 0.3 * len(labels)
-        and len(_SENTENCE_END.findall(unlinked)) < 2
-        and "```" not in markdown
-        and "|" not in markdown
-    ):
+    short = sum(len(label.split()) <= 3 and length(label) < 40 for label in labels)
+    figures = sum(any(map(str.isdigit, label)) for label in labels)
+    if len(labels) >= 8 and short >= 0.9 * len(labels) and figures < 0.3 * len(labels):
         return "navigation only"
     return None

@@ -17,6 +17,8 @@ _FOOTNOTE = re.compile(
     r"(?<=[.,;:!?”\")\]])\[(?:\d{1,3}|[a-z]|note \d+)\]|\[(?:edit|citation needed)\]|¶"
     r"|</?(?:su[bp]|u|b|i|em|strong|span|mark|kbd|br ?/?)>"
 )
+# Extractors sometimes break a paragraph in mid-sentence, where a link or an emphasis begins.
+_SPLIT_INLINE = re.compile(r"(?<=[a-z,])\n\n(?=(?:\*{1,2}\[?|\[)\w[^\n]{0,400}\n(?:[,.;]|[a-z]))")
 _MARKER = re.compile(r"\[?(?:\d{1,3}|[a-z]|note \d+)\]?|[#¶§↑^]")
 _BOUNDARY = re.compile(r"[.!?]+[\"'”’)]*\s+|[。\uff01\uff1f।][”」]?\s*")
 _ABBREVIATION = re.compile(
@@ -71,8 +73,9 @@ def sentences(text: str) -> list[str]:
         if boundary[0][0] in ".!?" and (text[end : end + 1].islower() or _ABBREVIATION.search(before[-20:])):
             continue
         # A short quotation or aside stays in one piece.
-        unclosed = before.count("“") > before.count("”") or before.count("(") > before.count(")")
-        if (unclosed or before.count('"') % 2) and len(before) < 300:
+        if len(before) < 300 and (
+            sum(map(before.count, '"“”„')) % 2 or before.count("(") > before.count(")")
+        ):
             continue
         found.append(before)
         start = end
@@ -83,7 +86,7 @@ def blocks(text: str, *, markdown: bool, wanted: Iterable[str] = ()) -> list[Blo
     """Cut a page up, leaving out boilerplate. Of a very long one, the parts with most `wanted` terms."""
     text = _shortened(text, list(wanted))
     if markdown:
-        return [block for block in _markdown(text) if block.parts]
+        return [block for block in _markdown(_SPLIT_INLINE.sub(" ", text)) if block.parts]
     paragraphs = (found for chunk in re.split(r"\n\s*\n", text) for found in _paragraphs(chunk))
     return [Block("prose", parts, None, n) for n, found in enumerate(paragraphs) if (parts := _kept(found))]
 
@@ -120,11 +123,15 @@ def _paragraphs(text: str) -> Iterator[str]:
     width = max(map(len, lines), default=0)
     paragraph = ""
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
-        paragraph = f"{paragraph} {line}".lstrip()
-        wrapped = following[:1].islower() or (50 <= width <= 160 and len(line) > 0.7 * width)
+        paragraph += line if not paragraph or line[0] in ",.;" else f" {line}"
+        wrapped = _goes_on(following) or (50 <= width <= 160 and len(line) > 0.7 * width)
         if not (following and wrapped):
             yield paragraph
             paragraph = ""
+
+
+def _goes_on(text: str) -> bool:
+    return text[:1].islower() or text[:2] in (", ", ". ", "; ", ".")
 
 
 def _markdown(text: str) -> Iterator[Block]:

@@ -39,7 +39,10 @@ _TIMELY = re.compile(
     r"\b(latest|newest|current(ly)?|recent(ly)?|today|yesterday|now|news|price|this (week|month|year))\b",
     re.IGNORECASE,
 )
-_NUMBER = r"\d|\b(two|three|four|five|six|seven|eight|nine|ten|twelve|dozen|hundred|thousand|[mb]illion)\b"
+_NUMBER = (  # but not a year or a day of the month
+    r"(?<![\d,.-])\b(?!(19|20)\d\d\b|\d\d?, (19|20)\d\d)\d"
+    r"|\b(two|three|four|five|six|seven|eight|nine|ten|twelve|dozen|hundred|thousand|[mb]illion)\b"
+)
 # What a question looks like, and then what a sentence that answers it tends to contain.
 _CUES = [
     (re.compile(asks, re.IGNORECASE), re.compile(answers))
@@ -49,9 +52,15 @@ _CUES = [
             r"\b(1\d|20)\d\d\b|\b(Jan|Febr)uary|\b(March|April|May|June|July|August|[A-Z]\w+ber|\w+day)\b",
         ),
         (r"\bhow (many|much|long|old|far|big|tall|high|often|fast|large)\b|\b(price|cost)\b", _NUMBER),
-        (r"^why\b|\bcauses?\b", r"\b([Bb]ecause|due to|caused by|reason|results? (of|from)|so that)\b"),
+        (
+            r"^why\b|\bcauses?\b",
+            r"\b([Bb]ecause|due to|caused by|after|reasons?|explain(s|ed)|results? (of|from)|so that)\b",
+        ),
         (r"^who\b", r"(?<=[a-z,] )[A-Z][a-z]+ [A-Z][a-z]+|^(?!The )[A-Z][a-z]+ [A-Z][a-z]+"),
-        (r"^what (is|are) (\S+ ?){1,4}$|\b(define|meaning)\b", r"\b(is|are) (an?|the)\b|refers to|\bmeans\b"),
+        (
+            r"^what (is|are) (\S+ ?){1,4}$|\b(define|meaning)\b",
+            r"\b((is|are) (an?|the)|refers to|means|called|known as|dubbed|defined as)\b",
+        ),
     )
 ]
 

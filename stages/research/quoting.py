@@ -45,7 +45,7 @@ def summarise(ranking: Ranking, max_tokens: int) -> Summary:
     summary = Summary()
     room = min(max_tokens, _SUMMARY_TOKENS, max(100, max_tokens // 3))
     pool = sorted((unit for unit in ranking.units if unit.statement), key=lambda unit: -unit.score)[:200]
-    floor = pool[0].score * (0.3 if ranking.overview else 0.4) if pool else 0
+    floor = pool[0].score * (0.3 if ranking.overview else 0.45) if pool else 0
     asked = ranking.question.words.keys()
     groups: list[list[Unit]] = []
     chosen: list[Unit] = []
@@ -74,12 +74,14 @@ def summarise(ranking: Ranking, max_tokens: int) -> Summary:
                 continue
             if _size([before, best]) <= room:
                 group = [before, best]
-        if _size(group) > room:
+        earlier = next((found for found in groups if found[-1] is group[0].before), None)
+        # After another sentence, an "It" without its own would seem to mean something else.
+        if _size(group) > room or (group[0].leans and chosen and not earlier):
             continue
         room -= _size(group)
         chosen += group
         summary.conflicts += [(twin.source.id, best.source.id) for twin in twins]
-        if best.leans and (earlier := next((found for found in groups if found[-1] is before), None)):
+        if earlier:
             earlier += group
         else:
             groups.append(group)

@@ -15,7 +15,7 @@ from querymill.stages.research.question import Question, terms
 # An opening that leans on the sentence before it.
 _LEANS = re.compile(
     r"[\"“]?(It|Its|He|His|She|Her|They|Their|This|That|These|Those|Such|But|And|So|However|Instead|Also"
-    r"|Then|Still|Yet|Otherwise|Thus|Therefore|Meanwhile|For (example|instance))\b"
+    r"|Then|Still|Yet|Otherwise|Thus|Therefore|Meanwhile|Because of (this|that)|In addition|For (example|instance))\b"
 )
 
 
@@ -126,16 +126,20 @@ class Ranking:
             block = text.blocks[unit.block]
             near = terms(f"{block.heading or ''} {block.header or ''}")
             own = self.share(unit.terms)
-            if (before := unit.before) and (unit.leans or block.kind in ("code", "item")):
-                near += before.terms
+            wider = title
+            if before := unit.before:
+                if block.kind == "code" or before.text.endswith(":"):
+                    near += before.terms
+                elif unit.leans or (cue and cue.search(unit.text)):
+                    wider = title + before.terms
             with_near = self.share(unit.terms + near)
-            if not with_near:
+            if not with_near and wider is title:
                 continue
-            with_title = self.share(unit.terms + near + title)
+            with_title = self.share(unit.terms + near + wider)
             unit.coverage = own + 0.7 * (with_near - own) + 0.5 * (with_title - with_near)
             score = unit.coverage**1.5
             score *= 1 + 0.25 * len(phrases & set(pairwise(unit.terms))) / max(1, len(phrases))
-            score *= 1 + 0.15 / (1 + unit.position / 3)
+            score *= 1 + 0.25 / (1 + unit.position / 2)
             if cue:
                 score *= 1.2 if cue.search(unit.text) else 0.8
             # A sentence that only repeats the question answers nothing, and a long one matches by chance.

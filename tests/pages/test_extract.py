@@ -1,0 +1,193 @@
+"""From bytes to text, and telling content from walls."""
+
+from datetime import UTC, datetime
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.site import article, prose
+
+from querymill.stages.pages.charsets import decode
+from querymill.stages.pages.content import Document, Miss, Redirect
+from querymill.stages.pages.extract import extract
+from querymill.stages.pages.walls import fault
+
+RUSSIAN = "Приливы и отливы вызваны притяжением Луны, и каждый день море дважды подходит к берегу. "  # noqa: RUF001
+FRENCH = "La marée dépend de la Lune, et l’été elle découvre une plage où les bateaux s’échouent. "
+JAPANESE = "潮の満ち引きは月の引力によって起こり、海は一日に二回岸に近づきます。"
+
+
+def read(body, content_type="text/html", forum=False):
+    data = body.encode() if isinstance(body, str) else body
+    return extract(data, content_type, "https://a.test/docs/page", 200, forum)
+
+
+def pdf(lines):
+    stream = "BT /F 10 Tf 20 700 Td 12 TL " + " ".join(f"({line}) '" for line in lines) + " ET"
+    objects = [
+        "<</Type/Catalog/Pages 2 0 R>>",
+        "<</Type/Pages/Kids[3 0 R]/Count 1>>",
+        "<</Type/Page/Parent 2 0 R/MediaBox[0 0 600 800]/Contents 4 0 R/Resources<</Font<</F 5 0 R>>>>>>",
+        f"<</Length {len(stream)}>>stream\n{stream}\nendstream",
+        "<</Type/Font/Subtype/Type1/BaseFont/Helvetica>>",
+        "<</Title(Tide tables)>>",
+    ]
+    body = "".join(f"{n} 0 obj\n{content}\nendobj\n" for n, content in enumerate(objects, 1))
+    return f"%PDF-1.4\n{body}trailer<</Root 1 0 R/Info 6 0 R>>\n%%EOF"
+
+
+def test_markdown_keeps_headings_code_and_links():
+    body = (
+        f'<p>{prose("tides")} See <a href="../tables">the tables</a>.</p><h2>Computing them</h2>'
+        f"<p>{prose('sums')}</p><pre><code>for day in days:\n    print(day)</code></pre>"
+    )
+    head = '<meta property="article:published_time" content="2024-03-01T12:00:00+02:00">'
+    page = read(article(body=body, head=head))
+    assert "## Computing them" in page.text
+    assert "```\nfor day in days:\n    print(day)\n```" in page.text
+    assert "[the tables](https://a.test/tables)" in page.text
+    assert "Imprint" not in page.text
+    assert "Shop" not in page.text
+    assert (page.title, page.published_at) == ("All about tides", datetime(2024, 3, 1, 10, tzinfo=UTC))
+
+
+def test_a_page_swallowed_by_an_unclosed_menu_is_still_read():
+    assert "Observation 7" in read(f"<html><body><nav><a href=/>Home</a><p>{prose('tides', 20)}</p>").text
+
+
+def test_replies_are_content_on_a_forum_only():
+    html = article().replace("<footer>", f'<div id="comments"><p>{prose("a reply")}</p></div><footer>')
+    assert ["a reply" in read(html, forum=forum).text for forum in (False, True)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("text", "codec", "header", "markup"),
+    [
+        (RUSSIAN, "koi8-r", "koi8-r", None),
+        (RUSSIAN, "cp1251", None, "windows-1251"),
+        (RUSSIAN, "cp1251", "iso-8859-1", "windows-1251"),
+        (RUSSIAN, "cp1251", "utf-8", None),
+        (RUSSIAN, "cp1251", None, None),
+        (RUSSIAN, "utf-8", "iso-8859-1", None),
+        (RUSSIAN, "utf-16", None, None),
+        (RUSSIAN, "utf-8", "punycode", "utf-16"),
+        (FRENCH, "cp1252", "iso-8859-1", None),
+        (FRENCH, "cp1252", None, None),
+        (JAPANESE + "①", "cp932", None, "Shift_JIS"),
+        (JAPANESE, "iso2022_jp", "iso-2022-jp", None),
+        (JAPANESE, "euc_jp", None, None),
+    ],
+    ids=lambda value: str(value)[:12],
+)
+def test_charsets(text, codec, header, markup):
+    html = article(body=f"<p>{text * 4}</p>", head=f'<meta charset="{markup}">' if markup else "")
+    assert (
+        text.strip()
+        in read(html.encode(codec), f"text/html; charset={header}" if header else "text/html").text
+    )
+
+
+def test_one_broken_byte_does_not_change_the_charset():
+    assert decode(RUSSIAN.encode() + b"\xff", "text/plain; charset=iso-8859-1") == RUSSIAN + "\ufffd"
+
+
+def test_plain_text_stays_as_it_is():
+    text = f"a < b\n\n    *indented*\n{prose('tides')}"
+    assert read(text, "text/plain") == Document(text, "text/plain")
+
+
+@pytest.mark.parametrize("content_type", ["application/pdf", "application/octet-stream", "text/html"])
+def test_pdf(content_type):
+    lines = [f"Line {n} of the tide tables for the northern coast." for n in range(6)]
+    assert read(pdf(lines), content_type) == Document("\n".join(lines), "application/pdf", "Tide tables")
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        (pdf([]), "no text"),
+        ("%PDF-1.7 and then nothing", "unreadable PDF"),
+        (bytes(range(256)) * 9, "not text"),
+        ("", "no text"),
+        ("<p>Soon.</p>", "too short"),
+    ],
+    ids=range(5),
+)
+def test_what_has_no_text_says_why(body, reason):
+    assert reason in read(body).reason
+
+
+def test_an_empty_page_that_forwards_is_a_redirect():
+    head = '<meta http-equiv="Refresh" content="0; URL=\'/new\'">'
+    assert read(f"<html><head>{head}</head><body>Moved</body></html>") == Redirect("/new")
+    assert isinstance(read(article(head=head)), Document)
+
+
+@given(st.binary(max_size=200), st.sampled_from(["", "text/html", "text/plain; charset=utf-16"]))
+def test_any_bytes_give_a_storable_result(data, content_type):
+    result = read(b"<p>" + data * 5, content_type)
+    assert (result.reason if isinstance(result, Miss) else result.text).encode()
+
+
+FILLER = prose("this site", 3)
+LINKS = [
+    f"{name} {kind}" for name in ("Garden", "Kitchen", "Travel", "Sport") for kind in ("news", "shop")
+] * 4
+
+
+@pytest.mark.parametrize(
+    ("text", "title", "reason"),
+    [
+        (f"Verify you are human by completing the action below. {FILLER}", None, "captcha"),
+        (f"Our systems have detected unusual traffic from your network. {FILLER}", None, "captcha"),
+        (FILLER, "Just a moment...", "captcha"),
+        (FILLER, "Attention Required! | Cloudflare", "captcha"),
+        (f"{FILLER}\n\n**[Subscribe](https://a.test/s) to continue reading.**", None, "paywall"),
+        (f"{prose('banks', 22)}\n\nThis post is for paid subscribers", None, "paywall"),
+        (f"You’ve reached your limit of free articles. {FILLER}", None, "paywall"),
+        (f"Sign in to continue. {FILLER}", None, "login"),
+        (f"Sorry, you have been blocked. {FILLER}", None, "block"),
+        (f"You need to enable JavaScript to run this app. {FILLER}", None, "JavaScript"),
+        (FILLER, "404 - Page not found", "error page"),
+        ("\n".join(f"- [{name}](https://a.test/x)" for name in LINKS), None, "navigation"),
+        ("\n".join(LINKS), None, "navigation"),
+        (f"[Home](https://a.test/{'x' * 300})", None, "too short"),
+    ],
+    ids=range(14),
+)
+def test_walls(text, title, reason):
+    assert reason in fault(text, title, 200)
+
+
+@pytest.mark.parametrize(
+    ("text", "title"),
+    [
+        (
+            f'A captcha says "verify you are human", and a paywall “subscribe to continue reading”. {FILLER}',
+            None,
+        ),
+        (f"Sites ask you to prove you are human. {prose('captchas', 20)}", "Are you a robot?"),
+        (f"{FILLER} Subscribe to our newsletter for more.", "Access denied errors in Postgres, explained"),
+        (f"{prose('banks', 60)} Subscribe to continue reading our other stories.", None),
+        ("\n".join(f"| {name} | yes |" for name in LINKS), None),
+        ("```\n" + "\n".join(LINKS) + "\n```", None),
+        (JAPANESE * 3, None),
+    ],
+    ids=range(7),
+)
+def test_not_walls(text, title):
+    assert fault(text, title, 200) is None
+
+
+def test_a_teaser_is_known_by_what_stands_around_it():
+    teaser = f"<p>{prose('banks', 5)}</p>"
+    notice = '<aside class="paywall">Subscribe now to read the full story.</aside><footer>'
+    marked = '<script type="application/ld+json">{"isAccessibleForFree": "False"}</script>'
+    assert isinstance(read(article(body=teaser)), Document)
+    assert read(article(body=teaser).replace("<footer>", notice)) == Miss("a paywall")
+    assert read(article(body=teaser, head=marked)) == Miss("a paywall")
+
+
+def test_a_page_of_menus():
+    links = "".join(f'<li><a href="/{n}">{name}</a></li>' for n, name in enumerate(LINKS))
+    assert read(f"<html><body><div><ul>{links}</ul></div></body></html>") == Miss("navigation only")
