@@ -116,6 +116,8 @@ def _read_object(reading: Reading, source: object) -> Iterator[Row]:
     if hasattr(source, "__arrow_c_stream__"):
         reading.notes.append("a table")
         return read_arrow(reading, source)
+    if hasattr(source, "to_pylist"):  # an Arrow array
+        source = source.to_pylist()
     if isinstance(source, Iterable) and not isinstance(source, bytes | bytearray | Mapping):
         reading.notes.append("one query an item")
         return read_iterable(reading, source)

@@ -59,8 +59,10 @@ _NOT_QUERIES = _names(", ".join(ROLES[1:]) + ", lang, locale, currency").union(*
 
 _KINDS = re.compile(
     r"""(?P<empty>|-+|–|—|n/?a|\#(n/a|\w+[!?]|div/0!)|null|none|nan|\\N)
-    |(?P<date>\d{1,4}(?P<dash>[-/.])\d{1,2}(?P=dash)\d{1,4}([T ,]+\d[\d:.,+Z -]*([AP]M|UTC)?)?|\d\d?:\d\d(:\d\d)?)
-    |(?P<number>[-+\u2212(<>~$€£¥₹\s]*[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?[km]?([-–\s]+\d[\d.,]*[km]?)?[%$€£)\s]*|-?(∞|inf|infinity))
+    |(?P<date>\d{1,4}(?P<dash>[-/.])\d{1,2}(?P=dash)\d{1,4}([T ,]+\d[\d:.,+Z -]*([AP]M|UTC)?)?
+        |\d\d?:\d\d(:\d\d)?)
+    |(?P<number>[-+\u2212(<>~$€£¥₹\s]*[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?[km]?([-–\s]+\d[\d.,]*[km]?)?[%$€£)\s]*
+        |-?(∞|inf|infinity))
     |(?P<flag>true|false|yes|no|wahr|falsch)
     |(?P<url>https?://\S+)
     |(?P<code>[a-z_.:\#/-]*\d[a-z\d_.:\#/-]*|(?-i:[A-Z]{2,3}|[a-z]{2}([-_][A-Za-z]{2})?))

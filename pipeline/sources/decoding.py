@@ -20,11 +20,12 @@ _BOMS = {
     codecs.BOM_UTF16_BE: "utf-16-be",
 }
 _WESTERN = "cp1252"
-_LEGACY = (
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp1255", "cp1256", "cp1257", "cp874"),
-    *("iso8859-2", "iso8859-15", "koi8-r", "cp866", "cp850", "mac-roman"),
+_LATIN = ("cp1252", "cp1250", "cp1254", "cp1257", "iso8859-2", "iso8859-15", "cp850", "mac-roman")
+_OTHER_SCRIPTS = (
+    *("cp1251", "koi8-r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"),
     *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
+_SIGNS = "‘’“”„«»–—…¿¡·\xa0"
 _ODD_LINES = 500  # that a guess looks at
 _ESCAPED = re.compile("[\udc80-\udcff]")
 _DECODED = re.compile("[^\x00-\x7f\udc80-\udcff]")
@@ -54,7 +55,11 @@ class Text:
             self.encoding += f" mixed with {self._second}"
         blocks = _blocks(data.chunks(), codec)
         self._blocks = map(self._repaired, blocks) if self._mixed else blocks
-        self.head = next(self._blocks, "").lstrip("\ufeff")
+        self.head = ""  # the start, to guess from
+        for block in self._blocks:
+            self.head = (self.head + block).lstrip("\ufeff")
+            if reading.streaming or len(self.head) >= CHUNK // 2:
+                break
         if _FENCE.match(self.head.lstrip()):  # a list that was copied out of Markdown
             self.head = _FENCE.sub("", self.head)
             self._blocks = (_FENCE.sub("", block) for block in self._blocks)
@@ -218,6 +223,18 @@ def _excerpt(line: str, codec: str) -> str:
     return shown(text[max(0, first - 20) :])
 
 
+def _misspellings(text: str) -> int:
+    """Count the capitals, signs, controls and foreign letters that stand inside words of small letters."""
+    return sum(
+        "\x80" <= char <= "\x9f"
+        or (char.isupper() and left.islower())
+        or (right.islower() and not char.isalpha() and char not in _SIGNS)
+        or ("\u0370" <= char <= "\u06ff" and "a" <= right <= "z")
+        for left, char, right in zip(" " + text, text, text[1:], strict=False)
+        if not char.isascii()
+    )
+
+
 def _guess(lines: list[str]) -> tuple[str | None, str]:
     """Return the encoding of these lines, or else None and the likeliest readings for a message."""
     if not lines:
@@ -225,21 +242,26 @@ def _guess(lines: list[str]) -> tuple[str | None, str]:
     import chardet
 
     # Only the words around the odd bytes say anything: the rest may be numbers and English headers.
-    pieces = [p for line in lines[:_ODD_LINES] for p in re.split("[\t,;]", line) if not p.isascii()]
-    sample = b"\n".join(_raw(piece[:2000]) for piece in dict.fromkeys(pieces))[:50_000] + b"\n"
-    readings: dict[str, tuple[str, float]] = {}
-    for found in chardet.detect_all(sample, ignore_threshold=True, include_encodings=_LEGACY):
-        if found["encoding"]:
-            codec = codecs.lookup(found["encoding"]).name
-            readings.setdefault(sample.decode(codec, "replace"), (codec, found["confidence"]))
-    ranked = list(readings.values())
+    cells = (cell for line in lines[:_ODD_LINES] for cell in re.split("[\t,;]", line) if not cell.isascii())
+    sample = b"\n".join(_raw(cell) for cell in dict.fromkeys(cells))[:50_000] + b"\n"
+    tolerated = sample.count(b"\n") // 20
     western = sample.decode(_WESTERN, "replace")
-    flaws = len(_NOT_WESTERN.findall(western)) + western.count("\ufffd")
-    if flaws > len(pieces) // 20:
-        ranked = [choice for choice in ranked if choice != readings.get(western)]
-    elif not ranked or readings.get(western, ("", 0))[1] >= ranked[0][1] * 0.75:
+    flawed = len(_NOT_WESTERN.findall(western)) + western.count("\ufffd") > tolerated
+    # Other scripts come in runs of high bytes. A lone one among ASCII letters is an accent or a sign.
+    latin = not flawed and not re.search(rb"[\x80-\xff]{2}", sample)
+    if latin and not re.search(r"[^\W\d][^\0-\x7f][^\W\d]", western):
+        return _WESTERN, ""  # signs and word ends alone tell no language
+    readings: dict[str, tuple[str, float]] = {}  # encodings that give the same text count as one
+    candidates = _LATIN if latin else _LATIN + _OTHER_SCRIPTS
+    for found in chardet.detect_all(sample, ignore_threshold=True, include_encodings=candidates):
+        codec = codecs.lookup(found["encoding"] or _WESTERN).name
+        readings.setdefault(sample.decode(codec, "replace"), (codec, found["confidence"]))
+    score = readings.pop(western, ("", 0))[1]
+    best = max((confidence for _, confidence in readings.values()), default=0)
+    ranked = [choice for text, choice in readings.items() if _misspellings(text) <= tolerated]
+    if not flawed and (not ranked or score >= ranked[0][1] * 0.75):
         return _WESTERN, ""
-    if ranked and (len(ranked) == 1 or ranked[0][1] > ranked[1][1] * 1.25):
+    if ranked and ranked[0][1] == best and (len(ranked) == 1 or best > ranked[1][1] * 1.25):
         return ranked[0][0], ""
-    codecs_ = dict.fromkeys([*(codec for codec, _ in ranked[:3]), _WESTERN])
-    return None, f" ({'; '.join(f'{codec} gives {_excerpt(lines[0], codec)}' for codec in codecs_)})"
+    likely = [*(codec for codec, _ in ranked[:3]), _WESTERN]
+    return None, f" ({'; '.join(f'{codec} gives {_excerpt(lines[0], codec)}' for codec in likely)})"

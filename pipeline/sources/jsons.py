@@ -3,14 +3,26 @@
 import json
 import re
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
 
 from querymill.sources.columns import fold, kind, names_query
 from querymill.sources.decoding import Text
+from querymill.sources.layout import filled, find_layout
 from querymill.sources.objects import Item, Unreadable, read_items
-from querymill.sources.reading import MAX_DEPTH, MAX_DOCUMENT, MAX_ROW, SAMPLE_ROWS, TOO_LONG, Reading
+from querymill.sources.reading import (
+    MAX_DEPTH,
+    MAX_DOCUMENT,
+    MAX_ROW,
+    OVERSIZED,
+    SAMPLE_ROWS,
+    TOO_LONG,
+    Reading,
+)
+from querymill.sources.rows import number_text
+from querymill.sources.tables import Table
 from querymill.stages.records import Row
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
@@ -35,9 +47,30 @@ def read_json(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
         reading.notes.append(f"JSON Lines, {text.encoding}")
         return read_items(reading, _line_items(text.lines()), sample_size)
     reading.notes.append(f"JSON, {text.encoding}")
-    return read_items(
-        reading, _Document(reading, text.blocks()).items(), 1 if reading.streaming else SAMPLE_ROWS
-    )
+    items = _Document(reading, text.blocks()).items()
+    first = list(islice(items, 1))
+    if first and isinstance(first[0][1], list):
+        return _read_grid(reading, chain(first, items))
+    return read_items(reading, chain(first, items), 1 if reading.streaming else SAMPLE_ROWS)
+
+
+def _read_grid(reading: Reading, items: Iterator[Item]) -> Iterator[Row]:
+    """An array of arrays is a table, as the spreadsheet APIs give it."""
+    reading.unit = "item"
+    rows = (value if isinstance(value, list) else [value] for _, value in items)
+    records = enumerate((list(map(_cell, row)) for row in rows), 1)
+    sample = list(islice(records, SAMPLE_ROWS))
+    if not any(filled(cells) for _, cells in sample):
+        return iter(())
+    return Table(reading, sample, find_layout(reading, sample)).rows(chain(sample, records))
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, Unreadable):
+        return OVERSIZED
+    if isinstance(value, list | dict):
+        return json.dumps(value)
+    return "" if value is None else number_text(value)
 
 
 def _is_lines(reading: Reading, lines: list[str], suffix: str) -> bool:
@@ -195,7 +228,9 @@ def _unwrapped(reading: Reading, document: dict[str, Any]) -> list[Any] | None:
     chosen = [key for key in lists if key in named] or [
         key for key in lists if isinstance(lists[key][0], dict)
     ]
-    if len(chosen := chosen or list(lists)) == 1 and (named or not reading.streaming or len(document) == 1):
+    if not chosen and len(lists) == len(document):
+        chosen = list(lists)
+    if len(chosen) == 1 and (named or len(document) == 1 or not reading.streaming):
         items: list[Any] = lists[chosen[0]]
         return (
             [{chosen[0]: item} for item in items] if wanted and named and isinstance(items[0], str) else items

@@ -64,7 +64,7 @@ def find_layout(reading: Reading, sample: Sequence[Record], *, plain: bool = Fal
     for n in () if single else starts:
         if _heads_table(sample, n, known=False):
             return Layout(n, header=True)
-    if named and named[0] == starts[0] and filled(sample[starts[0]][1]) == 1:
+    if named and named[0] == starts[0] and len(sample[starts[0]][1]) == 1 and not reading.delimiter:
         return Layout(starts[0], header=True, known=True)
     start = starts[0] if single else _after_titles(sample, starts)
     return Layout(start, header=bool(reading.header or wanted))
@@ -86,7 +86,10 @@ def _heads_one_column(sample: Sequence[Record], n: int, plain: bool) -> bool:
     name = "".join(sample[n][1]).strip()
     capitals = sum("".join(cells).strip()[:1].isupper() for _, cells in sample[n + 1 : n + 11])
     apart = not filled(sample[n - 1][1]) and (n + 1 == len(sample) or filled(sample[n + 1][1]) > 0)
-    return not above or (len(above) <= 3 and (apart or (not plain and name[0].isupper() and capitals < 3)))
+    stands_out = name[0].isupper() and capitals < 3
+    if plain:
+        return not above or (len(above) <= 3 and apart and (stands_out or name == "query"))
+    return not above or (len(above) <= 3 and (apart or stands_out))
 
 
 def _heads_table(sample: Sequence[Record], n: int, *, known: bool) -> bool:

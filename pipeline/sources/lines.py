@@ -3,12 +3,12 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise
 
-from querymill.sources.columns import kind
+from querymill.sources.columns import kind, names_id, names_query
 from querymill.sources.decoding import Text
 from querymill.sources.delimited import Broken, Record, Splitter
-from querymill.sources.layout import Layout, filled, find_layout, first_block, is_comment
+from querymill.sources.layout import Layout, column_kinds, filled, find_layout, first_block, is_comment
 from querymill.sources.reading import SAMPLE_ROWS, Reading
 from querymill.sources.roles import shown
 from querymill.sources.rows import bad_row, make_row
@@ -35,10 +35,11 @@ def read_lines(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
         head[0] = ""
     delimiter = reading.delimiter or (declared and declared[1]) or ("\t" if form == "tsv" else None)
     delimiter = delimiter or _find_delimiter(reading, head, tabular)
+    keep_quotes = delimiter == "\t" and _keeps_quotes(reading, head)
     if delimiter == _ONE_COLUMN and not tabular:
-        return _plain(reading, text, head)
-    quoted = [line for line in head if line.strip()]
-    keep_quotes = delimiter == "\t" and sum('"' in line for line in quoted) < max(2, len(quoted))
+        if suffix == ".txt" or reading.header is False or not names_query(head[0], surely=True):
+            return _plain(reading, text, head)
+        keep_quotes = '"' not in head[0]  # one column out of a database: its commas come in quotes
     splitter = Splitter(delimiter, streaming=reading.streaming, keep_quotes=keep_quotes)
     sample = _sample(splitter, head)
     if not any(filled(cells) for _, cells in sample):
@@ -56,9 +57,21 @@ def _sample(splitter: Splitter, head: Sequence[str]) -> list[Record]:
     return list(islice(splitter.records(head), start + SAMPLE_ROWS))
 
 
+def _keeps_quotes(reading: Reading, head: Sequence[str]) -> bool:
+    """Whether `"a phrase"` between tabs keeps its quotes. It does, unless the file always quotes."""
+    lines = [line for line in head if "\t" in line]
+    quoted = [line for line in lines if re.search('(^|\t)"[^"\t,]+"(\t|$)', line)]
+    if quoted and (len(quoted) > max(1, 0.8 * (len(lines) - 1)) or quoted == lines):
+        return False
+    if quoted:
+        message = "quotes that a tab-separated cell does not need are kept, and ask for an exact phrase."
+        reading.warn("quotes", message, head.index(quoted[0]) + 1)
+    return True
+
+
 def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str:
     """Choose the separator that gives a known header, or else even rows."""
-    scores: dict[str, tuple[int, float, bool, int]] = {}
+    scores: dict[str, tuple[float, ...]] = {}
     uneven = None
     for delimiter in _SEPARATORS:
         if not any(delimiter in line for line in head[:SAMPLE_ROWS]):
@@ -68,16 +81,22 @@ def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str
         first = sample[layout.start][1]
         rows = [cells for _, cells in sample[layout.start :] if filled(cells) and not is_comment(cells)]
         rows = first_block(sample[layout.start :]) if layout.header else rows
-        rows = [cells for cells in rows if not isinstance(cells, Broken)]
-        if not rows:
+        if not (rows := [cells for cells in rows if not isinstance(cells, Broken)]):
             continue
+        body = rows[layout.header :]
         width = len(first) if layout.header else Counter(map(len, rows)).most_common(1)[0][0]
         even = sum(len(cells) == width for cells in rows) / len(rows)
         split = sum(_is_split(cells, delimiter) for cells in rows) / len(rows)
+        numbers = column_kinds(body[:50], min(max(width, 2), 50)).count("number")
         on_top = not any(filled(cells) for _, cells in sample[: layout.start])
+        # "problem, solution essay" is a query, though it starts like a header.
+        names = sum(names_query(cell) or names_id(cell) for cell in first[:50])
+        headed = layout.known and (tabular or numbers or names > 1 or _is_split(first, delimiter))
         if layout.known and width == 1:
+            if numbers and all(_is_split(cells, delimiter) for cells in body):
+                uneven = uneven or delimiter  # a title over a table, or a header over one column?
             continue
-        if layout.known and (even > 0.5 or (on_top and (tabular or _is_split(first, delimiter)))):
+        if headed and (even > 0.5 or (on_top and (tabular or _is_split(first, delimiter)))):
             rank = 2
         elif width > 1 and even >= 0.7 and (tabular or _is_table(reading, rows, layout, delimiter, split)):
             rank = int(split > 0.5)
@@ -86,10 +105,10 @@ def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str
                 uneven = uneven or delimiter
             continue
         # "a;1,20" is even at commas too, but only decimal commas stand between digits throughout.
-        decimal = delimiter == "," and all(_is_decimal(cells) for cells in rows[layout.header :])
-        scores[delimiter] = rank, round(even, 1), delimiter == "\t" or not decimal, width
+        decimal = delimiter == "," and all(map(_is_decimal, body))
+        scores[delimiter] = rank, round(even, 1), not decimal, delimiter == "\t", numbers, width
     if scores:
-        return max(scores, key=lambda d: (*scores[d][:3], d == "\t", scores[d][3]))
+        return max(scores, key=scores.__getitem__)
     if uneven:
         name = _SEPARATORS[uneven]
         raise reading.error(
@@ -103,11 +122,10 @@ def _is_split(cells: Sequence[str], delimiter: str) -> bool:
     """Whether a line's separators look like a table's, and not like those of "rome, ga" or "10,000"."""
     if delimiter == "\t":
         return filled(cells) > 1
-    pairs = zip(cells, cells[1:], strict=False)  # noqa: RUF007
     return any(
         right[:1] not in (" ", "")
         and not (left[-1:].isdigit() and re.match(r"\d{3}\b", right) and delimiter == ",")
-        for left, right in pairs
+        for left, right in pairwise(cells)
     )
 
 
@@ -139,6 +157,11 @@ def _plain(reading: Reading, text: Text, head: Sequence[str]) -> Iterator[Row]:
                 "If it is a table, name its --delimiter."
             )
     reading.notes.append(f"one query a line, {text.encoding}")
+    lines = [line for line in head if line.strip()]
+    for delimiter in () if reading.format else ",;":
+        if sum(_is_split(line.split(delimiter), delimiter) for line in lines) * 2 > len(lines):
+            message = f"each line is one query, {_SEPARATORS[delimiter]}s and all."
+            reading.warn("whole", f"{message} If it is a table, use --delimiter {_SEPARATORS[delimiter]}.")
     skip = 0
     if reading.header or reading.format != "text":
         layout = find_layout(reading, sample, plain=True)

@@ -15,7 +15,7 @@ FREE_BYTES = 64 << 20
 SAMPLE_ROWS = 500  # rows that a guess looks at
 
 # Stands in for a line that was too long to keep. No decoder puts out this lone surrogate.
-OVERSIZED = "\ud800"
+OVERSIZED = "\ud800oversized"
 TOO_LONG = f"the row is longer than {MAX_ROW:,} characters"
 
 

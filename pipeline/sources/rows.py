@@ -30,6 +30,10 @@ def make_row(reading: Reading, line: int, query: object, id: object = None, extr
         row.id = _label("id", id)
         row.query = _trimmed(_as_text("query", query))
         _check_query(row.query)
+        if "\t" in row.query:
+            reading.warn(
+                "tab", "the query has a tab in it. If tabs separate columns, use --delimiter tab.", line
+            )
         if "\x1b[" in row.query:
             reading.warn("colour", "the query has a terminal's colour codes in it.", line)
     except ValueError as error:

@@ -95,6 +95,8 @@ class Bytes:
                 self._ready(60)
         except OSError as error:
             raise self._reading.error(f"cannot be read ({error.strerror}).") from None
+        except ValueError:
+            raise self._reading.error("was closed before its end.") from None
         self._ended = not data  # a terminal reports its end only once
         return data
 

@@ -17,6 +17,7 @@ _TOTALS = ("Total", "TOTAL", "Grand", "Sum", "SUM", "Gesamt", "Итого", "合
 _TOTAL = re.compile(
     r"(grand )?(totals?|totale|sum|summe|gesamt\w*|итого|合計|合计|总计)(:.*)?", re.IGNORECASE
 )
+_RULE = re.compile(r"\s*:?---[-+:]*\s*")  # under the header of a Markdown or psql table
 _MAX_TOTALS = 20
 
 
@@ -48,29 +49,39 @@ class Table:
         self._measures = [
             n for n, its in enumerate(self._kinds) if its in ("number", "date") and n != self._query
         ]
+        # In a file of tight commas, ", " after the query is a comma that belongs to it.
+        after = self._query + 1
+        rows = [first] if layout.header else block
+        spaced = sum("".join(cells[after : after + 1]).startswith(" ") for cells in rows) * 2 > len(rows)
+        self._after = after if delimiter == "," and after < self._width and not spaced else 0
         gaps = sum(not filled(cells) for _, cells in body)
         self._spaced = gaps > 3 and gaps * 3 > len(body)  # a gap that follows every row ends nothing
 
     def rows(self, records: Iterator[Record]) -> Iterator[Row]:
         """Read all the records, those of the sample included."""
         reading, width, at, id_at = self._reading, self._width, self._query, self._id
-        carried, roles = self._carried, self._roles
+        carried, roles, after = self._carried, self._roles, self._after
         simple = not roles and all(named for _, _, named in carried)
-        # A query that starts like this may be a totals row, a comment or the header again.
-        suspects = (*_TOTALS, "#", "\ufeff", *filter(None, (self._header or [])[at : at + 1]))
+        # A query that starts like this may be a totals row, a comment, a rule or the header again.
+        suspects = (*_TOTALS, "#", "---", ":--", "\ufeff", *filter(None, (self._header or [])[at : at + 1]))
+        initials = {suspect[0] for suspect in suspects}
         for record in records:
             if record[0] >= self._first_line:
                 records = chain([record], records)
                 break
         held: list[Record] = []  # totals rows, if the table ends after them
+        others: dict[str, str] = {}
         gap = outside = False
-        calm = simple
+        calm = simple  # nothing is pending, so a row of the usual shape needs no closer look
         for line, cells in records:
             if calm and len(cells) == width and type(cells) is list:
-                query = cells[at]
-                if query.strip() and not query.startswith(suspects) and "\n" not in query:
-                    extra = as_json({name: cells[n] for n, name, _ in carried}) if carried else None
-                    yield make_row(reading, line, query, None if id_at is None else cells[id_at], extra)
+                query = cells[at].strip()
+                whole = "\n" not in query and not (after and cells[after][:1] == " ")
+                if query and whole and not (query[0] in initials and query.startswith(suspects)):
+                    for n, name, _ in carried:
+                        others[name] = cells[n]
+                    extra = as_json(others) if carried else None
+                    yield make_row(reading, line, cells[at], None if id_at is None else cells[id_at], extra)
                     continue
             if not filled(cells):
                 gap = not self._spaced
@@ -80,6 +91,8 @@ class Table:
                 self._leave_out(held)
                 reading.warn("header again", "the header comes again and was left out.", line)
                 gap = outside = False
+            elif all(_RULE.fullmatch(cell) for cell in cells if cell.strip()):
+                continue
             elif outside:
                 reading.warn("outside", "a row of that second table was left out.", line)
             elif is_comment(cells) and (width > 1 or cells[0].startswith("# -")):
@@ -116,6 +129,12 @@ class Table:
                 else ""
             )
             return bad_row(reading, line, self._delimiter.join(cells), cause + advice)
+        if self._after and len(cells) > self._after and re.match(r" +\S", rest := cells[self._after]):
+            doubt = f"{shown(rest.strip())} may be the rest of the query. If so, put quotes around the query"
+            if kind(rest) == "text" and self._after in self._measures:
+                return bad_row(reading, line, ",".join(cells), doubt)
+            if kind(rest) == "text":
+                reading.warn("comma", f"{doubt}.", line)
         if len(cells) < width:
             if any(named and n >= len(cells) for n, _, named in self._carried):
                 reading.warn(

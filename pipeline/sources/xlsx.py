@@ -1,0 +1,81 @@
+"""What calamine does not tell about an xlsx file: its size before it is loaded, and padded numbers."""
+
+import re
+from collections.abc import Iterator
+from pathlib import PurePosixPath
+from xml.etree import ElementTree
+from zipfile import ZipFile
+
+from querymill.sources.reading import FREE_BYTES, MAX_RATIO, Reading
+
+MAX_UNPACKED = 1 << 30
+MAX_CELLS = 50_000_000  # from A1 to the farthest cell with a value; calamine holds them all in memory
+
+_CELL = rb'<(?:\w+:)?c r="(%s)(\d{1,9})"%s[^>]*(?<!/)>'
+_WIDE_CELL = re.compile(_CELL % (b"[A-Z]{2,3}", b""))
+_LAST_CELL = re.compile(b"(?s).*" + _CELL % (b"[A-Z]{1,3}", b""))
+
+
+def check_size(reading: Reading, archive: ZipFile) -> None:
+    """Refuse what would exhaust memory: calamine aborts the process when it cannot allocate."""
+    parts = archive.infolist()
+    if not any(part.filename.startswith("xl/") or part.filename == "content.xml" for part in parts):
+        raise reading.error("is a zip archive or a document, not a spreadsheet. Give the list inside it.")
+    packed, unpacked = sum(part.compress_size for part in parts), sum(part.file_size for part in parts)
+    if unpacked > min(MAX_UNPACKED, max(FREE_BYTES, packed * MAX_RATIO)):
+        raise reading.error(f"unpacks to {unpacked >> 20:,} MiB, which is too much. Save it as CSV.")
+    for name in archive.namelist():
+        if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+            continue
+        rows, columns = 0, 26
+        for xml in _pieces(archive, name):
+            if last := _LAST_CELL.match(xml):
+                rows = max(rows, int(last[2]))
+            columns = max([columns, *map(_column, {letters for letters, _ in _WIDE_CELL.findall(xml)})])
+        if rows * columns > MAX_CELLS:
+            raise reading.error(
+                f"a sheet spans {rows:,} rows and {columns:,} columns, over {MAX_CELLS:,} cells. "
+                "Delete any stray cell far from the table, or save the table as CSV."
+            )
+
+
+def padded_cells(archive: ZipFile, sheet: str) -> dict[tuple[int, int], int]:
+    """The digits that each cell formatted like "000" shows, by row and column from 1."""
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    styles = archive.read("xl/styles.xml")
+    if not re.search(rb'formatCode="00+"', styles):
+        return {}
+    root = ElementTree.fromstring(styles)
+    codes = {form.get("numFmtId"): form.get("formatCode", "") for form in root.iterfind("{*}numFmts/*")}
+    formats = [codes.get(style.get("numFmtId"), "") for style in root.iterfind("{*}cellXfs/*")]
+    digits = {b"%d" % n: len(code) for n, code in enumerate(formats) if re.fullmatch("0{2,40}", code)}
+    if not digits:
+        return {}
+    cell = re.compile(_CELL % (b"[A-Z]{1,3}", b'[^>]* s="(%s)"' % b"|".join(digits)))
+    return {
+        (int(row), _column(letters)): digits[style]
+        for xml in _pieces(archive, _part(archive, sheet))
+        for letters, row, style in cell.findall(xml)
+    }
+
+
+def _part(archive: ZipFile, sheet: str) -> str:
+    sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind("{*}sheets/*")
+    links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    ids = [v for s in sheets if s.get("name") == sheet for key, v in s.items() if key.endswith("}id")]
+    target = next((link.get("Target", "") for link in links if link.get("Id") in ids), "")
+    return str(PurePosixPath("/xl", target)).lstrip("/")
+
+
+def _pieces(archive: ZipFile, name: str) -> Iterator[bytes]:
+    """A part in pieces that overlap, so that every cell's tag is whole in one of them."""
+    with archive.open(name) as part:
+        tail = b""
+        while chunk := part.read(1 << 20):
+            yield tail + chunk
+            tail = chunk[-200:]
+
+
+def _column(letters: bytes) -> int:
+    return 26 * _column(letters[:-1]) + letters[-1] - 64 if letters else 0
