@@ -182,7 +182,7 @@ def _confidence(ranking: Ranking, summary: Summary, got: Gathering, now: float) 
     dates = [unit.source.published_at for unit in best]
     if question.timely and not any(d and now - d.timestamp() < _STALE_DAYS * 86400 for d in dates):
         return "medium", "The question asks for something recent, and no source is dated in the past year."
-    sites = _independent([unit for unit in best if unit.coverage >= 0.65])
+    sites = _independent([unit for unit in best if unit.coverage >= 0.7])
     if sites >= 2:
         return "high", f"{sites} sites each address the question, in their own words."
     if sites:

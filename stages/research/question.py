@@ -99,6 +99,7 @@ class Question:
     words: dict[str, str]  # as written, by term, in order
     timely: bool
     cue: re.Pattern[str] | None
+    count: re.Pattern[str] | None  # for "how many bridges": a number of bridges
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -111,7 +112,10 @@ class Question:
         topic = _TIMELY.sub(lambda found: "price" * (found[0].lower() == "price"), _REQUEST.sub(" ", rest))
         words = _words(_ABOUT_URLS.sub(" ", topic)) if urls else _words(topic) or _words(rest)
         cue = next((answers for asks, answers in _CUES if asks.search(rest)), None)
-        return cls(urls, {_stem(word): word for word in words}, bool(_TIMELY.search(rest)), cue)
+        count = None
+        if counted := re.search(r"\bhow many (\w{3,})", rest, re.IGNORECASE):
+            count = re.compile(rf"(?:{_NUMBER})\S*(?: \S+){{0,3}} (?i:{re.escape(counted[1][:-1])})")
+        return cls(urls, {_stem(word): word for word in words}, bool(_TIMELY.search(rest)), cue, count)
 
 
 def _trimmed(url: str) -> str:

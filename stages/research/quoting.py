@@ -55,8 +55,8 @@ def summarise(ranking: Ranking, max_tokens: int) -> Summary:
         repeated = max((overlap(news, other.terms) for other in chosen), default=0.0)
         same_source = sum(other.source is unit.source for other in chosen)
         unasked = ranking.share(set(unit.terms).difference(*(other.terms for other in chosen)))
-        penalty = (0.6 if ranking.overview else 0.85) if unit.leans and unit.before not in chosen else 1
-        return unit.score * (1 - 0.4 * repeated) * 0.9**same_source * penalty * (1 + unasked * bool(chosen))
+        penalty = 0.6 if ranking.overview and unit.leans and unit.before not in chosen else 1
+        return unit.score * (1 - 0.3 * repeated) * 0.9**same_source * penalty * (1 + unasked * bool(chosen))
 
     while pool and len(chosen) < _SENTENCES:
         best = max(pool, key=worth)

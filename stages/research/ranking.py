@@ -15,7 +15,8 @@ from querymill.stages.research.question import Question, terms
 # An opening that leans on the sentence before it.
 _LEANS = re.compile(
     r"[\"“]?(It|Its|He|His|She|Her|They|Their|This|That|These|Those|Such|But|And|So|However|Instead|Also"
-    r"|Then|Still|Yet|Otherwise|Thus|Therefore|Meanwhile|Because of (this|that)|In addition|For (example|instance))\b"
+    r"|Then|Still|Yet|Otherwise|Thus|Therefore|Meanwhile"
+    r"|Because of (this|that)|In addition|For (example|instance))\b"
 )
 
 
@@ -128,7 +129,7 @@ class Ranking:
             own = self.share(unit.terms)
             wider = title
             if before := unit.before:
-                if block.kind == "code" or before.text.endswith(":"):
+                if block.kind == "code" or before.text.endswith(":") or (unit.leans and own):
                     near += before.terms
                 elif unit.leans or (cue and cue.search(unit.text)):
                     wider = title + before.terms
@@ -142,6 +143,8 @@ class Ranking:
             score *= 1 + 0.25 / (1 + unit.position / 2)
             if cue:
                 score *= 1.2 if cue.search(unit.text) else 0.8
+            if self.question.count and self.question.count.search(unit.text):
+                score *= 1.6
             # A sentence that only repeats the question answers nothing, and a long one matches by chance.
             news = len(set(unit.terms) - self._weights.keys())
             unit.score = score * min(1.0, 0.55 + 0.15 * news) / (1 + max(0, len(unit.terms) - 25) / 80)
