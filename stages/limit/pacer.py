@@ -1,13 +1,26 @@
 """When the next request of an account may start. Pure: it is given the time, and waits for nothing."""
 
+import math
+import random
 from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from querymill.stages.limit.rates import Policy
+from querymill.stages.limit.explorer import Explorer
+from querymill.stages.limit.gauge import SHARE, Gauge
+from querymill.stages.limit.learner import COLD_RATE, FASTEST, Learner, Mark
+from querymill.stages.limit.rates import Policy, Rate
 from querymill.stages.limit.signals import Signals
+from querymill.stages.limit.suspects import Crowding, Overload
 
-SLACK_S = 0.005
+SLACK_S = 0.005  # a start this late does not delay the next, or timers would cost a share of a high rate
+COLD_JITTER_S = 0.2
+LONGEST_BACKOFF_S = 60.0
+_IDLE_S = 2.0
+_STALE_S = 3600.0  # after this long without a request, what was learned is open to doubt
+_OUTAGE_S = 8.0  # nothing but 503s for this long is no rate limit
+_CLOCK_STEP_S = 60.0
+_MOST_GAUGES = 3
 
 
 class Permit(Struct, frozen=True):
@@ -15,6 +28,9 @@ class Permit(Struct, frozen=True):
 
     at: float
     weight: int
+    number: int = 0  # the account's running total of weight, with this permit
+    in_flight: int = 0
+    waited: bool = False  # the pace held it back, so there is demand for more
 
 
 class Feedback(Struct, frozen=True):
@@ -26,42 +42,288 @@ class Feedback(Struct, frozen=True):
     signals: Signals
 
 
-class Pacer(Struct):
+class Block(Struct, omit_defaults=True):
+    """One burst of refusals, from the first until a probe is accepted."""
+
+    since: float = 0.0
+    refused_at: float = 0.0  # when the last refused request started
+    pace: float = 0.0  # what was refused; 0 if the burst says nothing about the rate
+    refused: int = 0
+    by_503: bool = False
+    sent: int = 0  # permits with a higher number are probes
+    probe_lost_at: float = 0.0  # when to give up on the probe that is out
+
+
+class Pacer(Struct, omit_defaults=True):
     """The pacing state of one account, shared by every process that uses the account."""
 
-    free_at: float = 0.0
     paused_until: float = 0.0  # the end of a pause; nothing starts before it
+    last_at: float = 0.0
+    last_weight: int = 0
+    sent: int = 0  # running totals of weight
+    refused: int = 0
+    heard: int = 0  # the newest permit that was accepted
+    resumed: int = 0  # refusals of permits up to this one belong to a burst that is over
+    block: Block | None = None
+    latency_s: float = 0.0
+    refusal_s: float = 0.0  # how long a refusal takes to arrive
+    learned_under: float = 0.0  # the highest stated rate that has been refused
+    gauges: dict[int, Gauge] = {}  # by the counter's limit  # noqa: RUF012
+    learner: Learner = field(default_factory=Learner)
+    overload: Overload = field(default_factory=Overload)
+    crowding: Crowding = field(default_factory=Crowding)
+    explorer: Explorer | None = None  # from the first refusal under `Policy.explore`
 
     def ready_at(self, policy: Policy, now: float, weight: int) -> float:
         """The earliest start for a request of this weight. Always finite; feedback may move it."""
-        return max(self.free_at - SLACK_S, self.paused_until)
+        if now < self.last_at - _CLOCK_STEP_S:  # the clock was set back, so no stored time means anything
+            return now
+        ready = max(self._due(policy, weight), self.paused_until)
+        if self.block:
+            ready = max(ready, self.block.probe_lost_at)
+        elif policy.explore:
+            ready = max(ready, self.explorer.starts_at if self.explorer else 0.0)
+        elif self._heeds_headers(policy):
+            for gauge in self.gauges.values():
+                ready = max(ready, gauge.ready_at(self.sent + weight))
+        return ready
 
     def take(self, policy: Policy, now: float, weight: int, in_flight: int) -> Permit:
         """Book a start. Call it only once `ready_at` has come. `in_flight` counts the caller's others."""
-        rate = self.rate(policy)
-        self.free_at = max(self.free_at, now) + (weight / rate if rate else 0)
-        return Permit(now, weight)
+        due = self._due(policy, weight)
+        late, gap = now - due, due - self.last_at
+        idle_s = now - max(due, self.paused_until, *(gauge.refill_at for gauge in self.gauges.values()))
+        here = Mark(now, self.sent - self.refused)
+        if not self.sent or now < self.last_at - _CLOCK_STEP_S:
+            self.paused_until, self.gauges = 0.0, {}
+            self._wake(here, math.inf)
+        elif idle_s > _STALE_S or (idle_s > max(_IDLE_S, 2 * gap, 3 * self.latency_s) and not self.block):
+            self._wake(here, idle_s)
+        elif not self.block:
+            self.learner.note(here)
+        if policy.explore and not self.explorer and self.learner.estimate:
+            self.learner = Learner(rate=max(self.learner.estimate / 2, COLD_RATE), origin=here, marks=(here,))
+        elif not policy.explore:
+            self.explorer = None
+        self.last_at = now - min(late, _slack(policy)) if 0 < late < 10 * SLACK_S else now
+        self.last_weight = weight
+        self.sent += weight
+        if self.block:
+            self.block.probe_lost_at = now + max(5.0, 4 * self.latency_s)
+        waited = self.sent == weight or late <= max(gap / 2, 2 * SLACK_S)
+        return Permit(now, weight, self.sent, in_flight, waited)
 
     def observe(self, policy: Policy, feedback: Feedback) -> None:
         """Learn from one reply."""
+        permit, verdict = feedback.permit, feedback.verdict
+        if permit.number > self.sent:  # granted by a state that has since been lost
+            permit = Permit(permit.at, permit.weight)
+        if feedback.signals.windows:
+            self._read_counters(policy, permit, feedback)
+        if self.block and permit.number == self.sent:
+            self.block.probe_lost_at = 0.0
+        if verdict == "accepted":
+            self._accepted(policy, permit, feedback.at)
+        elif verdict == "throttled" or (verdict == "overloaded" and self.overload.trusted):
+            self._refused(policy, permit, feedback)
+        elif verdict == "overloaded" and self.heard and feedback.signals.retry_after_s is None:
+            self.overload.overloaded(permit.number, permit.weight, permit.at, self.sent, self._pace(policy))
         wait = feedback.signals.retry_after_s
-        if feedback.verdict == "throttled" or (feedback.verdict == "overloaded" and wait):
-            self.paused_until = max(self.paused_until, feedback.at + (1 if wait is None else wait))
+        if wait is not None and verdict != "accepted" and (wait or verdict == "throttled"):
+            self.paused_until = max(self.paused_until, feedback.at + wait)
+            if not self.block and self.paused_until > self.last_at:
+                self.block = Block(since=permit.at, refused_at=permit.at, sent=self.sent)
 
     def rate(self, policy: Policy) -> float | None:
         """Permits a second as now paced, or None when unpaced."""
-        if policy.unlimited:
-            return None
-        return policy.ceiling.per_second * policy.headroom if policy.ceiling else 2.0
+        pace = self._pace(policy)
+        return pace if pace < math.inf else None
 
     def limit(self) -> float | None:
         """The provider's limit as learned so far, in permits a second."""
-        return None
+        limits = [gauge.limit for gauge in self.gauges.values() if gauge.limit]
+        if self.learner.estimate and not self.crowding.cap:
+            limits.append(max(self.learner.estimate, self.learner.sustained()))
+        return min(limits, default=None)
 
     def concurrency(self, policy: Policy) -> int:
         """How many requests one process may have in flight now."""
-        return policy.concurrency
+        return min(policy.concurrency, self.crowding.cap or policy.concurrency)
 
     def max_weight(self, policy: Policy) -> int | None:
-        """The heaviest request that the limit admits in one piece, where that is known."""
-        return max(1, int(policy.ceiling.count * policy.headroom)) if policy.ceiling else None
+        """The heaviest request that leaves no part of the limit unused, where that is known."""
+        sizes = [policy.ceiling.count] if policy.ceiling else []
+        if self._learned(policy):
+            sizes.append(self.learner.memory)
+        if not policy.unlimited or sizes:
+            sizes += [size for size in self.gauges if size]
+        return int(min(sizes) / 10) + 1 if sizes else None
+
+    def _learned(self, policy: Policy) -> bool:
+        """Whether the estimate applies. A stated rate gets the benefit of the doubt until it is refused."""
+        return self.learner.estimate > 0 and _stated(policy) <= self.learned_under
+
+    def _heeds_headers(self, policy: Policy) -> bool:
+        return bool(self.gauges) and not policy.explore and (not policy.unlimited or self._learned(policy))
+
+    def _allowed(self, policy: Policy) -> float:
+        """The pace that the settings and the headers allow."""
+        pace = policy.ceiling.per_second * policy.headroom if policy.ceiling else math.inf
+        pace = min(pace, self.overload.cap or pace)
+        if self._heeds_headers(policy):
+            for gauge in self.gauges.values():
+                if gauge.limit:
+                    pace = min(pace, SHARE * gauge.limit)
+        return pace
+
+    def _pace(self, policy: Policy) -> float:
+        pace, learner = self._allowed(policy), self.learner
+        if not self._learned(policy):
+            return pace if _stated(policy) else min(pace, learner.rate)
+        if policy.explore and self.explorer:
+            return min(pace, self.explorer.pace(self.last_at))
+        if self.refusal_s and not self.block:
+            # Back from a pause, double with each round trip: the estimate may still be far too high.
+            pace = min(pace, (2 + max(0, self.heard - self.resumed)) / min(self.refusal_s, 0.25))
+        return min(pace, learner.rate)
+
+    def _due(self, policy: Policy, weight: int) -> float:
+        if not self.sent:
+            return 0.0
+        gap = self.last_weight / self._pace(policy)
+        if not _stated(policy) and self.learner.cold:
+            cold = 1 / COLD_RATE + COLD_JITTER_S * (self.last_at * 7919.77 % 1)  # for a request of any weight
+            gap = max(cold, self.last_weight / self._allowed(policy))
+        if policy.ceiling and (heavier := max(weight, self.last_weight)) > 1:
+            gap = max(gap, _room_for(heavier, policy.ceiling) * (policy.ceiling.period_s + _slack(policy)))
+        return self.last_at + gap
+
+    def _wake(self, here: Mark, idle_s: float) -> None:
+        if idle_s > _STALE_S:
+            self.block, self.resumed = None, self.sent
+            self.gauges = {
+                size: gauge for size, gauge in self.gauges.items() if gauge.refill_at > here.at > 0
+            }
+            self.overload = self.overload if self.overload.trusted else Overload()
+            self.explorer = None
+            self.learner.doubt()
+        self.learner.restart(here)
+
+    def _read_counters(self, policy: Policy, permit: Permit, feedback: Feedback) -> None:
+        windows = [window for window in feedback.signals.windows if window.kind == "rate"][:_MOST_GAUGES]
+        if not windows or any(gauge.number >= permit.number for gauge in self.gauges.values()):
+            return
+        pace = min(self._pace(policy), FASTEST)
+        self.gauges = {window.limit or 0: self.gauges.get(window.limit or 0) or Gauge() for window in windows}
+        for window in windows:
+            if window.limit and window.window_s:
+                pace = min(pace, window.limit / window.window_s)
+            gauge = self.gauges[window.limit or 0]
+            if gauge.number < permit.number:
+                gauge.read(window, permit.number, permit.weight, permit.at, feedback.at, pace)
+        if not self.learner.estimate and all(window.limit and window.window_s for window in windows):
+            self.learner.rate = max(self.learner.rate, min(gauge.limit for gauge in self.gauges.values()))
+
+    def _accepted(self, policy: Policy, permit: Permit, now: float) -> None:
+        took = max(0.0, now - permit.at)
+        self.latency_s += (took - self.latency_s) * (0.1 if self.heard else 1)
+        self.heard = max(self.heard, permit.number)
+        if self.overload.cap and not self.learner.estimate:
+            self.learner.rate = max(self.overload.cap, COLD_RATE)
+        self.overload.accepted(permit.number)
+        if self.block:
+            if permit.number > self.block.sent:
+                self._resume(policy, self.block, permit, now)
+        elif permit.number > self.resumed:
+            self.crowding.accepted(permit.in_flight)
+            if permit.waited and not self.explorer and (self._learned(policy) or not _stated(policy)):
+                here = Mark(self.last_at, self.sent - self.refused)
+                self.learner.grow(permit.weight, here, 1.1 * self._allowed(policy))
+
+    def _refused(self, policy: Policy, permit: Permit, feedback: Feedback) -> None:
+        self.refused += permit.weight
+        by_503 = feedback.verdict == "overloaded"
+        if permit.number <= self.resumed:
+            return
+        block = self.block
+        if block is None:
+            block = self._open_block(policy, permit, feedback)
+            if block is None:
+                return
+        elif permit.number <= block.sent:  # one of the same burst
+            block.refused += permit.weight
+            block.refused_at = max(block.refused_at, permit.at)
+            return
+        block.refused += permit.weight
+        block.refused_at, block.sent = permit.at, self.sent
+        block.by_503 &= by_503
+        blocked_s = permit.at - block.since
+        if block.by_503 and blocked_s > _OUTAGE_S:  # from here on it is the circuit breaker's business
+            self.block, self.resumed = None, self.sent
+            self.overload.dismiss()
+        elif feedback.signals.retry_after_s is None:
+            gap = permit.weight / self._pace(policy)
+            base = max(2 * gap, self.learner.backoff_s())
+            longest = min(base + 1.5 * blocked_s, _OUTAGE_S / 2 if by_503 else LONGEST_BACKOFF_S)
+            self.paused_until = max(self.paused_until, feedback.at + longest * _chance(feedback.at))
+
+    def _open_block(self, policy: Policy, permit: Permit, feedback: Feedback) -> Block | None:
+        learner, by_503 = self.learner, feedback.verdict == "overloaded"
+        pace = self._pace(policy)
+        if by_503 and not self.overload.still_trusted():
+            self.learner = Learner(rate=max(learner.rate, COLD_RATE))
+            self.learner.restart(Mark(self.last_at, self.sent - self.refused))
+            return None
+        self.refusal_s = max(0.0, feedback.at - permit.at)
+        if self.crowding.explains(permit.in_flight, feedback.signals.too_concurrent):
+            learner.doubt()
+            pace = 0.0
+        self.block = Block(since=permit.at, pace=min(pace, FASTEST), by_503=by_503)
+        return self.block
+
+    def _resume(self, policy: Policy, block: Block, probe: Permit, now: float) -> None:
+        self.block, self.resumed = None, self.sent
+        learner = self.learner
+        refusal = Mark(block.refused_at, probe.number - probe.weight - self.refused)
+        if not block.pace:
+            return
+        if policy.explore and self.explorer:
+            self.explorer.rest(refusal, now, _chance(now))
+            if achieved := self.explorer.achieved():
+                learner.estimate = learner.rate = learner.upper = achieved
+                learner.restart(refusal)
+            return
+        if learner.estimate and not self._learned(policy):
+            learner.estimate = learner.settle_s = learner.memory = 0.0
+        self.learned_under = max(self.learned_under, _stated(policy))
+        learner.conclude(refusal, block.pace, block.refused_at - block.since, block.refused, now)
+        if policy.explore:
+            rest_s = learner.window_s
+            self.explorer = Explorer(
+                learner.estimate, now + rest_s / 2, rest_s, learner.memory, refusal, refusal
+            )
+
+
+def _stated(policy: Policy) -> float:
+    return policy.ceiling.per_second if policy.ceiling else FASTEST if policy.unlimited else 0.0
+
+
+def _slack(policy: Policy) -> float:
+    """Catching up on late starts comes out of the headroom, never out of the ceiling."""
+    return (
+        max(0.0, min(SLACK_S, (1 - policy.headroom) * policy.ceiling.period_s)) if policy.ceiling else SLACK_S
+    )
+
+
+def _room_for(weight: int, ceiling: Rate) -> float:
+    """The share of a period to keep clear on both sides of a batch, so that no period holds too much.
+
+    In any run of requests that weighs more than the ceiling, the shares of all but the lightest add up to 1.
+    """
+    count = math.floor(ceiling.count)
+    return min(1.0, weight / (count + 1 - weight)) if weight <= count else 1.0
+
+
+def _chance(seed: float) -> float:
+    """Uniform on [0, 1), and the same again when a transaction is run again."""
+    return random.Random(seed).random()

@@ -34,3 +34,4 @@ class Policy(Struct, frozen=True):
     unlimited: bool = False  # no pacing until the provider objects
     headroom: float = 0.9
     concurrency: int = 64
+    explore: bool = False  # seek refusals, in bursts and rests, to give the diagnosis evidence

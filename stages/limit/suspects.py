@@ -1,0 +1,116 @@
+"""Two questions that one refusal cannot answer: is a 503 a limit, and is the limit on requests in flight?"""
+
+from msgspec import Struct
+
+_SLOWEST_TRIAL = 0.25
+_MOST_CUTS = 3
+_MOST_STRIKES = 9
+
+
+class Overload(Struct, omit_defaults=True):
+    """Tells nginx's 503, which is a rate limit, from the 503 of a provider in trouble.
+
+    A run of 503s well above the usual share starts a trial, at a pace well under what was getting through.
+    If that stops them, they are trusted as refusals from then on. If not, they are the new usual share.
+    """
+
+    trusted: bool = False
+    usual: float = 0.0  # 503s for each accepted request
+    score: float = 0.0  # a cumulative sum of 503s beyond the usual; once trusted, of their bursts
+    threshold: float = 3.5
+    cap: float = 0.0  # the pace of the trial that is on, or 0
+    cuts: int = 0
+    enough: float = 0.0  # how many must pass in the trial
+    # The run, or the trial: its first permit, and what has become of the requests since.
+    first: int = 0
+    first_at: float = 0.0
+    failed: int = 0
+    passed: int = 0
+
+    def accepted(self, number: int) -> None:
+        self.passed += number >= self.first
+        if self.cap:
+            if self.passed >= self.enough:
+                self.trusted, self.cap, self.score = True, 0.0, 0.0
+        elif self.score:
+            self.score = max(0.0, self.score - (0.005 if self.trusted else 2 * self.usual + 0.02))
+
+    def overloaded(self, number: int, weight: int, sent_at: float, sent: int, pace: float) -> None:
+        """Count a 503 that is not trusted. `sent` is the number of the newest permit."""
+        if not self.score:
+            self.first, self.first_at, self.failed, self.passed, self.cuts = number, sent_at, 0, 0, 0
+        if self.cap and number < self.first:
+            return
+        self.score += 1
+        self.failed += 1
+        if self.cap and self.failed == 1:
+            self.first_at = sent_at
+        if self.failed < 3 if self.cap else self.score <= self.threshold:
+            return
+        tried = max(self.failed, (number - self.first) / weight + 1)
+        share = self.failed / tried
+        if self.cap and (share < 0.5 or self.cuts == _MOST_CUTS):
+            self.usual = min(share, 0.7) / (1 - min(share, 0.7))
+            self.threshold = min(2 * self.threshold, 30)
+            self.dismiss()
+            return
+        offered = min(pace, weight * tried / max(sent_at - self.first_at, 1e-3))
+        self.cap = max(0.7 * offered * (1 - self.failed / (tried + 0.5)), _SLOWEST_TRIAL)
+        self.enough = max(10 / share, min(40, 3 * self.cap))
+        self.first, self.failed, self.passed, self.cuts = sent + 1, 0, 0, self.cuts + 1
+
+    def still_trusted(self) -> bool:
+        """Count a burst of trusted 503s. Those of a limit grow rare as it is learned; random ones do not."""
+        self.score += 1
+        if self.score > _MOST_STRIKES:
+            self.usual = min(_MOST_STRIKES / (self.passed + 1), 0.5)
+            self.threshold = min(2 * self.threshold, 30)
+            self.dismiss()
+        return self.trusted
+
+    def dismiss(self) -> None:
+        self.trusted, self.score, self.cap = False, 0.0, 0.0
+
+
+class Crowding(Struct, omit_defaults=True):
+    """Finds a limit on requests in flight: refusals keep coming at one level, which little else reaches."""
+
+    cap: int = 0  # 0 for none
+    level: int = 0  # others in flight at the last refusal
+    peak: int = 0  # the most others in flight beside an accepted request
+    streak: int = 0  # refusals in a row that point to this level
+    needed: int = 2
+    passed: int = 0  # accepted since the last refusal or the last rise of the cap
+    crowded: int = 0  # those of them that were at the level
+    patience: int = 200  # accepted at the cap, before one more is tried
+
+    def accepted(self, in_flight: int) -> None:
+        self.peak = max(self.peak, in_flight)
+        if not self.level and not self.cap:
+            return
+        self.passed += 1
+        self.crowded += in_flight >= (self.cap - 1 if self.cap else self.level)
+        if self.cap and self.crowded >= self.patience:
+            self.cap += 1 + self.cap // 16
+            self.patience = max(50, self.patience // 2)
+            self.passed = self.crowded = self.streak = 0
+
+    def explains(self, in_flight: int, named: bool) -> bool:
+        """Whether a new burst of refusals is for crowding. `named`: the provider says that it is."""
+        if self.cap:
+            # Cut after cut with little accepted between them means that the rate is the limit after all.
+            self.streak = self.streak + 1 if self.passed < 100 else 1
+            blamed = in_flight >= max(1, self.cap - 1 - self.cap // 16) and self.streak <= 2
+            self.patience = min(4 * self.patience, 2000)
+        else:
+            high = min(in_flight, self.level) >= max(1, self.peak - self.peak // 8)
+            self.streak = self.streak + 1 if high and 10 * self.crowded < self.passed else 0
+            blamed = self.streak >= self.needed
+            if blamed:
+                in_flight, self.streak = min(in_flight, self.level) or 1, 0
+        if blamed or named:
+            self.cap = max(1, min(in_flight, self.cap - 1) if self.cap else in_flight)
+        elif self.cap:
+            self.cap, self.streak, self.needed = 0, 0, 2 * self.needed
+        self.level, self.passed, self.crowded = in_flight, 0, 0
+        return blamed or named
