@@ -2,8 +2,8 @@
 
 import math
 import uuid
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
+from collections.abc import AsyncIterator, Callable, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Protocol
@@ -13,6 +13,7 @@ import trio
 
 from querymill.approval import Approve
 from querymill.endpoints import Endpoint
+from querymill.groups import plain_errors
 from querymill.pages import PageLog, Pages, ServiceCalls
 from querymill.sandbox.process import embedded
 from querymill.sandbox.settings import ORIGIN
@@ -32,6 +33,7 @@ from querymill.stages.urls import as_url
 from querymill.state import open_store
 
 PAGES_GRACE_S = 3  # after a stop, for pages that are already being fetched
+CLOSING_GRACE_S = 2  # for answers that nobody waits for any more to reach the cache
 
 _channel = partial(trio.open_memory_channel[list[Query]], 1)
 
@@ -200,20 +202,6 @@ def _lane(endpoint: Endpoint, context: Context, parts: Parts) -> Lane:
     return Lane(endpoint.name, provider, accounts, connections, context, endpoint.batch_size)
 
 
-@contextmanager
-def plain_errors() -> Iterator[None]:
-    """Raise the first exception of a nursery's group by itself, as callers expect to catch it."""
-    try:
-        yield
-    except BaseExceptionGroup as group:
-        error: BaseException | None = group.split(trio.Cancelled)[1]
-        if error is None:
-            raise
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        raise error from error.__cause__
-
-
 @asynccontextmanager
 async def open_mill(setup: Setup, parts: Parts) -> AsyncIterator[Mill]:
     config, sink = setup.config, parts.sink
@@ -255,3 +243,22 @@ async def open_mill(setup: Setup, parts: Parts) -> AsyncIterator[Mill]:
             mill.pages = Pages(reader, nursery, sink, parts.cache, cache_scope, parts.approve)
             yield mill
             nursery.cancel_scope.cancel()
+
+
+@asynccontextmanager
+async def serve(
+    setup: Setup, parts: Parts, on_end: Callable[[], None] = lambda: None
+) -> AsyncIterator[tuple[Mill, trio.MemorySendChannel[list[Query]]]]:
+    """Keep a pipeline flowing beside the block, which sends it queries and holds itself back."""
+    to_mill, source = trio.open_memory_channel[list[Query]](math.inf)
+
+    async def flow() -> None:
+        await mill.flow(source)
+        on_end()
+
+    async with open_mill(setup, parts) as mill, trio.open_nursery() as nursery:
+        nursery.start_soon(flow)
+        yield mill, to_mill
+        to_mill.close()
+        mill.stop()
+        nursery.cancel_scope.relative_deadline = CLOSING_GRACE_S

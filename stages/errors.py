@@ -28,6 +28,7 @@ class SearchError(QuerymillError):
         super().__init__(kind, message)
         self.kind = kind
         self.message = message
+        self.correlation_id: str | None = None
 
     def __str__(self) -> str:
         return self.message

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, providers, run, sandbox
+from querymill.cli import analyse, ask, providers, run, sandbox, state
 from querymill.stages.errors import QuerymillError
 from querymill.stages.text import printable
 
@@ -17,8 +17,18 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
-for command in (run.run, analyse.sql, analyse.report, providers.providers, sandbox.sandbox):
+for command in (
+    run.run,
+    ask.search,
+    analyse.sql,
+    analyse.report,
+    state.quota,
+    providers.providers,
+    sandbox.sandbox,
+    ask.mcp,
+):
     app.command()(command)
+app.add_typer(state.cache, name="cache")
 
 
 def _show_version(wanted: bool) -> None:

@@ -3,6 +3,7 @@
 import shlex
 from pathlib import Path
 
+from querymill.cli.tables import money
 from querymill.runs.plan import Plan
 from querymill.runs.summary import Summary, Tally
 
@@ -13,12 +14,6 @@ _NEXT_STEP = {
     "timeout": "raise [retry] timeout",
     "unreadable": "add a page reader under [pages] readers",
 }
-
-
-def money(usd: float | None) -> str:
-    if usd is None:
-        return "unknown"
-    return f"${usd:,.2f}" if usd >= 1 or round(usd, 2) == round(usd, 4) else f"${usd:.4f}".rstrip("0")
 
 
 def duration(seconds: float) -> str:

@@ -1,9 +1,7 @@
 """One invocation of a run, from the plan to `results.duckdb`."""
 
-import logging
 import math
 import tempfile
-import time
 import uuid
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
@@ -17,7 +15,9 @@ import msgspec
 import trio
 
 from querymill.approval import Approve
-from querymill.mill import Mill, Parts, open_mill, plain_errors
+from querymill.groups import plain_errors
+from querymill.mill import Mill, Parts, open_mill
+from querymill.notices import Notices, log
 from querymill.runs import resume
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.index import Index
@@ -40,8 +40,6 @@ from querymill.state import open_cache
 
 PROGRESS_EVERY_S = 0.25
 COUNT_STREAM_FOR_S = 5  # once nothing more can be sent, a stream is read on for so long, to count its rows
-
-log = logging.getLogger("querymill")
 
 
 class Watcher:
@@ -77,7 +75,7 @@ class Run:
         self.sending = False
         self._tally = Tally()
         self._troubles: list[str] = []
-        self._told: dict[str, float] = {}
+        self._notify = Notices(self.watcher.warn)
         self._token: trio.lowlevel.TrioToken | None = None
         self._stop: Callable[[], None] = lambda: None
 
@@ -260,9 +258,3 @@ class Run:
         if str(error) not in self._troubles:
             self._troubles.append(str(error))
             self._notify(str(error))
-
-    def _notify(self, message: str) -> None:
-        """Warn, but not of the same thing over and over."""
-        if time.monotonic() - self._told.get(message, -math.inf) > 600:
-            self._told = dict(list(self._told.items())[-200:]) | {message: time.monotonic()}
-            self.watcher.warn(message)

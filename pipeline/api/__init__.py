@@ -1,0 +1,1 @@
+"""The Python API: three ways into the one pipeline."""

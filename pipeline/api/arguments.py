@@ -1,0 +1,37 @@
+"""Keyword arguments that the API's entry points share."""
+
+from collections.abc import Mapping, Sequence
+from datetime import date
+from typing import Any, TypedDict
+
+from querymill.config import ConfigSource
+from querymill.setup import Setup, make_setup
+
+
+class SearchOptions(TypedDict, total=False):
+    num_results: int
+    type: str
+    country: str
+    language: str
+    include_domains: Sequence[str]
+    exclude_domains: Sequence[str]
+    start_date: date | str
+    end_date: date | str
+
+
+def setup_for(
+    providers: str | Sequence[str] | None,
+    config: ConfigSource,
+    budget: float | None,
+    cache: bool,
+    options: Mapping[str, Any],
+    pages: int | None = None,
+) -> Setup:
+    chain = [providers] if isinstance(providers, str) else providers and list(providers)
+    overrides = {
+        "chain": chain,
+        "budget": budget,
+        "cache.enabled": None if cache else False,
+        "pages.top": pages,
+    }
+    return make_setup(config, overrides | {f"search.{name}": value for name, value in options.items()})

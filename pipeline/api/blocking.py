@@ -1,0 +1,55 @@
+"""`querymill.run`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple, Unpack
+
+import duckdb
+
+from querymill.api.arguments import SearchOptions, setup_for
+from querymill.approval import Approve
+from querymill.config import ConfigSource
+from querymill.runs.run import Run, Watcher
+from querymill.runs.summary import Summary
+from querymill.sinks.database import connect
+from querymill.sources import open_source
+
+
+class RunResult(NamedTuple):
+    summary: Summary
+    db: duckdb.DuckDBPyConnection
+
+
+def run(
+    queries: object,
+    out: str | os.PathLike[str],
+    *,
+    providers: str | Sequence[str] | None = None,
+    config: ConfigSource = None,
+    columns: Mapping[str, str] = {},
+    pages: int | None = None,
+    budget: float | None = None,
+    retry_failed: bool = False,
+    cache: bool = True,
+    approve: Approve | None = None,
+    **options: Unpack[SearchOptions],
+) -> RunResult:
+    """Search for every query, write the run folder `out`, and return its summary and a DuckDB connection.
+
+    `queries` is a path, an iterable of strings or mappings, or an Arrow, pandas or polars table. The same
+    call resumes. Failed and pending rows are counted in the summary and raise nothing. The work runs on a
+    thread of its own, so this may be called from Jupyter or inside any event loop.
+    """
+    setup = setup_for(providers, config, budget, cache, options, pages)
+    with open_source(queries, columns=columns) as source, ThreadPoolExecutor(1) as thread:
+        job = Run(setup, source, Path(out), Watcher(), retry_failed, approve=approve)
+        running = thread.submit(job.execute)
+        try:
+            summary = running.result()
+        except BaseException:
+            job.interrupt()  # after Ctrl-C, leaving the block waits for the requests in flight
+            raise
+    assert isinstance(summary, Summary)
+    return RunResult(summary, connect(Path(out)))

@@ -1,0 +1,76 @@
+"""Outcomes as the API hands them out, and the sink that does so."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from querymill.notices import Notices, log
+from querymill.stages.records import Answer, Attempt, Deferral, Failure, Hit, Outcome, Page, Source
+
+
+class Result(Struct, frozen=True, kw_only=True):
+    """How one query ended. `error_kind` and `error` are set when it failed or is pending."""
+
+    query: str
+    status: Literal["ok", "empty", "failed", "pending"]
+    hits: list[Hit] = []
+    provider: str | None = None
+    source: Source = "provider"
+    warnings: list[str] = []
+    attempts: int = 0
+    cost_usd: float = 0.0
+    error_kind: str | None = None
+    error: str | None = None
+    id: str | None = None
+    extra: dict[str, Any] = {}
+    correlation_id: str | None = None
+
+
+def result_of(outcome: Outcome) -> Result:
+    query, result = outcome.query, outcome.result
+    ending: dict[str, Any]
+    if isinstance(result, Answer):
+        hits = [msgspec.structs.replace(hit) for hit in result.hits]  # duplicates share the originals
+        ending = {"status": "ok" if hits else "empty", "hits": hits, "warnings": list(result.warnings)}
+    else:
+        status = "failed" if isinstance(result, Failure) else "pending"
+        ending = {"status": status, "error_kind": result.kind, "error": result.message}
+    return Result(
+        query=query.text,
+        provider=outcome.provider,
+        source=outcome.source,
+        attempts=outcome.attempts,
+        cost_usd=outcome.cost_usd,
+        id=query.id,
+        extra=msgspec.json.decode(query.extra or "{}"),
+        correlation_id=query.correlation_id,
+        **ending,
+    )
+
+
+class Handover:
+    """A sink that stores nothing: outcomes go to a callback, and warnings to the "querymill" logger."""
+
+    def __init__(self, rows: Callable[[list[Outcome]], None]) -> None:
+        self._rows = rows
+        self._notices = Notices(log.warning)
+
+    def rows(self, outcomes: list[Outcome]) -> None:
+        self._rows(outcomes)
+
+    def notify(self, message: str) -> None:
+        self._notices(message)
+
+    def sent(self, attempt: Attempt) -> None:
+        pass
+
+    def landed(self, attempt: Attempt, body: str | None) -> None:
+        log.debug("%s", attempt)
+
+    def page(self, page: Page | Deferral) -> None:
+        pass
+
+    def known_page(self, canonical_url: str) -> Page | None:
+        return None

@@ -1,0 +1,110 @@
+"""`querymill quota` and `querymill cache`: the state that outlives runs."""
+
+import json
+import math
+import time
+from typing import Annotated
+
+import typer
+
+from querymill.cli import flags
+from querymill.cli.tables import money, percent, print_table
+
+cache = typer.Typer(help="Look at the cache, or clear it.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def quota(config: flags.Config = None, as_json: flags.Json = False) -> None:
+    """Show use, baseline and projected exhaustion, by account and tenant."""
+    import msgspec
+    import trio
+
+    from querymill.config import load_config
+    from querymill.groups import plain_errors
+    from querymill.usage import read_usage
+
+    with plain_errors():
+        report = trio.run(read_usage, load_config(config)[0])
+    if as_json:
+        typer.echo(msgspec.json.encode(report))
+        return
+    for uses in filter(None, (report.accounts, report.tenants)):
+        print_table(
+            (
+                uses[0].kind,
+                "quota",
+                "used",
+                "left",
+                "today",
+                "baseline/day",
+                "cost",
+                "resets",
+                "runs out (UTC)",
+                "learned/s",
+            ),
+            [
+                (
+                    use.name,
+                    use.quota,
+                    use.used,
+                    use.left,
+                    f"{use.today:,} (over)" if use.over_baseline else use.today,
+                    use.baseline,
+                    money(use.cost_usd),
+                    use.resets_at and f"{use.resets_at:%F}",
+                    "spent" if use.left == 0 else use.exhausted_at and f"{use.exhausted_at:%F %H:%M}",
+                    use.learned_rate and round(use.learned_rate, 1),
+                )
+                for use in uses
+            ],
+        )
+        print()
+    if report.days:
+        print_table(
+            ("day", "queries", "cost", "cache hits", "hit rate"),
+            [
+                (d.day, d.queries, money(d.cost_usd), d.cache_hits, percent(d.cache_hit_rate))
+                for d in report.days
+            ],
+        )
+    else:
+        print("Nothing has been sent in the last two weeks.")
+
+
+@cache.command()
+def stats(config: flags.Config = None, as_json: flags.Json = False) -> None:
+    """Show the cache's size and hit rate."""
+    from querymill.config import load_config
+    from querymill.state import open_cache_store
+
+    settings = load_config(config)[0]
+    with open_cache_store(settings) as store:
+        fresh, expired = store.counts(time.time())
+        hits, misses = (sum(day[at] for day in store.days().values()) for at in (0, 1))
+        facts = {
+            "path": str(store.path),
+            "entries": fresh,
+            "expired": expired,
+            "size_mb": round(store.size() / 2**20, 1),
+            "max_mb": settings.cache.max_mb,
+            "hits": hits,
+            "misses": misses,
+            "hit_rate": round(hits / (hits + misses), 4) if hits + misses else None,
+        }
+    if as_json:
+        typer.echo(json.dumps(facts))
+    else:
+        for name, value in facts.items():
+            print(f"{name:<10}{'-' if value is None else value}")
+
+
+@cache.command()
+def clear(
+    config: flags.Config = None,
+    expired: Annotated[bool, typer.Option("--expired", help="Only what is no longer fresh.")] = False,
+) -> None:
+    """Remove cached answers and pages. Run folders and the quota ledger are not touched."""
+    from querymill.config import load_config
+    from querymill.state import open_cache_store
+
+    with open_cache_store(load_config(config)[0]) as store:
+        print(f"Removed {store.clear(time.time() if expired else math.inf):,} entries.")
