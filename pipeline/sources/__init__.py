@@ -34,7 +34,7 @@ _FOREIGN = {
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|(?s:.{257})ustar[\0 ]": "an archive",
     rb"SQLite format 3\0|(?s:.{8})DUCK[\0-\xff]\0": "a database",
     rb"\{\\rtf": "rich text",
-    rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml version|<(!doctype html|html|table)[^>]*>\s*<)": "HTML or XML",
+    rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml version|<(!doctype html|html|table|top)[^>]*>\s*<)": "HTML or XML",
     rb"version https://git-lfs": "a Git LFS pointer",
 }
 
@@ -45,7 +45,7 @@ class RowSource:
     def __init__(self, reading: Reading, rows: Iterator[Row], stack: ExitStack) -> None:
         self._reading, self._stack = reading, stack
         self._rows = self._checked(rows)
-        self.streaming = reading.streaming  # it cannot be opened again, and its rows come as they arrive
+        self.streaming = reading.streaming  # stdin or a pipe: the rows come as they arrive
 
     @property
     def description(self) -> str:

@@ -39,6 +39,7 @@ class Splitter:
         self._escaped = re.compile(f'{pad}"((?:[^"\\\\]++|\\\\.)*+)"{end}')
         self._open = re.compile(f'{pad}"({_INSIDE.pattern})\\Z')
         self._close = re.compile(f'({_INSIDE.pattern})"{end}')
+        self._searched = 0  # the last line that was searched in vain for a closing quote
         self._slot: list[str] = []
         self._csv = None
         if delimiter not in "\n " and not keep_quotes:
@@ -79,6 +80,8 @@ class Splitter:
             size += len(text) + 1
             if text is OVERSIZED or (self._streaming and len(taken) == 1 and self._are_rows(line, taken)):
                 break
+            if len(taken) > 10 and following[0] < self._searched:
+                break
             if closing := self._close.match(text):
                 cells.append("\n".join([*parts, closing[1]]).replace('""', '"'))
                 opened = self._split(text, closing.end() + 1, cells)
@@ -90,6 +93,7 @@ class Splitter:
         if opened is None and not self._are_rows(line, taken):
             return cells
         ahead.extendleft(reversed(taken))
+        self._searched = max(self._searched, taken[-1][0] if taken else 0)
         if self.delimiter == "\t":  # most programs that write tabs never quote
             return line.split("\t")
         return Broken(line, 'a quote opens and is not closed. Close it, or write it twice ("") inside quotes')

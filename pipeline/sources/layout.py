@@ -9,6 +9,7 @@ from querymill.sources.delimited import Broken, Record
 from querymill.sources.reading import Reading
 
 MAX_TITLE_ROWS = 40
+_OTHER_NAMES = ("id", "qid", "query id", "priority", "tenant")
 _TYPED = ("number", "date", "url", "flag")
 
 
@@ -75,7 +76,7 @@ def _has_name(cells: Sequence[str], wanted: set[str], *, surely: bool) -> bool:
         return False
     if wanted.intersection(map(fold, cells)):
         return True
-    if filled(cells) > 1 and any(fold(cell) in ("id", "qid", "query id") for cell in cells):
+    if filled(cells) > 1 and any(fold(cell) in _OTHER_NAMES for cell in cells):
         return True
     return any(names_query(cell, surely=surely) for cell in cells)
 
@@ -100,7 +101,6 @@ def _heads_table(sample: Sequence[Record], n: int, *, known: bool) -> bool:
     if [cell.strip() for cell in cells] == ["", *map(str, range(len(cells) - 1))] and len(cells) > 1:
         return True  # pandas' names for columns that have none
     own = [kind(cell) for cell in cells]
-    kinds = column_kinds(below, len(cells))
     if filled(cells) < 2 and (
         not known or (below and filled(below[0]) > 1 and any(c.strip() for c in cells[:1]))
     ):
@@ -111,9 +111,11 @@ def _heads_table(sample: Sequence[Record], n: int, *, known: bool) -> bool:
     )
     if values and not (known and periods and own[0] not in ("number", "date")):
         return False
+    kinds = column_kinds(below, len(cells))
     contrast = any(
         (its in ("text", "code") and column in _TYPED and not re.search(r"\d$", cell))
-        or (column == "code" and (names_id(cell) or (its == "text" and _all_have_digits(below, at))))
+        or (column == "code" and (names_id(cell) or (its == "text" and _only_codes(below, at))))
+        or (column == "empty" and its == "text" and len(below) > 1 and all(len(c.split()) < 2 for c in cells))
         for at, (cell, its, column) in enumerate(zip(cells, own, kinds, strict=True))
     )
     if not (known or contrast):
@@ -127,8 +129,12 @@ def _heads_table(sample: Sequence[Record], n: int, *, known: bool) -> bool:
     return known and (not filled(sample[n - 1][1]) or all(row[0].rstrip().endswith(":") for row in above))
 
 
-def _all_have_digits(rows: Sequence[Sequence[str]], at: int) -> bool:
-    return all(re.search(r"\d", cells[at]) for cells in rows if at < len(cells))
+def _only_codes(rows: Sequence[Sequence[str]], at: int) -> bool:
+    """Whether a column is surely of codes. One "ga", or those of "rome, ga", prove nothing."""
+    column = [cells[at] for cells in rows if at < len(cells)]
+    if all(re.search(r"\d", cell) for cell in column):
+        return True
+    return len(column) > 1 and all(kind(cell) != "text" and cell[:1] != " " for cell in column)
 
 
 def _after_titles(sample: Sequence[Record], starts: list[int]) -> int:

@@ -35,13 +35,15 @@ def read_lines(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
         head[0] = ""
     delimiter = reading.delimiter or (declared and declared[1]) or ("\t" if form == "tsv" else None)
     delimiter = delimiter or _find_delimiter(reading, head, tabular)
+    if delimiter == _ONE_COLUMN:
+        _doubt_one_column(reading, head)
     keep_quotes = delimiter == "\t" and _keeps_quotes(reading, head)
     if delimiter == _ONE_COLUMN and not tabular:
         if suffix == ".txt" or reading.header is False or not names_query(head[0], surely=True):
             return _plain(reading, text, head)
         keep_quotes = '"' not in head[0]  # one column out of a database: its commas come in quotes
     splitter = Splitter(delimiter, streaming=reading.streaming, keep_quotes=keep_quotes)
-    sample = _sample(splitter, head)
+    sample = _sample(Splitter(delimiter, keep_quotes=keep_quotes), head)
     if not any(filled(cells) for _, cells in sample):
         return iter(())
     if delimiter == _ONE_COLUMN:
@@ -55,6 +57,15 @@ def read_lines(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
 def _sample(splitter: Splitter, head: Sequence[str]) -> list[Record]:
     start = next((n for n, line in enumerate(head) if line.strip()), 0)
     return list(islice(splitter.records(head), start + SAMPLE_ROWS))
+
+
+def _doubt_one_column(reading: Reading, head: Sequence[str]) -> None:
+    lines = [line for line in head if line.strip()]
+    for delimiter in ",;":
+        if sum(_is_split(line.split(delimiter), delimiter) for line in lines) * 3 > len(lines):
+            name = _SEPARATORS[delimiter]
+            message = f"each line is one query, {name}s and all. If it is a table, use --delimiter {name}."
+            reading.warn("whole", message)
 
 
 def _keeps_quotes(reading: Reading, head: Sequence[str]) -> bool:
@@ -93,7 +104,7 @@ def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str
         names = sum(names_query(cell) or names_id(cell) for cell in first[:50])
         headed = layout.known and (tabular or numbers or names > 1 or _is_split(first, delimiter))
         if layout.known and width == 1:
-            if numbers and all(_is_split(cells, delimiter) for cells in body):
+            if numbers and sum(_is_split(cells, delimiter) for cells in body) * 2 > len(body):
                 uneven = uneven or delimiter  # a title over a table, or a header over one column?
             continue
         if headed and (even > 0.5 or (on_top and (tabular or _is_split(first, delimiter)))):
@@ -101,12 +112,20 @@ def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str
         elif width > 1 and even >= 0.7 and (tabular or _is_table(reading, rows, layout, delimiter, split)):
             rank = int(split > 0.5)
         else:
-            if split > (0.3 if tabular or delimiter == "\t" else 0.7) and len(rows) > 2:
+            if split > (0.3 if tabular or delimiter == "\t" else 0.7) and (len(rows) > 2 or tabular):
                 uneven = uneven or delimiter
             continue
         # "a;1,20" is even at commas too, but only decimal commas stand between digits throughout.
         decimal = delimiter == "," and all(map(_is_decimal, body))
-        scores[delimiter] = rank, round(even, 1), not decimal, delimiter == "\t", numbers, width
+        scores[delimiter] = (
+            rank,
+            round(even, 1),
+            not decimal,
+            delimiter == "\t",
+            numbers,
+            split,
+            delimiter != ",",
+        )
     if scores:
         return max(scores, key=scores.__getitem__)
     if uneven:
@@ -157,24 +176,21 @@ def _plain(reading: Reading, text: Text, head: Sequence[str]) -> Iterator[Row]:
                 "If it is a table, name its --delimiter."
             )
     reading.notes.append(f"one query a line, {text.encoding}")
-    lines = [line for line in head if line.strip()]
-    for delimiter in () if reading.format else ",;":
-        if sum(_is_split(line.split(delimiter), delimiter) for line in lines) * 2 > len(lines):
-            message = f"each line is one query, {_SEPARATORS[delimiter]}s and all."
-            reading.warn("whole", f"{message} If it is a table, use --delimiter {_SEPARATORS[delimiter]}.")
     skip = 0
-    if reading.header or reading.format != "text":
+    if reading.header or reading.columns or reading.format != "text":
         layout = find_layout(reading, sample, plain=True)
         if layout.header:
             if reading.columns:
                 Table(reading, sample, layout)  # checks the name
             skip, (name,) = sample[layout.start]
-            if not reading.header:
+            if not (reading.header or reading.columns):
                 left_out = (
                     "it and the lines above it were" if any(map(str.strip, head[: skip - 1])) else "it was"
                 )
                 message = f"{shown(name)} looks like a header, so {left_out} left out."
                 reading.warn("header", f"{message} To search it, use --no-header.", skip)
+    elif reading.header is None and names_query(head[0], surely=True):
+        reading.warn("header", f"{shown(head[0])} was read as a query. If it is a header, use --header.", 1)
     return _plain_rows(reading, text, skip)
 
 

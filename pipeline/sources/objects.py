@@ -108,7 +108,7 @@ def read_parquet(reading: Reading, file: BinaryIO) -> Iterator[Row]:
     reading.notes.append("Parquet")
     try:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise reading.error(f"is not a whole Parquet file ({error}). Get a fresh copy.") from None
     return read_items(reading, _arrow_items(reading, parquet.iter_batches(_BATCH, use_threads=False)))
 
@@ -144,7 +144,7 @@ def _arrow_items(reading: Reading, batches: Iterable[Any]) -> Iterator[Item]:
                 for values in zip(*columns, strict=True):
                     count += 1
                     yield count, dict(zip(names, values, strict=True))
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise reading.error(f"the data is damaged ({error}). Get a fresh copy.", count + 1) from None
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
-from querymill.sources.columns import assign, fold, kind
+from querymill.sources.columns import assign, kind
 from querymill.sources.delimited import Broken, Record
 from querymill.sources.layout import Layout, column_kinds, filled, first_block, is_comment
 from querymill.sources.reading import Reading
@@ -95,7 +95,7 @@ class Table:
                 continue
             elif outside:
                 reading.warn("outside", "a row of that second table was left out.", line)
-            elif is_comment(cells) and (width > 1 or cells[0].startswith("# -")):
+            elif is_comment(cells) and filled(cells) == 1 and (width > 1 or cells[0].startswith("# -")):
                 reading.warn("comment", f"the comment {shown(cells[0])} was left out.", line)
             elif gap and self._starts_table(cells):
                 outside = True
@@ -129,7 +129,7 @@ class Table:
                 else ""
             )
             return bad_row(reading, line, self._delimiter.join(cells), cause + advice)
-        if self._after and len(cells) > self._after and re.match(r" +\S", rest := cells[self._after]):
+        if self._after and len(cells) > self._after and re.fullmatch(" [^,]+", rest := cells[self._after]):
             doubt = f"{shown(rest.strip())} may be the rest of the query. If so, put quotes around the query"
             if kind(rest) == "text" and self._after in self._measures:
                 return bad_row(reading, line, ",".join(cells), doubt)
@@ -207,9 +207,11 @@ class Table:
         if any(name[0].islower() and " " in name for name in names) or any(len(name) > 40 for name in names):
             return False
         under = [cells[n] for n in self._measures if n < len(cells)]
-        if under:
-            return all(kind(cell) in ("text", "code") for cell in under)
-        return len(cells) != self._width and all(name[0].isupper() for name in names)
+        capitals = all(name[0].isupper() for name in names)
+        if not under:
+            return capitals and len(cells) != self._width
+        alike = capitals or len(cells) != self._width or bool(set(names).intersection(self._header or ()))
+        return alike and all(kind(cell) in ("text", "code") for cell in under)
 
     def _is_footnote(self, cells: list[str]) -> bool:
         if self._width == 1 or filled(cells) > 1 or not cells[0].strip() or isinstance(cells, Broken):
@@ -232,7 +234,7 @@ class Table:
         """Whether another cell says that this row without a query is a total, wherever it stands."""
         if self._query < len(cells) and kind(cells[self._query]) != "empty":
             return False
-        return any(_TOTAL.fullmatch(cell.strip()) or fold(cell) == "all" for cell in cells)
+        return any(_TOTAL.fullmatch(cell.strip()) or (cell == "All" and self._measures) for cell in cells)
 
     def _leave_out(self, totals: list[Record]) -> None:
         for line, cells in totals:

@@ -51,6 +51,9 @@ def test_description_says_how_the_file_was_read(read):
         "| id | query |\n| --- | --- |\n| 1 | wool socks |\n| 2 | fern |\n",
         "```csv\nquery,n\nwool socks,1\nfern,2\n```\n",
         "Thema,Anzahl\nwool socks,20\nfern,3\n",
+        "Thema;Land\nwool socks;DE\nfern;AT\n",
+        "Thema;Notiz\nwool socks;\nfern;\n",
+        "topic,priority\nwool socks,bulk\nfern,normal\n",
         "wool socks,10\nfern,20\n",
         "wool socks,n/a\nfern,20\n",
         "wool socks;1,20\nfern;0,35\n",
@@ -78,12 +81,15 @@ def test_the_same_list_in_many_shapes(read, content):
     ("content", "queries"),
     [
         ('query\nparis, texas\n"rome, ga"\nfern\n', ["paris, texas", "rome, ga", "fern"]),
+        ("query\nparis, texas\nrome, ga\nnice, fr\n", ["paris, texas", "rome, ga", "nice, fr"]),
         ("query\nparis, texas\nrome, ga\n", ["paris, texas", "rome, ga"]),
         ("paris, texas\nfern\nmoss\n", ["paris, texas", "fern", "moss"]),
         ("keyword,500\nfern,20\n", ["keyword", "fern"]),
         ("1,fern\n2,query\n3,moss\n", ["fern", "query", "moss"]),
         ("Keyword,n\nTotal,20\nfern,20\ntotal,5\n", ["Total", "fern", "total"]),
         ("query,n\nfern,1\nmoss,2\n\nivy care,unknown\noak,3\n", ["fern", "moss", "ivy care", "oak"]),
+        ("query,n\nfern,1\nmoss,2\n\nivy,low\noak,3\n", ["fern", "moss", "ivy", "oak"]),
+        ("query,n\n# of moons of the planet mars,1\n", ["# of moons of the planet mars"]),
         ("oak, ash;1\nelm, yew;2\n", ["oak, ash", "elm, yew"]),
         ("oak,ash;1\nelm,yew;2\n", ["oak,ash", "elm,yew"]),
         ('id,query\n1,"a phrase" -word\n2,24" screen\n', ['"a phrase" -word', '24" screen']),
@@ -123,6 +129,10 @@ def test_an_unclosed_quote_does_not_take_the_rest_of_a_long_file(read):
     assert got.queries == [None, *(f"query {n}" for n in range(30_000))]
 
 
+def test_lines_that_each_close_and_open_a_quote_are_not_searched_again_and_again(read):
+    assert len(read("id,query\n1,oak\n" + 'a",b,"c\n' * 10_000).rows) == 10_001
+
+
 def test_a_last_row_with_an_id_is_no_totals_row(read):
     assert read("id,query,n\n1,oak,5\n2,,5\n").queries == ["oak", None]
 
@@ -134,6 +144,8 @@ def test_a_last_row_with_an_id_is_no_totals_row(read):
         ("oak,many\nash,2\nelm,3\n", "--no-header"),
         ('query\n"oak\nash\nscreen 24"\n', "runs over 3 lines"),
         ("query,note\nparis, texas\n", "may be the rest of the query"),
+        ("query\nparis,texas\nrome,ga\n", "commas and all"),
+        ("query,n\nparis, texas\n", "may be the rest of the query"),
         ("query,Priority\noak,bulk\n", "--column priority=Priority"),
         ("query,tenant\noak,acme\n", "--column tenant=tenant"),
     ],
