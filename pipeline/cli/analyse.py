@@ -1,0 +1,125 @@
+"""`querymill sql` and `querymill report`."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Literal, TypeAlias
+
+from typer import Argument, Option
+
+from querymill.stages.errors import UsageError
+from querymill.stages.text import printable, storable
+
+Format: TypeAlias = Literal["table", "csv", "json", "parquet"]
+
+_BY_SUFFIX: dict[str, Format] = {".csv": "csv", ".json": "json", ".parquet": "parquet"}
+_FOLDER_HELP = "A run folder, or its results.duckdb."
+
+
+def sql(
+    folder: Annotated[Path | None, Argument(metavar="DIR", help=_FOLDER_HELP)] = None,
+    query: Annotated[
+        str | None,
+        Argument(metavar="SQL|NAME", help="SQL, a .sql file, or the name of an analysis or a table."),
+    ] = None,
+    format: Annotated[Format | None, Option(help="By default a table, or what FILE's suffix says.")] = None,
+    output: Annotated[Path | None, Option("--output", "-o", metavar="FILE", help="Write here.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="A parameter, such as domain=example.org."),
+    ] = None,
+    other: Annotated[
+        Path | None, Option(metavar="DIR", help="A second folder, whose tables are other.queries and so on.")
+    ] = None,
+) -> None:
+    """Query a run folder, also while it is being written. With no SQL or NAME, list the analyses."""
+    from querymill.sinks import export
+    from querymill.sinks.sql import select
+
+    if query is None:
+        _list_analyses(folder)
+        return
+    assert folder
+    format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
+    if output:
+        _check_output(output, folder, other)
+    elif format == "parquet":
+        raise UsageError("Parquet is not text. Give -o FILE to write it to.")
+    with select(folder, _text_of(query), dict(map(_parameter, settings or [])), other) as rows:
+        if rows is None:
+            if output:
+                raise UsageError(f"{output}: not written, as the SQL gives no rows. End it with a SELECT.")
+        elif output:
+            export.save(rows, format, output)
+        elif format != "parquet":
+            width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
+            _show(export.as_text(rows, format, width))
+
+
+def report(
+    folder: Annotated[Path, Argument(metavar="DIR", help=_FOLDER_HELP)],
+    output: Annotated[
+        Path | None, Option("--output", "-o", metavar="FILE", help="By default, DIR/report.html.")
+    ] = None,
+) -> None:
+    """Write one self-contained HTML page about a run folder, and print its path."""
+    from querymill.reporting import write_report
+
+    if output:
+        _check_output(output, folder)
+    print(printable(str(write_report(folder, output))))
+
+
+def _list_analyses(folder: Path | None) -> None:
+    from querymill.sinks.sql import analyses
+
+    if folder and not folder.exists():
+        raise UsageError(f"{folder}: no such folder. Write `querymill sql DIR NAME`, with the folder first.")
+    side = max(map(len, analyses()))
+    for analysis in analyses().values():
+        print(f"{analysis.name:{side}}  {analysis.description}")
+        for name, meaning in analysis.parameters.items():
+            flag = "--other DIR" if name == "other" else f"--set {name}=..."
+            print(f"{'':{side}}    {flag}  {meaning.replace(' (--other)', '')}")
+
+
+def _text_of(query: str) -> str:
+    if not query.endswith(".sql") or (len(query.split()) > 1 and not os.path.isfile(query)):  # noqa: PTH113
+        return query
+    try:
+        return Path(query).read_text("utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise UsageError(f"{query}: cannot be read ({getattr(error, 'strerror', error)}).") from None
+
+
+def _parameter(setting: str) -> tuple[str, str]:
+    name, equals, value = storable(setting).partition("=")
+    if not equals:
+        raise UsageError(f"--set {setting}: write NAME=VALUE, as in --set domain=example.org.")
+    return name, value
+
+
+def _check_output(output: Path, *folders: Path | None) -> None:
+    from querymill.sinks import database, manifest
+    from querymill.sinks.schema import SCHEMAS
+
+    if output.is_dir():
+        raise UsageError(f"{output}: is a folder. Give -o a file.")
+    for folder in (folder.resolve() for folder in folders if folder):
+        own = (folder / name for name in (*SCHEMAS, "journal", database.NAME, manifest.NAME))
+        if output.resolve() == folder or any(map(output.resolve().is_relative_to, own)):
+            raise UsageError(f"{output}: is part of the run's own record. Give -o another file.")
+
+
+def _show(pieces: Iterable[str]) -> None:
+    """A terminal gets only what it can show safely. A pipe gets every character, as UTF-8."""
+    terminal = sys.stdout.isatty()
+    for piece in pieces:
+        if terminal:
+            shown = printable(piece.replace("\r\n", "\n"), multiline=True)
+            sys.stdout.buffer.write(shown.encode(sys.stdout.encoding, "replace"))
+        else:
+            sys.stdout.buffer.write(piece.encode())
+    sys.stdout.buffer.flush()

@@ -1,0 +1,32 @@
+"""The HTML report of a run folder, with the limiter's diagnosis in it."""
+
+from pathlib import Path
+
+import duckdb
+
+from querymill.sinks import database
+from querymill.sinks.export import replacing
+from querymill.sinks.report import render
+from querymill.sinks.report_data import MAX_CHARTS, gather
+from querymill.stages.errors import StorageError
+
+
+def write_report(folder: Path, output: Path | None = None) -> Path:
+    """Write the report, by default into the folder or beside a `results.duckdb`, and return its path."""
+    try:
+        with database.connect(folder) as connection:
+            facts = gather(connection)
+            diagnoses = {}
+            for account in facts.accounts[:MAX_CHARTS]:
+                text = "No request was throttled, so the limit was not seen."
+                if account.facts["throttled"]:
+                    from querymill.diagnosis import diagnose_account
+
+                    text = diagnose_account(connection, account.facts["account"]).describe()
+                diagnoses[account.facts["account"]] = text
+    except duckdb.Error as error:
+        raise StorageError(f"{folder}: cannot be read: {error}") from None
+    output = output or (folder.with_suffix(".html") if folder.is_file() else folder / "report.html")
+    with replacing(output) as draft:
+        draft.write_text(render(folder.resolve().name, facts, diagnoses), "utf-8")
+    return output

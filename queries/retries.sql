@@ -1,0 +1,23 @@
+-- Retries and fallbacks: where rows were first sent, where they ended, and how many tries that took.
+-- A retry is a second or later try at the same provider, also after a 429 or a resume.
+WITH tries AS (
+    SELECT query_id,
+           arg_min(provider, started_at) AS first_provider,
+           count(*) AS tries,
+           count(DISTINCT provider) AS providers,
+           count(*) FILTER (outcome = 'rate_limited') AS rate_limited
+    FROM (SELECT unnest(query_ids) AS query_id, provider, started_at, outcome FROM attempts WHERE purpose = 'search')
+    GROUP BY query_id
+)
+SELECT first_provider,
+       provider AS final_provider,
+       count(*) AS queries,
+       count(*) FILTER (tries.tries > providers) AS retried,
+       count(*) FILTER (providers > 1) AS fell_back,
+       count(*) FILTER (status = 'failed') AS failed,
+       sum(tries.tries)::BIGINT AS tries,
+       sum(rate_limited)::BIGINT AS rate_limited,
+       max(tries.tries) AS most_tries
+FROM tries JOIN queries USING (query_id)
+GROUP BY first_provider, provider
+ORDER BY count(*) DESC, first_provider, final_provider;

@@ -1,0 +1,112 @@
+"""SQL over a run folder: the named analyses, their parameters, and a second folder to compare with."""
+
+import difflib
+import re
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+
+from querymill.sinks import database
+from querymill.sinks.schema import SCHEMAS
+from querymill.stages.errors import UsageError
+from querymill.stages.text import printable, storable
+
+
+class Analysis(NamedTuple):
+    """A file of queries/. Its first line says what it shows, and each `-- :name` line is a parameter."""
+
+    name: str
+    description: str
+    parameters: dict[str, str]
+    sql: str
+
+
+@cache
+def analyses() -> dict[str, Analysis]:
+    found = {}
+    for file in sorted(files("querymill.queries").iterdir(), key=lambda file: file.name):
+        if file.name.endswith(".sql"):
+            name, sql = file.name.removesuffix(".sql"), file.read_text("utf-8")
+            parameters = dict(re.findall(r"^-- :(\w+) +(.*)", sql, re.MULTILINE))
+            found[name] = Analysis(name, sql.partition("\n")[0].removeprefix("-- "), parameters, sql)
+    return found
+
+
+@contextmanager
+def select(
+    folder: Path, sql: str, parameters: Mapping[str, object] | None = None, other: Path | None = None
+) -> Iterator[duckdb.DuckDBPyRelation | None]:
+    """Run SQL, or the analysis or table of that name, and yield its rows for the block to read.
+
+    Parameters become DuckDB variables, and the tables of `other` are `other.queries` and so on. A statement
+    that gives no rows yields None. DuckDB's errors, also those raised while reading, become UsageError.
+    """
+    variables = dict(parameters or {})
+    sql = _resolve(storable(sql).strip(), variables, other)
+    with ExitStack() as stack:
+        try:
+            path = other and _database_file(other, stack)
+            connection = stack.enter_context(database.connect(folder))
+            if path:
+                connection.execute(f"ATTACH {_literal(path)} AS other (READ_ONLY, TYPE duckdb)")
+                variables["other"] = "other"
+            for name, value in variables.items():
+                connection.execute(f'SET VARIABLE "{name}" = ?', [value])
+            yield connection.sql(sql)
+        except duckdb.InterruptException:
+            raise KeyboardInterrupt from None
+        except duckdb.Error as error:
+            raise UsageError(
+                f"{folder}: the SQL failed. {printable(str(error), multiline=True).strip()}\n"
+                f'The tables are {", ".join(SCHEMAS)}; "DESCRIBE queries" lists the columns of one.'
+            ) from None
+        except RuntimeError as error:
+            if str(error) == "Query interrupted":  # how DuckDB passes Ctrl-C on
+                raise KeyboardInterrupt from None
+            raise
+
+
+def _resolve(text: str, variables: Mapping[str, object], other: Path | None) -> str:
+    for variable in variables:
+        if variable == "other":
+            raise UsageError('"other" is not set like other parameters. Give the second folder with --other.')
+        if not re.fullmatch(r"\w+", variable, re.ASCII):
+            raise UsageError(f"{variable!r} is not a parameter's name. Use letters, digits and _.")
+    if not re.fullmatch(r"[\w-]*", text):
+        return text
+    name = text.lower().replace("-", "_")
+    if name in SCHEMAS:
+        return f"FROM {name}"
+    if not (analysis := analyses().get(name)):
+        close = difflib.get_close_matches(name, analyses(), n=1)
+        hint = f'Did you mean "{close[0]}"?' if close else f"The analyses are {', '.join(analyses())}."
+        raise UsageError(f'"{text}" is neither SQL nor the name of an analysis. {hint}')
+    for variable in [*variables, *(["other"] if other else [])]:
+        if variable not in analysis.parameters:
+            takes = ", ".join(analysis.parameters) or "none"
+            raise UsageError(f'{name} has no parameter "{variable}". It takes: {takes}.')
+    if not other and analysis.parameters.get("other", "").endswith("Required."):
+        raise UsageError(f"{name} compares two folders. Give the earlier one with --other DIR.")
+    return analysis.sql
+
+
+def _database_file(folder: Path, stack: ExitStack) -> Path:
+    """The folder's `results.duckdb`. A live or killed run has none, so a copy is made of what it holds."""
+    with database.connect(folder) as connection:
+        path = folder if folder.is_file() else folder / database.NAME
+        if not path.is_file():
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="querymill-")), database.NAME)
+            connection.execute(f"ATTACH {_literal(path)} AS snapshot")
+            for table in SCHEMAS:
+                connection.execute(f"CREATE TABLE snapshot.{table} AS FROM {table}")
+    return path
+
+
+def _literal(path: Path) -> str:
+    return "'" + str(path.absolute()).replace("'", "''") + "'"

@@ -1,0 +1,147 @@
+import csv
+import io
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pyarrow.parquet as pq
+import pytest
+from rich.cells import cell_len
+from support.folders import row, write_run
+from typer.testing import CliRunner
+
+from querymill.cli import app
+from querymill.sinks.export import as_text
+from querymill.sinks.sql import analyses, select
+from querymill.stages.errors import QuerymillError, UsageError
+
+FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t1", "\r1", "  =1", "\uff1d1"]
+CONTROLS = "red\x1b[31m\x9b\nline\u202e"
+
+
+def sql(*arguments):
+    result = CliRunner().invoke(app, ["sql", *map(str, arguments)], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout_bytes.decode()
+
+
+@pytest.fixture(scope="module")
+def hostile(tmp_path_factory):
+    rows = [row(f"{n:02}", text, "") for n, text in enumerate([*FORMULAS, CONTROLS, 'a, "b" = é'])]
+    return write_run(tmp_path_factory.mktemp("hostile"), rows, ended=False)
+
+
+def test_every_analysis_is_listed_and_documented(known):
+    listing, manual = sql(known), (Path(__file__).parents[2] / "docs/sql.md").read_text()
+    assert listing == sql()
+    assert "--set domain=" in listing
+    for name, analysis in analyses().items():
+        assert f"{name}  " in listing and analysis.description in listing
+        assert f"`{name}`" in manual
+
+
+def test_a_table(known):
+    assert sql(known, "top-domains", "--set", "limit=2").splitlines() == [
+        "domain  queries  share_pct  hits  first_places  mean_best_rank",
+        "------  -------  ---------  ----  ------------  --------------",
+        "y.org         3       60.0     3             2            1.67",
+        "x.org         2       40.0     2             1             1.5",
+    ]
+
+
+def test_a_table_fits_a_terminal(known):
+    def shown(text):
+        with select(known, text) as rows:
+            return "".join(as_text(rows, "table", 40)).splitlines()
+
+    lines = shown("SELECT repeat('語', 50) AS wide, 123456789012345 AS n FROM range(2)")
+    assert [cell_len(line) for line in lines] == [40] * 4
+    assert lines[-1].endswith("…  123456789012345")
+    assert shown("summary")[:2] == ["queries       7", "ok            5"]
+
+
+def test_a_table_holds_nothing_that_a_terminal_obeys(hostile):
+    text = sql(hostile, f'SELECT query AS "{CONTROLS}", [query] FROM queries')
+    assert len(text.splitlines()) == 12
+    assert not set(text) & set("\x1b\x9b\u202e\r\t")
+
+
+def test_csv_holds_no_formula_and_numbers_stay_numbers(hostile):
+    text = sql(hostile, 'SELECT query AS "=x", -1.5, NULL FROM queries ORDER BY id', "--format", "csv")
+    head, *rows = csv.reader(io.StringIO(text, newline=""))
+    assert head[0] == "'=x"
+    assert rows == [[cell, "-1.5", ""] for cell in [*(f"'{f}" for f in FORMULAS), CONTROLS, 'a, "b" = é']]
+
+
+def test_json_is_exact_and_valid(hostile):
+    text = "SELECT query, 1.50 AS n, 'nan'::DOUBLE AS n, finished_at, warnings FROM queries WHERE id = '08'"
+    assert json.loads(sql(hostile, text, "--format", "json")) == [
+        {"query": CONTROLS, "n": 1.5, "n_": None, "finished_at": "2027-01-15T08:00:00Z", "warnings": []}
+    ]
+    assert json.loads(sql(hostile, "results", "--format", "json")) == []
+
+
+def test_files_take_their_format_from_the_suffix_and_hold_every_row(known, tmp_path):
+    for suffix in ("csv", "json", "parquet", "txt"):
+        assert sql(known, "SELECT range AS n FROM range(5000)", "-o", tmp_path / f"out.{suffix}") == ""
+    expected = [{"n": n} for n in range(5000)]
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == expected
+    assert json.loads((tmp_path / "out.json").read_text()) == expected
+    assert (tmp_path / "out.csv").read_text().split() == ["n", *map(str, range(5000))]
+    assert (tmp_path / "out.txt").read_text().split()[2:] == list(map(str, range(5000)))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_a_query_that_fails_midway_leaves_the_old_file(known, tmp_path, suffix):
+    (old := tmp_path / f"old.{suffix}").write_text("kept")
+    with pytest.raises(UsageError, match="late"):
+        sql(known, "SELECT if(range < 300000, 1, error('late')) FROM range(300001)", "-o", old)
+    assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(old, "kept")]
+
+
+def test_a_moved_database_a_sql_file_and_a_second_folder(known, tmp_path):
+    moved = shutil.copy(known / "results.duckdb", tmp_path / "moved.duckdb")
+    (file := tmp_path / "my query.sql").write_text(
+        "CREATE TEMP TABLE t AS FROM other.queries WHERE query = getvariable('q');\n"
+        "SELECT id FROM t JOIN queries USING (id); -- done"
+    )
+    assert sql(moved, file, "--other", known, "--set", "q=elm", "--format", "csv").split() == ["id", "3"]
+    assert "change" in sql(moved, "rank_changes", "--other", moved)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["SELEC 1"], "syntax error"),
+        (["SELECT nope FROM queries"], "nope"),
+        (["DELETE FROM queries"], "the SQL failed"),
+        (["sumary"], 'Did you mean "summary"'),
+        (["missing.sql"], "missing.sql: cannot be read"),
+        (["summary", "--set", "domain=a"], 'no parameter "domain"'),
+        (["domain_rank", "--set", "a.org"], "write NAME=VALUE"),
+        (["SELECT 1", "--set", 'a"b=1'], "not a parameter's name"),
+        (["throughput", "--set", "seconds=0"], "at least 0.001"),
+        (["rank_changes"], "--other DIR"),
+        (["rank_changes", "--other", "nowhere"], "nowhere: not a run folder"),
+        (["summary", "--format", "parquet"], "Give -o FILE"),
+        (["summary", "-o", "nowhere/out.csv"], "cannot write"),
+        (["summary", "-o", "{}/results.duckdb"], "the run's own record"),
+        (["summary", "-o", "{}/results/mine.parquet"], "the run's own record"),
+    ],
+)
+def test_mistakes_are_named(known, arguments, message):
+    with pytest.raises(QuerymillError, match=message):
+        sql(known, *(argument.format(known) for argument in arguments))
+
+
+def test_an_endless_result_streams_and_a_closed_pipe_is_no_error(known):
+    command = [sys.executable, "-m", "querymill", "sql", known, "FROM range(1e15::BIGINT)", "--format", "csv"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        try:
+            assert [process.stdout.readline() for _ in range(2)] == [b"range\r\n", b"0\r\n"]
+            process.stdout.close()
+            assert (process.wait(60), process.stderr.read()) == (0, b"")
+        finally:
+            process.kill()

@@ -1,0 +1,89 @@
+"""Run folders whose every row is known, written through the real journal."""
+
+import json
+from datetime import UTC, datetime
+
+from querymill.sinks import database
+from querymill.sinks.folder import open_folder
+from querymill.sinks.parts import convert_all
+from querymill.stages.records import Answer, Attempt, Failure, Hit, Options, Outcome, Query
+from querymill.stages.urls import canonical
+
+START = 1_800_000_000  # 2027-01-15 08:00:00 UTC
+
+
+def row(query_id, text, result, provider="a", source="provider", cost=0.0, price=0.0, tenant=None):
+    """`result` is a Failure, or the hits as "host/path" words."""
+    if not isinstance(result, Failure):
+        urls = [f"https://{word}" for word in result.split()]
+        hits = [Hit(rank, url, *canonical(url)) for rank, url in enumerate(urls, 1)]
+        result = Answer(provider, text, hits, price_usd=price)
+    query = Query(query_id, text, Options(), key=text.lower(), id=query_id, tenant=tenant)
+    return Outcome(query, result, source, provider, cost_usd=cost)
+
+
+def attempt(at, query_ids, outcome="ok", provider="a", cost=0.0, latency=10.0, **more):
+    fields = {
+        "purpose": "search",
+        "key_label": "KEY",
+        "account": f"account of {provider}",
+        "waited_ms": 4.0,
+        "weight": 1,
+        "possibly_billed": outcome == "timeout",
+        "http_status": {"ok": 200, "rate_limited": 429, "server": 500}.get(outcome),
+        "pace": 5.0,
+    }
+    return Attempt(
+        attempt_id=f"{provider}-{at}",
+        query_ids=query_ids.split(),
+        provider=provider,
+        started_at=START + at,
+        cost_usd=cost,
+        outcome=outcome,
+        latency_ms=latency,
+        **fields | more,
+    )
+
+
+def write_run(path, rows=(), attempts=(), *, ended=True, pending=0, run_id="first", at=0):
+    """Add a run to the folder. One that has not `ended` is left as a killed run leaves it."""
+    with open_folder(path) as folder:
+        run = {"run_id": run_id, "started_at": datetime.fromtimestamp(START + at, UTC), "version": "1"}
+        folder.record_run(run)
+        journal = folder.open_journal(run_id)
+        for each in attempts:
+            journal.sent(each)
+            journal.landed(each, None)
+        journal.rows(rows, START + at)
+        journal.close()
+        if ended:
+            convert_all(path)
+            summary = json.dumps({"queries_pending": pending})
+            folder.record_run(run | {"ended_at": run["started_at"], "summary": summary})
+            database.build(path)
+    return path
+
+
+def known_run(path):
+    """Seven finished rows and a pending one, with a 429, a fallback, a batch, a timeout and a page."""
+    rows = [
+        row("1", "ash", "x.org/1 docs.x.org/2 y.org/1", cost=0.01, tenant="acme"),
+        row("2", "Ash", "x.org/1 docs.x.org/2 y.org/1", source="duplicate", price=0.01),
+        row("3", "elm", "y.org/2 www.x.org/3", provider="b", cost=0.05, tenant="acme"),
+        row("4", "oak", "", cost=0.01),
+        row("5", "yew", "notx.org/1", cost=0.01, tenant="zed"),
+        row("6", "fir", "y.org/3", source="cache", price=0.02),
+        row("7", "box", Failure("server", "HTTP 500: down")),
+    ]
+    attempts = [
+        attempt(0.0, "1", "rate_limited", message="slow down", latency=1),
+        attempt(0.5, "1", cost=0.01, latency=100),
+        attempt(0.6, "3", "server", message="HTTP 500: oops"),
+        attempt(1.0, "3", provider="b", cost=0.05, latency=700),
+        attempt(1.2, "4 5", cost=0.02, latency=200, pace=7.0),
+        attempt(2.1, "7", "server", message="HTTP 500: down"),
+        attempt(2.2, "7", "server", message="HTTP 500: down"),
+        attempt(2.3, "8", "timeout", cost=0.01, message="no reply"),
+        attempt(2.4, "", provider="b", purpose="page", cost=0.001, latency=50),
+    ]
+    return write_run(path, rows, attempts, pending=1)
