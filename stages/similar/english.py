@@ -108,6 +108,9 @@ BARE_HEADS = _set(
 )
 JOURNEYS = _set("flight train bus ferry")  # "flights A to B" is "A to B flights"
 RANKINGS = _set("best cheap cheapest")  # they may come before or after the place
+# Keyword tools list every order of these. A last "free" is a price only after them: not in "sugar free".
+FORMATS = _set("printable editable fillable downloadable online")
+BEFORE_FREE = FORMATS | _set("template templates download pdf")
 # The language of a programming question can stand at either end.
 LANGUAGES = _set(
     "python java javascript typescript rust golang ruby php perl kotlin scala haskell c++ c# bash powershell "

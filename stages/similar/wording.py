@@ -110,7 +110,7 @@ def _is_filler(words: list[str], at: int, names: frozenset[str], may_be_title: b
 
 def _take_loose(words: list[str]) -> tuple[list[str], list[str]]:
     """Set apart the words that mean the same at either end: a lone year or language, "nearby", "best"."""
-    loose = []
+    words, loose = _take_formats(words)
     numbers = [word for word in words if any(map(str.isdigit, word))]
     for found, links, least_left in (
         (numbers if numbers and _YEAR.fullmatch(numbers[0]) else [], ("in", "of", "for"), 1),
@@ -123,6 +123,18 @@ def _take_loose(words: list[str]) -> tuple[list[str], list[str]]:
     if len(words) > 2 and term(words[0]) in english.RANKINGS:
         return words[1:], [*loose, words[0]]
     return words, loose
+
+
+def _take_formats(words: list[str]) -> tuple[list[str], list[str]]:
+    """Set apart "printable" and its like wherever they stand, and a "free" that is a price."""
+    if not english.BEFORE_FREE.intersection(words) or not {"non", "not", "no", "vs", "or"}.isdisjoint(words):
+        return words, []
+    kept: list[str] = []
+    loose: list[str] = []
+    for at, word in enumerate(words):
+        is_price = word == "free" and (at == 0 or words[at - 1] in english.BEFORE_FREE)
+        (loose if is_price or word in english.FORMATS else kept).append(word)
+    return (kept, loose) if kept else (words, [])
 
 
 def _without_end(words: list[str], word: str, links: tuple[str, ...]) -> list[str]:

@@ -38,7 +38,7 @@ def test_meilisearch_batch():
 
 
 def test_a_document_without_a_url_gets_its_address_in_the_engine():
-    meili = adapter("meilisearch", base_url="http://me:secret@127.0.0.1:9")
+    meili = adapter("meilisearch", base_url="http://127.0.0.1:9")
     document = {"id": 0, "content": "Whole", "_formatted": {"content": "Cropped"}, "_rankingScore": 0.5}
     (hit,) = hits_of(meili, {"results": [{"hits": [document]}]})
     assert hit.url == "http://127.0.0.1:9/indexes/docs/documents/0"

@@ -24,6 +24,7 @@ SAME = [
     ("merge two lists in Python", "python merge 2 lists"),
     ("difference between frogs and toads", "frogs vs toads"),
     ("garden shed plan", "garden shed plans"),
+    ("free printable wall calendar 2027", "2027 wall calendar printable free"),
 ]
 APART = [
     ("flights oslo to cork", "flights cork to oslo"),
@@ -35,6 +36,7 @@ APART = [
     ("5! in python", "5 in python"),
     ("bread with yeast", "bread without yeast"),
     ("why does bread rise", "why doesn't bread rise"),
+    ("sugar free cookies online", "free sugar cookies online"),
     ("class a motorhome", "class motorhome"),
     ("bears in chicago", "chicago bears"),
     ("history of museums", "museum of history"),
@@ -121,7 +123,8 @@ def test_bad_settings(table):
         msgspec.convert(table, SimilarSettings)
 
 
-WORDS = "the a how to from in of for best hotels weather flights python 2026 nearby 's ? - vs do i \ud800 İ"
+WORDS = "the a how to from in of for best hotels weather flights python 2026 nearby free online"
+WORDS += " 's ? - vs do i \ud800 İ"
 QUERIES = st.lists(st.sampled_from([*WORDS.split(), *sorted(english.SYNONYMS)[:5]]), max_size=6)
 
 

@@ -121,7 +121,7 @@ class Elasticsearch(Provider):
                 index, name = (
                     quote(str(part), safe="") for part in (document.get("_index") or self._index, own_id)
                 )
-                hit.url = f"{wire.without_login(self.base_url)}/{index}/_doc/{name}"
+                hit.url = f"{self.base_url}/{index}/_doc/{name}"
         return hit
 
 

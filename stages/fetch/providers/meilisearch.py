@@ -54,7 +54,7 @@ class Meilisearch(Provider):
         if not index or not isinstance(index, str):
             raise ConfigError('meilisearch needs the index to search. Add index = "NAME".')
         self._read = HitReader(settings.fields)
-        self._documents = f"{wire.without_login(self.base_url)}/indexes/{quote(index, safe='')}/documents/"
+        self._documents = f"{self.base_url}/indexes/{quote(index, safe='')}/documents/"
         cropped = [path for path in listed(settings.fields.snippet) if "{" not in path]
         self._shared = {"showRankingScore": True, "attributesToCrop": cropped, "cropLength": 40}
         self._shared |= settings.params | {"indexUid": index}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from html import unescape
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import quote
+from urllib.parse import quote, urlsplit
 
 from msgspec.structs import replace
 
@@ -67,9 +67,7 @@ class Wikipedia(Provider):
         self._headers = {"user-agent": agent}
         if not settings.base_url:
             self.honours = frozenset({"language"})
-        if not _PUBLIC_HOST.search(
-            self.base_url.partition("://")[2].partition("/")[0].partition(":")[0].lower()
-        ):
+        if not _PUBLIC_HOST.search(urlsplit(self.base_url).hostname or ""):
             self.profile = Profile(base_url=self.profile.base_url, needs_key=False, free=True)
         elif contact:
             self.profile = replace(self.profile, rate="200/min", max_rate="200/min", note="")
@@ -104,7 +102,7 @@ class Wikipedia(Provider):
                 specific=code.startswith("cirrussearch-query-too-long"),
             )
         site = self._site(searches[0])
-        hits = [_hit(wire.without_login(site), page) for page in wire.objects(data, "query", "search")]
+        hits = [_hit(site, page) for page in wire.objects(data, "query", "search")]
         return [Found(hits, more=wire.dig(data, "continue", "sroffset") is not None)]
 
     def classify(self, reply: Reply) -> Failure:

@@ -1,6 +1,5 @@
 """Small helpers for writing requests and reading replies."""
 
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -37,11 +36,6 @@ def with_query(url: str, params: Mapping[str, object]) -> str:
         for item in (value if isinstance(value, list) else [value])
     ]
     return f"{url}{'&' if '?' in url else '?'}{urlencode(pairs, quote_via=quote)}" if pairs else url
-
-
-def without_login(url: str) -> str:
-    """The URL without "user:password@", for use in hits."""
-    return re.sub(r"^(\w+://)[^/]*@", r"\1", url)
 
 
 def bearer(key: str | None) -> dict[str, str]:

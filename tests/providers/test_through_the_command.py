@@ -1,0 +1,317 @@
+"""The adapters inside `querymill run`, over real sockets."""
+
+import json
+import sys
+import threading
+import time
+from collections import Counter
+from contextlib import contextmanager
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import httpx
+import pyarrow.parquet as pq
+import pytest
+from support.servers import free_port, missing, program, serving
+from support.wires import WIRES, parameters, sent
+
+from querymill.cli import main
+from querymill.stages.errors import ConfigError
+from querymill.stages.fetch.providers.base import Request
+from querymill.stages.similar.model import Model
+from querymill.stages.similar.settings import SimilarSettings
+
+KEY = "test-key-0123456789abcdef"
+FAST = {"rate": "1000/s", "api_key_env": "TEST_KEY"}
+
+
+@contextmanager
+def mock(answer):
+    """Serve `answer(kind, what was sent)`, which gives a body or (status, body, headers), under /KIND."""
+    seen = []
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def do_GET(self):
+            headers = {name.lower(): value for name, value in self.headers.items()}
+            request = Request(
+                self.command, self.path, headers, self.rfile.read(int(headers.get("content-length", 0)))
+            )
+            seen.append(request)
+            result = answer(self.path.split("/")[1], sent(request))
+            status, body, extra = result if isinstance(result, tuple) else (200, result, {})
+            data = json.dumps(body).encode()
+            self.send_response(status)
+            for name, value in {"content-length": len(data), **extra}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.write(data)
+
+        do_POST = do_GET
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        thread = threading.Thread(target=server.serve_forever, args=(0.02,))
+        thread.start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}", seen
+        finally:
+            server.shutdown()
+            thread.join()
+
+
+def toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(name)} = {toml(item)}" for name, item in value.items()) + "}"
+    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
+
+
+@pytest.fixture
+def querymill(monkeypatch, capsys):
+    """The command's own entry point, in this process: starting a new one for each run costs seconds."""
+    monkeypatch.setenv("TEST_KEY", KEY)
+
+    def call(*arguments, code=0, **variables):
+        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+            for name, value in variables.items():
+                patch.setenv(name, value)
+            patch.setattr(sys, "argv", ["querymill", *map(str, arguments)])
+            main()
+        printed = capsys.readouterr()
+        assert (ended.value.code or 0) == code, printed.err
+        assert KEY not in printed.out + printed.err
+        return printed
+
+    return call
+
+
+@pytest.fixture
+def run(querymill, tmp_path):
+    """Run queries through a chain of providers. Returns a function that reads a table of the result."""
+
+    def run(queries, providers, *flags, out="out", **expected):
+        listed, config = tmp_path / "list.txt", tmp_path / "config.toml"
+        listed.write_text("\n".join(queries))
+        tables = {"chain": list(providers), "providers": providers, "retry": {"base_delay": 0.001}}
+        config.write_text("\n".join(f"{name} = {toml(value)}" for name, value in tables.items()))
+        querymill("run", listed, "-o", tmp_path / out, "-c", config, "--yes", *flags, **expected)
+        return lambda table: pq.read_table(tmp_path / out / table).to_pylist()
+
+    return run
+
+
+def table(kind, url, **settings):
+    return {kind: {"base_url": f"{url}/{kind}", **FAST, **WIRES[kind].settings, **settings}}
+
+
+def found(kind, *urls):
+    return WIRES[kind].reply([WIRES[kind].hit(url) for url in urls])
+
+
+def test_every_adapter_answers_in_one_chain(run):
+    """Each provider knows only the query that is its own name, and is empty for the others."""
+
+    def answer(kind, body):
+        return found(kind, *[f"https://{kind}.example/"] * (WIRES[kind].words(body) == kind))
+
+    with mock(answer) as (url, seen):
+        chain = {kind: table(kind, url, batch_size=1)[kind] for kind in WIRES}
+        read = run(list(WIRES), chain, "--keep-raw")
+    assert {row["query"]: (row["provider"], row["result_count"]) for row in read("queries")} == {
+        kind: (kind, 1) for kind in WIRES
+    }
+    assert len(seen) == sum(range(len(WIRES) + 1))
+    for request in seen:
+        place, value = WIRES[request.url.split("/")[1]].key_in
+        given = parameters(request.url)[place[1:]] if place[0] == "?" else request.headers[place]
+        assert given == value.replace("KEY", KEY)
+    wiki = next(request for request in seen if request.url.startswith("/wikipedia"))
+    assert wiki.headers["user-agent"].count("querymill/") == 1 and "no contact" in wiki.headers["user-agent"]
+    assert KEY not in repr([read(name) for name in ("attempts", "queries", "runs")])
+
+
+def test_a_real_meilisearch_in_batches_and_then_from_the_cache(run, tmp_path):
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    command = [
+        program("meilisearch"),
+        "--no-analytics",
+        "--http-addr",
+        f"127.0.0.1:{port}",
+        "--master-key",
+        KEY,
+    ]
+    documents = [{"id": n, "title": f"Part {n}", "content": f"The manual of part {n}."} for n in range(2000)]
+    with (
+        serving([*command, "--max-indexing-memory", "128Mb"], port, cwd=tmp_path),
+        httpx.Client(base_url=url, headers={"authorization": f"Bearer {KEY}"}, timeout=60) as client,
+    ):
+        task = client.post("/indexes/parts/documents", json=documents).json()["taskUid"]
+        deadline = time.monotonic() + 90
+        while (status := client.get(f"/tasks/{task}").json()["status"]) != "succeeded":
+            assert status != "failed" and time.monotonic() < deadline
+            time.sleep(0.05)
+        meili = {
+            "kind": "meilisearch",
+            "base_url": url,
+            "index": "parts",
+            "batch_size": 50,
+            "api_key_env": "TEST_KEY",
+        }
+        queries = [f'"{n}"' for n in range(2000)]
+        read = run(queries, {"docs": meili}, "-n", 1)
+        lost = run(queries[:200], {"docs": meili | {"index": "nothing"}}, out="lost", code=4)
+        refused = run(
+            queries[:200], {"docs": meili}, out="refused", code=4, TEST_KEY="another-key-0123456789"
+        )
+    assert 40 <= len(read("attempts")) <= 60
+    texts = {row["query_id"]: row["query"].strip('"') for row in read("queries")}
+    hits = read("results")
+    assert len(hits) == 2000
+    for hit in hits:
+        n = texts[hit["query_id"]]
+        assert (hit["url"], hit["snippet"]) == (
+            f"{url}/indexes/parts/documents/{n}",
+            f"The manual of part {n}.",
+        )
+        assert 0 < hit["score"] <= 1
+    assert not lost("errors") and "index_not_found" in lost("attempts")[0]["message"]
+    assert not refused("errors") and {row["outcome"] for row in refused("attempts")} == {"auth"}
+
+    again = run(queries, {"docs": meili}, "-n", 1, out="again")
+    assert not again("attempts") and {row["source"] for row in again("queries")} == {"cache"}
+
+
+def test_a_batch_retries_only_its_failed_items_and_is_split_when_rejected(run):
+    asked = Counter()
+
+    def answer(_, body):
+        texts = [item["q"] for item in (body if isinstance(body, list) else [body])]
+        if "poison" in texts:
+            return 400, {"message": "Query pattern not allowed for free accounts", "statusCode": 400}, {}
+        asked.update(texts)
+        items = [
+            {"message": "Oops", "statusCode": 500}
+            if (text, asked[text]) == ("flaky", 1)
+            else found("serper", f"https://a.example/{text}")
+            for text in texts
+        ]
+        return items if isinstance(body, list) else items[0]
+
+    good = [f"q{n}" for n in range(38)]
+    with mock(answer) as (url, seen):
+        read = run([*good[:5], "poison", *good[5:], "flaky"], table("serper", url, batch_size=20), code=3)
+    assert asked == dict.fromkeys(good, 1) | {"flaky": 2} and len(seen) < 20
+    assert [(row["query"], row["kind"]) for row in read("errors")] == [("poison", "rejected")]
+    texts = {row["query_id"]: row["query"] for row in read("queries")}
+    assert all(hit["url"] == f"https://a.example/{texts[hit['query_id']]}" for hit in read("results"))
+
+
+def test_long_queries_alone_fall_back_and_keep_their_domain_filter(run):
+    queries = [f"query {n} " + "long " * 90 * (n % 75 == 1) for n in range(824)]
+    with mock(lambda kind, _: found(kind, "https://other.example/", "https://www.a.example/")) as (url, seen):
+        read = run(queries, table("tavily", url) | table("custom", url), "--include-domain", "a.example")
+    assert Counter(request.url.split("/")[1] for request in seen) == {"tavily": 813, "custom": 11}
+    assert Counter(hit["domain"] for hit in read("results")) == {"a.example": 824}
+    for row in read("queries"):
+        assert (row["provider"] == "custom") == (len(row["query"]) > 400)
+        assert (row["provider"] == "custom") == ("no include_domains" in " ".join(row["warnings"] or ()))
+
+
+def test_searxng_without_engines_is_retried_and_never_cached(run):
+    down = {"results": [], "unresponsive_engines": [["bing", "timeout"]]}
+    with mock(lambda kind, body: down if body["q"] == "b" else found(kind, "https://a.example/")) as (
+        url,
+        seen,
+    ):
+        for out in ("first", "second"):
+            read = run(["a", "b"], table("searxng", url), out=out, code=3)
+            assert [(row["query"], row["attempts"]) for row in read("errors")] == [("b", 4)]
+    assert Counter(parameters(request.url)["q"] for request in seen) == {"a": 1, "b": 8}
+
+
+def test_brave_pages_are_joined_and_its_uncapped_month_is_not_exhaustion(run):
+    headers = {
+        "X-RateLimit-Limit": "50, 0",
+        "X-RateLimit-Policy": "50;w=1, 0;w=2592000",
+        "X-RateLimit-Remaining": "49, 0",
+        "X-RateLimit-Reset": "1, 700000",
+    }
+
+    def answer(kind, body):
+        start = int(body.get("offset", 0)) * int(body["count"])
+        return 200, found(kind, *(f"https://a.example/{n + 1}" for n in range(start, start + 20))), headers
+
+    with mock(answer) as (url, seen):
+        read = run(list("abcd"), table("brave", url), "-n", 45)
+    assert len(seen) == 12 and {round(row["cost_usd"], 6) for row in read("queries")} == {0.015}
+    assert Counter((hit["rank"], hit["url"]) for hit in read("results")) == {
+        (n, f"https://a.example/{n}"): 4 for n in range(1, 46)
+    }
+
+
+PLUGIN = """
+from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers.base import Found, Profile, Provider
+from querymill.stages.text import load_json
+
+class Acme(Provider):
+    kind = "acme"
+    profile = Profile(base_url="https://acme.example", key_envs=("TEST_KEY",), rate="100/s")
+
+    def request(self, searches, key):
+        return wire.post(self.base_url + "/find", wire.bearer(key), {"q": searches[0].text})
+
+    def decode(self, searches, reply):
+        return [Found(wire.hits(wire.objects(load_json(reply.body), "docs"), "url", "text", "date"))]
+"""
+
+
+def test_a_provider_from_an_installed_package_runs_and_is_listed(run, querymill, tmp_path, monkeypatch):
+    info = tmp_path / "site/acme-1.dist-info"
+    info.mkdir(parents=True)
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1\n")
+    (info / "entry_points.txt").write_text("[querymill.providers]\nacme = acme:Acme\nbroken = acme:Nothing\n")
+    (info.parent / "acme.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(info.parent)
+    with mock(lambda _, body: {"docs": [{"url": f"https://a.example/{body['q']}"}]}) as (url, _):
+        read = run(["oak"], {"acme": {"base_url": url}})
+    assert [(hit["provider"], hit["url"]) for hit in read("results")] == [("acme", "https://a.example/oak")]
+
+    variables = {"EXA_API_KEY": "", "BRAVE_API_KEY": "", "BRAVE_SEARCH_API_KEY": KEY}
+    listing, shown = querymill("providers", "--json", **variables), querymill("providers", **variables)
+    rows = {row["kind"]: row for row in json.loads(listing.out)}
+    assert [
+        (rows[kind]["key_env"], rows[kind]["key_set"], rows[kind]["price_usd"])
+        for kind in ("exa", "brave", "acme")
+    ] == [
+        ("EXA_API_KEY", False, 0.007),
+        ("BRAVE_SEARCH_API_KEY", True, 0.005),
+        ("TEST_KEY", True, None),
+    ]
+    assert '"broken" (acme:Nothing) cannot be loaded' in listing.err
+    assert all(kind in shown.out for kind in rows)
+
+
+def test_a_similar_query_is_not_bought_again_after_a_resume(run):
+    try:
+        Model(SimilarSettings().model)
+    except ConfigError as error:
+        missing(f"the similar extra and its model ({error})")
+    first = ["flights from Paris to Rome", "hotels in Ghent", "ghent hotels"]
+    with mock(lambda kind, _: found(kind, "https://a.example/")) as (url, seen):
+        run(first, table("exa", url), "--similar")
+        read = run([*first, "paris to rome flights", "rome to paris flights"], table("exa", url), "--similar")
+    rows = read("queries")
+    texts = {row["query_id"]: row["query"] for row in rows}
+    assert {row["query"]: texts[row["duplicate_of"]] for row in rows if row["source"] == "similar"} == {
+        "ghent hotels": "hotels in Ghent",
+        "paris to rome flights": "flights from Paris to Rome",
+    }
+    assert (len(seen), len(read("results"))) == (3, 5)
