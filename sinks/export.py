@@ -4,13 +4,15 @@ import csv
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import duckdb
 import msgspec
+import pyarrow as pa
 from duckdb import DuckDBPyRelation
 from rich.cells import cell_len, set_cell_size
 
@@ -24,6 +26,7 @@ _GAP = "  "
 _NARROWEST = 12  # a column of text is not cut below this
 _WIDEST_PADDING = 80
 _NUMBER = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|decimal")
+_TEXT_IN_JSON = {"interval", "bit", "bignum", "uhugeint", "variant", "time with time zone"}
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
 
 
@@ -62,15 +65,25 @@ def replacing(path: Path) -> Iterator[Path]:
         raise StorageError(f"{path}: cannot write ({error.strerror}). Give -o another file.") from None
 
 
-def _batches(rows: DuckDBPyRelation) -> Iterator[list[tuple[Any, ...]]]:
+def _batches(rows: DuckDBPyRelation, as_strings: Iterable[bool]) -> Iterator[list[tuple[Any, ...]]]:
     """Fetches the first batch at once, so that most errors come before any output."""
-    stream = rows.iter_rows()
-    batches = iter(lambda: list(islice(stream, _BATCH)), [])
+    columns = (f"#{n}{'::VARCHAR' if cast else ''} AS c{n}" for n, cast in enumerate(as_strings, 1))
+
+    def read() -> Iterator[list[tuple[Any, ...]]]:
+        try:
+            # Of a relation's ways to hand rows over, only this one does not hold them all first.
+            for batch in rows.project(", ".join(columns)).to_arrow_reader(_BATCH):
+                yield list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
+        except (OSError, OverflowError, pa.ArrowException) as error:  # Arrow hides the kind of a late error
+            interrupted = str(error).lower().startswith(("interrupt", "query interrupted"))
+            raise KeyboardInterrupt() if interrupted else duckdb.Error(str(error)) from None
+
+    batches = read()
     return chain(list(islice(batches, 1)), batches)
 
 
 def _strings(rows: DuckDBPyRelation) -> Iterator[list[tuple[Any, ...]]]:
-    return _batches(rows.project(", ".join(f"#{n + 1}::VARCHAR" for n in range(len(rows.columns)))))
+    return _batches(rows, [True] * len(rows.columns))
 
 
 def _numeric(rows: DuckDBPyRelation) -> list[bool]:
@@ -105,7 +118,7 @@ def _json(rows: DuckDBPyRelation) -> Iterator[str]:
         names.append(name)
     encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
     before = "[\n"
-    for batch in _batches(rows):
+    for batch in _batches(rows, (kind.id in _TEXT_IN_JSON for kind in rows.types)):
         yield before + b",\n".join(encode(dict(zip(names, row, strict=True))) for row in batch).decode()
         before = ",\n"
     yield "[]\n" if before == "[\n" else "\n]\n"

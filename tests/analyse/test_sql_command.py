@@ -136,11 +136,12 @@ def test_mistakes_are_named(known, arguments, message):
         sql(known, *(argument.format(known) for argument in arguments))
 
 
-def test_an_endless_result_streams_and_a_closed_pipe_is_no_error(known):
-    command = [sys.executable, "-m", "querymill", "sql", known, "FROM range(1e15::BIGINT)", "--format", "csv"]
+def test_rows_come_before_the_query_ends_and_a_closed_pipe_is_no_error(known):
+    text = "SELECT if(range < 5000000, range, error('read to the end')) AS n FROM range(5000001)"
+    command = [sys.executable, "-m", "querymill", "sql", known, text, "--format", "csv"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         try:
-            assert [process.stdout.readline() for _ in range(2)] == [b"range\r\n", b"0\r\n"]
+            assert [process.stdout.readline() for _ in range(2)] == [b"n\r\n", b"0\r\n"]
             process.stdout.close()
             assert (process.wait(60), process.stderr.read()) == (0, b"")
         finally:
