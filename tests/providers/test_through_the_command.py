@@ -95,10 +95,11 @@ def querymill(monkeypatch, capsys):
 def run(querymill, tmp_path):
     """Run queries through a chain of providers. Returns a function that reads a table of the result."""
 
-    def run(queries, providers, *flags, out="out", **expected):
+    def run(queries, providers, *flags, out="out", readers=(), **expected):
         listed, config = tmp_path / "list.txt", tmp_path / "config.toml"
         listed.write_text("\n".join(queries))
         tables = {"chain": list(providers), "providers": providers, "retry": {"base_delay": 0.001}}
+        tables |= {"pages": {"readers": list(readers)}} if readers else {}
         config.write_text("\n".join(f"{name} = {toml(value)}" for name, value in tables.items()))
         querymill("run", listed, "-o", tmp_path / out, "-c", config, "--yes", *flags, **expected)
         return lambda table: pq.read_table(tmp_path / out / table).to_pylist()
@@ -254,6 +255,37 @@ def test_brave_pages_are_joined_and_its_uncapped_month_is_not_exhaustion(run):
     assert Counter((hit["rank"], hit["url"]) for hit in read("results")) == {
         (n, f"https://a.example/{n}"): 4 for n in range(1, 46)
     }
+
+
+def test_pages_are_read_by_hit_id_and_a_failed_one_goes_to_the_next_service(run):
+    text = "This sentence is part of an article about trees. " * 20
+
+    def answer(kind, body):
+        if "query" in body:
+            return {"results": [{"id": f"id-{n}", "url": f"https://a.example/{n}"} for n in (1, 2)]}
+        if kind == "tavily":
+            return {"results": [{"url": url, "raw_content": text} for url in body["urls"]]}
+        gone = {"id": "id-1", "status": "error", "error": {"tag": "CRAWL_NOT_FOUND"}}
+        return {
+            "results": [{"id": name, "text": text} for name in body["ids"] if name != "id-1"],
+            "statuses": [gone],
+        }
+
+    with mock(answer) as (url, seen):
+        read = run(
+            ["oak"],
+            table("exa", url) | table("tavily", url),
+            "--pages",
+            2,
+            "--prefer",
+            "cost",
+            readers=["exa", "tavily"],
+        )
+    assert {page["url"]: (page["service"], page["text"].strip()) for page in read("pages")} == {
+        "https://a.example/1": ("tavily", text.strip()),
+        "https://a.example/2": ("exa", text.strip()),
+    }
+    assert sorted(name for request in seen for name in sent(request).get("ids", ())) == ["id-1", "id-2"]
 
 
 PLUGIN = """

@@ -1,0 +1,38 @@
+"""The examples in the provider pages work as printed."""
+
+import re
+import tomllib
+from pathlib import Path
+
+import msgspec
+import pytest
+from support.wires import reply, search, sent
+
+from querymill.stages.fetch.providers import kinds, provider_class
+
+DOCS = Path(__file__).parents[2] / "docs"
+TEXT = "".join((DOCS / name).read_text(encoding="utf-8") for name in ("providers.md", "adding-a-provider.md"))
+TABLES = {
+    name: table
+    for block in re.findall("```toml\n(.*?)```", TEXT, re.DOTALL)
+    for name, table in tomllib.loads(block).get("providers", {}).items()
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_config_examples_build_a_request(name):
+    adapter = provider_class(TABLES[name].get("kind", name))
+    request = adapter(msgspec.convert(TABLES[name], adapter.Settings)).request([search("oak")], "KEY")
+    assert "'oak'" in repr(sent(request))
+
+
+def test_the_example_adapter():
+    defined = {}
+    exec(re.search("```python\n(.*?)```", TEXT, re.DOTALL)[1], defined)
+    acme = defined["Acme"](defined["Acme"].Settings())
+    assert sent(acme.request([search("oak", country="DE")], "KEY")) == {"q": "oak", "n": 8, "country": "DE"}
+    assert acme.decode([search()], reply({"documents": [{"link": "u"}]}))[0].hits[0].url == "u"
+
+
+def test_every_kind_is_documented():
+    assert [kind for kind in kinds() if f"`{kind}`" not in TEXT] == []
