@@ -11,6 +11,7 @@ import gzip
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -70,15 +71,17 @@ def serving(pages: dict[str, bytes]) -> Iterator[str]:
 
 
 def start_run(work: Path, urls: list[str], *flags: str) -> subprocess.Popen[bytes]:
-    """Start `querymill run` on the URLs. Its folder is work/out."""
+    """Start `querymill run` on the URLs, with a fresh work/out as its folder."""
+    shutil.rmtree(work / "out", ignore_errors=True)
     (work / "urls.txt").write_text("\n".join(urls))
     (work / "config.toml").write_text(CONFIG)
     arguments = ["run", "urls.txt", "-o", "out", "-c", "config.toml", "--yes", "--no-cache", *flags]
+    bytecode = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": str(work / "bytecode")}
     with (work / "log").open("wb") as log:
         return subprocess.Popen(
             [sys.executable, "-m", "querymill", *arguments],
             cwd=work,
-            env=os.environ | {"QUERYMILL_HOME": str(work / "home")},
+            env=os.environ | {"QUERYMILL_HOME": str(work / "home")} | bytecode,
             stdout=log,
             stderr=log,
         )
@@ -143,6 +146,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as scratch, serving(pages) as origin:
         urls = [f"{origin}/{copy}/{name}" for copy in range(options.copies) for name in pages]
+        start_run(Path(scratch), urls[:2]).wait()  # compiles the bytecode, as installing with pip does
         started, cpu = time.perf_counter(), cpu_seconds()
         run = start_run(Path(scratch), urls)
         run.wait()

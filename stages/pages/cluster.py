@@ -104,7 +104,7 @@ class Cluster:
         while True:
             await asyncio.sleep(_POLL)
             try:
-                workers = list(await asyncio.wait_for(self._client.nthreads(), GRACE))
+                workers = list(await asyncio.wait_for(self._client.nthreads(), CONNECT_TIMEOUT))
                 trouble = "has no workers left"
             except Exception:
                 workers, trouble = [], "does not answer"

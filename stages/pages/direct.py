@@ -1,6 +1,7 @@
 """Polite direct fetching: robots.txt, pacing and redirects, wherever the hops themselves run."""
 
 import math
+import re
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from typing import Protocol
@@ -54,7 +55,7 @@ class Direct:
         self._carrier_for = carrier_for
         self._aliases = aliases
         self._trusted = trusted
-        self._agent = settings.user_agent.split("/")[0]
+        self._agent = re.split(r"[/;()]", settings.user_agent.rpartition("compatible;")[2])[0].strip()
         self._hosts = Hosts(settings.host_concurrency, settings.max_host_delay)
         self._robots: OrderedDict[str, _Robots] = OrderedDict()
         self._robots_size = 0

@@ -150,7 +150,7 @@ class Downloader:
         extensions = {"timeout": {"connect": patience}, "trace": trace}
         if not proxy:
             extensions["sni_hostname"] = url.raw_host.decode()
-        target = url if proxy or address == url.host else url.copy_with(host=address)
+        target = url if proxy or address.encode() == url.raw_host else url.copy_with(host=address)
         request = httpx.Request("GET", target, headers=headers, extensions=extensions)
         key = (f"{url.scheme}://{headers['Host']}", address)
         transport = next((idle for idle, owner in self._idle.items() if owner == key), None)
@@ -215,7 +215,8 @@ def _cause(error: BaseException) -> str:
     inner: BaseException | None = error
     while inner is not None and not isinstance(inner, trio.Cancelled):
         message = (isinstance(inner, OSError) and inner.strerror) or str(inner) or message
-        inner = inner.__cause__ or inner.__context__
+        grouped = inner.exceptions[0] if isinstance(inner, ExceptionGroup) else None
+        inner = grouped or inner.__cause__ or inner.__context__
     return message[:200]
 
 

@@ -1,7 +1,8 @@
 """Keeping untrusted URLs away from the user's own machine and network."""
 
 import socket
-from functools import lru_cache
+from contextlib import suppress
+from functools import lru_cache, partial
 from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import trio
@@ -38,14 +39,19 @@ class Resolver:
 
     def __init__(self) -> None:
         self._known: dict[str, tuple[float, list[str]]] = {}
+        # Dead domains take seconds to fail, and must not use up the threads that trio shares out.
+        self._threads = trio.CapacityLimiter(128)
 
     async def addresses(self, host: str) -> list[str]:
-        """The host's IP addresses, best first. None are returned for a name that does not resolve."""
+        """The host's IP addresses, best first. A name that does not resolve has none."""
+        with suppress(ValueError):
+            return [str(ip_address(host))]
         until, addresses = self._known.get(host, (0.0, []))
         if addresses and trio.current_time() < until:
             return addresses
         try:
-            found = await trio.socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
+            look_up = partial(socket.getaddrinfo, host, None, type=socket.SOCK_STREAM)
+            found = await trio.to_thread.run_sync(look_up, limiter=self._threads, abandon_on_cancel=True)
         except (OSError, UnicodeError):
             return []
         addresses = list(dict.fromkeys(str(entry[4][0]) for entry in found))

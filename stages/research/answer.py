@@ -54,7 +54,9 @@ async def research(
             await got.search(question, asked, search, read, avoid=domains, wanted=max_sources, now=now)
     got.timed_out = scope.cancelled_caught
     # Long pages take a moment to rank, and other callers' pacing shares this thread.
-    return await trio.to_thread.run_sync(_compose, question, asked, got, max_tokens, now)
+    return await trio.to_thread.run_sync(
+        _compose, question, asked, got, max_tokens, now, abandon_on_cancel=True
+    )
 
 
 def _domain(text: str) -> str:
@@ -66,6 +68,9 @@ def _domain(text: str) -> str:
 def _compose(question: str, asked: Question, got: Gathering, max_tokens: int, now: float) -> Research:
     second_hand = not any(reading.page for reading in got.readings)
     texts = [(reading, _text(reading, second_hand)) for reading in got.readings]
+    for place, (_, text) in enumerate(texts):
+        if text and not asked.urls:
+            text.place = place
     ranking = Ranking(asked, [text for _, text in texts if text], now)
     if not asked.urls:  # URLs keep the order in which they were given
         texts.sort(key=lambda pair: -pair[1].score if pair[1] else 1)

@@ -19,8 +19,12 @@ _FOOTNOTE = re.compile(
 )
 # Extractors sometimes break a paragraph in mid-sentence, where a link or an emphasis begins.
 _SPLIT_INLINE = re.compile(r"(?<=[a-z,])\n\n(?=(?:\*{1,2}\[?|\[)\w[^\n]{0,400}\n(?:[,.;]|[a-z]))")
+_TICKED = re.compile(r"(?::[a-z]{1,10}:)?``?([^`]{1,200})``?")
+_BULLET = re.compile(r"^[•◦▪‣*-] ")
+_RULED = re.compile(r"[-=_─]{5}")
+_NUMBERED_HEADING = re.compile(r"\d{1,2}(\.\d{1,2})*\.? [A-Z][^.!:;,]{2,60}")
 _MARKER = re.compile(r"\[?(?:\d{1,3}|[a-z]|note \d+)\]?|[#¶§↑^]")
-_BOUNDARY = re.compile(r"[.!?]+[\"'”’)]*\s+|[。\uff01\uff1f।][”」]?\s*")
+_BOUNDARY = re.compile(r"[.!?][\"'”’)]{0,4}\s+|[。\uff01\uff1f।][”」]?\s*")
 _ABBREVIATION = re.compile(
     r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|Sr|Jr|St|Mt|Gen|Gov|Sen|Rep|Rev|Lt|Col|Sgt|Capt|Inc|Ltd|Co|Corp|No|Fig|Vol"
     r"|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|vs?|cf|ca?|al|approx|bzw|[A-Z])|\b(?:[A-Za-z]{1,2}\.)+[A-Za-z]|^\d+)\.$"
@@ -69,9 +73,10 @@ def sentences(text: str) -> list[str]:
     found, start = [], 0
     for boundary in _BOUNDARY.finditer(text):
         end = boundary.end()
-        before = text[start:end].rstrip()
-        if boundary[0][0] in ".!?" and (text[end : end + 1].islower() or _ABBREVIATION.search(before[-20:])):
+        ending = text[max(start, end - 20) : end].rstrip()
+        if boundary[0][0] in ".!?" and (text[end : end + 1].islower() or _ABBREVIATION.search(ending)):
             continue
+        before = text[start:end].rstrip()
         # A short quotation or aside stays in one piece.
         if len(before) < 300 and (
             sum(map(before.count, '"“”„')) % 2 or before.count("(") > before.count(")")
@@ -87,12 +92,25 @@ def blocks(text: str, *, markdown: bool, wanted: Iterable[str] = ()) -> list[Blo
     text = _shortened(text, list(wanted))
     if markdown:
         return [block for block in _markdown(_SPLIT_INLINE.sub(" ", text)) if block.parts]
-    paragraphs = (found for chunk in re.split(r"\n\s*\n", text) for found in _paragraphs(chunk))
-    return [Block("prose", parts, None, n) for n, found in enumerate(paragraphs) if (parts := _kept(found))]
+    return [block for block in _plain(text) if block.parts]
 
 
 def _kept(paragraph: str) -> list[str]:
-    return [found for found in sentences(paragraph) if not _BOILERPLATE.search(found)]
+    # Text that was written in reStructuredText or Markdown, and shown raw, still has its marks.
+    found = sentences(_TICKED.sub(r"\1", _BULLET.sub("", paragraph)))
+    return [sentence for sentence in found if not (_BOILERPLATE.search(sentence) or _RULED.search(sentence))]
+
+
+def _plain(text: str) -> Iterator[Block]:
+    heading, section = None, 0
+    for chunk in re.split(r"\n\s*\n", text):
+        for paragraph in _paragraphs(chunk):
+            if _NUMBERED_HEADING.fullmatch(paragraph):
+                heading, section = paragraph, section + 1
+            else:
+                yield Block(
+                    "item" if _BULLET.match(paragraph) else "prose", _kept(paragraph), heading, section
+                )
 
 
 def _shortened(text: str, wanted: list[str]) -> str:
@@ -124,8 +142,11 @@ def _paragraphs(text: str) -> Iterator[str]:
     paragraph = ""
     for line, following in zip(lines, [*lines[1:], ""], strict=False):
         paragraph += line if not paragraph or line[0] in ",.;" else f" {line}"
-        wrapped = _goes_on(following) or (50 <= width <= 160 and len(line) > 0.7 * width)
-        if not (following and wrapped):
+        if 50 <= width <= 160 and following[:1] not in ",.;":  # a short line here is a title or an ending
+            wrapped = len(line) > (0.4 if _goes_on(following) else 0.7) * width
+        else:
+            wrapped = _goes_on(following)
+        if not (following and wrapped) or _BULLET.match(following) or _NUMBERED_HEADING.fullmatch(following):
             yield paragraph
             paragraph = ""
 

@@ -11,7 +11,7 @@ from querymill.stages.urls import canonical
 
 _URL = re.compile(r"https?://[^\s<>\"`“”。、\uff0c]+", re.IGNORECASE)
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"([{_UNSPACED}]+)|\d+(?:[.,]\d+)+|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963])+(?:\+\+|#)?")
+_WORD = re.compile(rf"([{_UNSPACED}]+)|\d+(?:[.,]\d+)+|(?:[^\W{_UNSPACED}]|[\u0900-\u0963])+(?:\+\+|#)?")
 _ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _STOP_WORDS = (
     "a about after all also am an and any are as at be because been before being between both but by can "
@@ -58,7 +58,7 @@ _CUES = [
         ),
         (r"^who\b", r"(?<=[a-z,] )[A-Z][a-z]+ [A-Z][a-z]+|^(?!The )[A-Z][a-z]+ [A-Z][a-z]+"),
         (
-            r"^what (is|are) (\S+ ?){1,4}$|\b(define|meaning)\b",
+            r"^what (is|are) (\S+ ?){1,4}$|\b(define|meaning)\b|^what does .* mean",
             r"\b((is|are) (an?|the)|refers to|means|called|known as|dubbed|defined as)\b",
         ),
     )
@@ -68,6 +68,8 @@ _CUES = [
 @lru_cache(50_000)
 def _stem(word: str) -> str:
     """Fold the commonest English endings, so that "released" meets "releases"."""
+    if word in ("maximum", "minimum"):
+        return word[:3]
     if len(word) <= 3 or not word.isalpha():
         return word
     word = re.sub(r"(?<=..)ie[sd]$", "y", word)

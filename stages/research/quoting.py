@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from heapq import nlargest
 from itertools import groupby
 
 from querymill.stages.pages.content import count_tokens
@@ -46,16 +47,19 @@ def summarise(ranking: Ranking, max_tokens: int) -> Summary:
     room = min(max_tokens, _SUMMARY_TOKENS, max(100, max_tokens // 3))
     pool = sorted((unit for unit in ranking.units if unit.statement), key=lambda unit: -unit.score)[:200]
     floor = pool[0].score * (0.3 if ranking.overview else 0.45) if pool else 0
-    asked = ranking.question.words.keys()
+    asked, cue = ranking.question.words.keys(), ranking.question.cue
     groups: list[list[Unit]] = []
     chosen: list[Unit] = []
+    spare: list[Unit] = []
 
     def worth(unit: Unit) -> float:
         news = set(unit.terms) - asked
         repeated = max((overlap(news, other.terms) for other in chosen), default=0.0)
         same_source = sum(other.source is unit.source for other in chosen)
         unasked = ranking.share(set(unit.terms).difference(*(other.terms for other in chosen)))
-        penalty = 0.6 if ranking.overview and unit.leans and unit.before not in chosen else 1
+        # A sentence that leans on others owes them part of its score, and takes them along.
+        answers = cue and cue.search(unit.text)
+        penalty = 1 if answers else (0.6 if ranking.overview else 0.75) ** (len(unit.context()) - 1)
         return unit.score * (1 - 0.3 * repeated) * 0.9**same_source * penalty * (1 + unasked * bool(chosen))
 
     while pool and len(chosen) < _SENTENCES:
@@ -65,30 +69,42 @@ def summarise(ranking: Ranking, max_tokens: int) -> Summary:
             continue
         if worth(best) <= floor:
             break
-        twins = [other for other in chosen if overlap(best.terms, other.terms) >= 0.75]
-        if not all(_conflict(best, twin) for twin in twins):
+        group = [unit for unit in best.context() if unit not in chosen]
+        twins = [
+            (other, unit) for unit in group for other in chosen if overlap(unit.terms, other.terms) >= 0.75
+        ]
+        if not all(_conflict(*pair) for pair in twins):
             continue
-        group, before = [best], best.before
-        if best.leans and before and before.statement and before not in chosen:
-            if any(overlap(before.terms, other.terms) >= 0.75 for other in chosen):
-                continue
-            if _size([before, best]) <= room:
-                group = [before, best]
         earlier = next((found for found in groups if found[-1] is group[0].before), None)
         # After another sentence, an "It" without its own would seem to mean something else.
-        if _size(group) > room or (group[0].leans and chosen and not earlier):
+        if _size(group) > room or (group[0].leans and not earlier):
+            spare = spare or ([best] if _size([best]) <= room else [])
             continue
         room -= _size(group)
         chosen += group
-        summary.conflicts += [(twin.source.id, best.source.id) for twin in twins]
+        summary.conflicts += [(one.source.id, other.source.id) for one, other in twins]
         if earlier:
             earlier += group
         else:
             groups.append(group)
     if ranking.overview:
         groups.sort(key=lambda group: (group[0].source.id, group[0].position))
-    summary.units = [unit for group in groups for unit in group]
+    summary.units = [unit for group in groups for unit in group] or spare or _fragment(ranking, room)
     return summary
+
+
+def _fragment(ranking: Ranking, room: int) -> list[Unit]:
+    """Where no sentence will do, the best table row, list item or line."""
+    fitting = (
+        unit
+        for unit in ranking.units
+        if (unit.score or ranking.overview)
+        and len(unit.terms) >= 3
+        and not unit.text.endswith("?")
+        and unit.source.blocks[unit.block].kind != "code"
+        and _size([unit]) <= room
+    )
+    return nlargest(1, fitting, key=lambda unit: unit.score)
 
 
 def _size(units: list[Unit]) -> int:
@@ -103,7 +119,7 @@ def key_passages(ranking: Ranking, summary: Summary, room: int) -> list[Passage]
     echoes: list[list[Unit]] = []
     for seed in seeds:
         used = [unit for passage in taken for unit in passage]
-        if seed.score < 0.25 * seeds[0].score or len(taken) == _PASSAGES:
+        if seed.score < 0.35 * seeds[0].score or len(taken) == _PASSAGES:
             break
         if seed in used or sum(passage[0].source is seed.source for passage in taken) >= each:
             continue

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -17,6 +17,7 @@ _LEANS = re.compile(
     r"[\"“]?(It|Its|He|His|She|Her|They|Their|This|That|These|Those|Such|But|And|So|However|Instead|Also"
     r"|Then|Still|Yet|Otherwise|Thus|Therefore|Meanwhile"
     r"|Because of (this|that)|In addition|For (example|instance))\b"
+    r"|(By default|If so|In fact|Of course|As a result),? (this|it|they)\b"
 )
 
 
@@ -29,6 +30,7 @@ class Text:
     title: str | None
     domain: str
     published_at: datetime | None
+    place: int = 0  # among the hits, from 0
     id: int = 0
     score: float = 0.0
     blocks: list[Block] = field(default_factory=list)
@@ -52,6 +54,15 @@ class Unit:
     @property
     def before(self) -> "Unit | None":
         return self.source.units[self.position - 1] if self.position else None
+
+    def context(self) -> list["Unit"]:
+        """Itself, after as many as two sentences that it leans on."""
+        units = [self]
+        while len(units) < 3 and units[0].leans and (before := units[0].before):
+            if not before.statement and (before.block != units[0].block or not before.text.endswith(".")):
+                break
+            units.insert(0, before)
+        return units
 
 
 def freshness(published_at: datetime | None, now: float, timely: bool) -> float:
@@ -88,8 +99,8 @@ class Ranking:
             _cut(text, question)
         self.units = [unit for text in texts for unit in text.units]
         counts = Counter(term for unit in self.units for term in set(unit.terms))
-        # A rare term says more, but a term that is nowhere must not outweigh all the others.
-        rarity = {term: math.log(2 + len(self.units) / max(2, counts[term])) for term in question.words}
+        # A rare term says more, but not much more: in pages found for a topic, its own name is common.
+        rarity = {term: 1 + math.log(2 + len(self.units) / max(2, counts[term])) for term in question.words}
         self._weights = {term: value / sum(rarity.values()) for term, value in rarity.items()}
         self.missing = [
             word
@@ -110,7 +121,9 @@ class Ranking:
             found = self.share(term for unit in text.units for term in unit.terms)
             completeness = 0.6 * found + 0.4 * min(1.0, len(text.content) / 3000)
             fresh = freshness(text.published_at, now, question.timely)
-            text.score = 0.6 * relevance + 0.25 * completeness + (0.5 if question.timely else 0.15) * fresh
+            # The provider's order carries what words alone cannot see.
+            relevance *= 0.7 + 0.3 * 0.6**text.place
+            text.score = 0.6 * relevance + 0.25 * completeness + (0.5 if question.timely else 0.1) * fresh
         top = max((text.score for text in texts), default=1.0)
         for unit in self.units:
             unit.score *= 0.4 + 0.6 * unit.source.score / top
@@ -121,33 +134,50 @@ class Ranking:
         return sum(self._weights[term] for term in sorted(self._weights.keys() & set(found)))
 
     def _match(self, text: Text) -> None:
-        phrases = set(pairwise(self.question.words))
-        title, cue = terms(text.title or ""), self.question.cue
+        sections: defaultdict[int, set[str]] = defaultdict(set)
+        for unit in text.units:
+            sections[text.blocks[unit.block].section].update(unit.terms)
+        lead = next((unit for unit in text.units[:4] if unit.statement and not unit.leans), None)
+        title = terms(text.title or "")
         for unit in text.units:
             block = text.blocks[unit.block]
-            near = terms(f"{block.heading or ''} {block.header or ''}")
-            own = self.share(unit.terms)
-            wider = title
-            if before := unit.before:
-                if block.kind == "code" or before.text.endswith(":") or (unit.leans and own):
-                    near += before.terms
-                elif unit.leans or (cue and cue.search(unit.text)):
-                    wider = title + before.terms
-            with_near = self.share(unit.terms + near)
-            if not with_near and wider is title:
+            labels = terms(f"{block.heading or ''} {block.header or ''}")
+            match = unit.coverage = self._coverage(unit, labels, title)
+            if not match:
                 continue
-            with_title = self.share(unit.terms + near + wider)
-            unit.coverage = own + 0.7 * (with_near - own) + 0.5 * (with_title - with_near)
-            score = unit.coverage**1.5
-            score *= 1 + 0.25 * len(phrases & set(pairwise(unit.terms))) / max(1, len(phrases))
-            score *= 1 + 0.25 / (1 + unit.position / 2)
-            if cue:
-                score *= 1.2 if cue.search(unit.text) else 0.8
-            if self.question.count and self.question.count.search(unit.text):
-                score *= 1.6
-            # A sentence that only repeats the question answers nothing, and a long one matches by chance.
-            news = len(set(unit.terms) - self._weights.keys())
-            unit.score = score * min(1.0, 0.55 + 0.15 * news) / (1 + max(0, len(unit.terms) - 25) / 80)
+            on_topic = self.share(self._weights.keys() & sections[block.section] | set(labels))
+            if unit is lead:  # it says what the page is about, so it speaks for the section that it opens
+                match += 0.7 * max(0.0, on_topic - match)
+            unit.score = match**1.5 * (0.3 + 0.7 * on_topic) * self._form(unit)
+
+    def _coverage(self, unit: Unit, near: list[str], far: list[str]) -> float:
+        """Its own terms count in full, those of its heading and what it leans on less, the title's least."""
+        own, cue, follows = self.share(unit.terms), self.question.cue, False
+        if before := unit.before:
+            if unit.source.blocks[unit.block].kind == "code" or before.text.endswith(":"):
+                near = near + before.terms
+            elif unit.leans and own:
+                near = near + [term for other in unit.context()[:-1] for term in other.terms]
+            elif (unit.leans or (cue and cue.search(unit.text))) and self.share(before.terms):
+                far, follows = far + before.terms, True
+        with_near = self.share(unit.terms + near)
+        if not (with_near or follows):
+            return 0.0
+        return own + 0.7 * (with_near - own) + 0.5 * (self.share(unit.terms + near + far) - with_near)
+
+    def _form(self, unit: Unit) -> float:
+        """How much it looks like an answer, around 1."""
+        question = self.question
+        phrases = set(pairwise(question.words))
+        form = 1 + 0.25 * len(phrases & set(pairwise(unit.terms))) / max(1, len(phrases))
+        form *= 1 + 0.25 / (1 + unit.position / 2)
+        if question.cue:
+            form *= 1.2 if question.cue.search(unit.text) else 0.8
+        if question.count and question.count.search(unit.text):
+            form *= 1.6
+        # A sentence that only repeats the question answers nothing, and a long one matches by chance.
+        news = len(set(unit.terms) - self._weights.keys())
+        return form * min(1.0, 0.55 + 0.15 * news) / (1 + max(0, len(unit.terms) - 25) / 80)
 
     def _corroborate(self, texts: list[Text]) -> None:
         """Favour a sentence whose new words also stand in the best sentences of other sources."""
@@ -165,6 +195,8 @@ def _cut(text: Text, question: Question) -> None:
     for index, block in enumerate(text.blocks):
         for part in block.parts:
             statement = block.kind in ("prose", "item") and is_statement(part)
+            # In a PDF, a start in lower case is the rest of a sentence from the page before.
+            statement = statement and (text.markdown or not part[0].islower())
             leans = statement and bool(_LEANS.match(part))
             text.units.append(Unit(part, text, index, len(text.units), terms(part), statement, leans))
 

@@ -1,6 +1,7 @@
 """Direct fetching over real sockets."""
 
 import gzip
+import socket
 import ssl
 import subprocess
 
@@ -74,6 +75,15 @@ async def test_failures_say_why(route, error, requests):
             page = await reader.read(request(server.origin))
     assert (page.status, page.text, server.paths.count("/")) == ("failed", None, requests)
     assert error in page.error
+
+
+async def test_a_refused_connection_says_so():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        async with opened() as reader:
+            page = await reader.read(request(f"http://127.0.0.1:{deaf.getsockname()[1]}/"))
+    assert "Connection refused" in page.error
+    assert len(page.tried) == 2
 
 
 async def test_a_dripping_body_runs_out_of_time():

@@ -17,7 +17,7 @@ from querymill.stages.pages.reader import open_reader
 from querymill.stages.pages.settings import PageSettings
 
 
-class Network(trio.abc.HostnameResolver):
+class Network:
     def __init__(self, stack):
         self.stack = stack
         self.ports = set()
@@ -30,19 +30,17 @@ class Network(trio.abc.HostnameResolver):
         self.ports.add(server.port)
         return server
 
-    async def getaddrinfo(self, host, port, family=0, type=0, proto=0, flags=0):
-        self.lookups.append(host.decode())
-        addresses = self.names.get(host.decode(), ["127.0.0.1"])
+    def getaddrinfo(self, host, port, family=0, type=0, proto=0, flags=0):
+        if host != "127.0.0.1":
+            self.lookups.append(host)
+        addresses = self.names.get(host, ["127.0.0.1"])
         if not addresses:
             raise socket.gaierror(socket.EAI_NONAME, "unknown name")
         return [(socket.AF_INET, socket.SOCK_STREAM, 6, "", (address, port or 0)) for address in addresses]
 
-    async def getnameinfo(self, sockaddr, flags):
-        raise NotImplementedError
-
 
 @pytest.fixture
-async def network(monkeypatch):
+def network(monkeypatch):
     connect = trio.open_tcp_stream
 
     async def fence(host, port, **options):
@@ -54,7 +52,7 @@ async def network(monkeypatch):
     with ExitStack() as stack:
         stub = Network(stack)
         monkeypatch.setattr(trio, "open_tcp_stream", fence)
-        trio.socket.set_custom_hostname_resolver(stub)
+        monkeypatch.setattr(socket, "getaddrinfo", stub.getaddrinfo)
         yield stub
 
 

@@ -37,7 +37,7 @@ async def test_a_slow_host_gets_few_requests_at_once_and_no_burst_after(autojump
 async def test_the_rules_for_our_name_are_obeyed(autojump_clock):
     rules = "User-agent: *\nDisallow: /\n\nUser-agent: acmebot\nDisallow: /private\nCrawl-delay: 7\n"
     web = Web({f"{A}/robots.txt": rules, f"{A}/moved": Redirect("/private/2")})
-    reader = reader_of(web, user_agent="AcmeBot/2 (ops@acme.test)")
+    reader = reader_of(web, user_agent="Mozilla/5.0 (compatible; AcmeBot/2; ops@acme.test)")
     pages = await read_all(reader, [f"{A}/open", f"{A}/private/1", f"{A}/moved"])
     assert [page.error for page in pages] == [None, *["direct: disallowed by robots.txt"] * 2]
     assert web.starts() == [0, 7]

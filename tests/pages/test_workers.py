@@ -6,7 +6,6 @@ import subprocess
 import sys
 import time
 
-import psutil
 import pytest
 import trio
 from support.site import article, site
@@ -35,6 +34,7 @@ def job(body, timeout=60):
 
 
 def ended(pid):
+    psutil = pytest.importorskip("psutil")
     try:
         return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:

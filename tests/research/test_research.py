@@ -161,6 +161,17 @@ async def test_details_keep_code_and_table_rows_under_their_heading():
     assert "Year | Output\n2020 | 495 GWh" in table.text
 
 
+async def test_a_table_row_answers_where_no_sentence_does():
+    assert (await ask("GWh 495")).summary == "2020 | 495 GWh [1]"
+
+
+async def test_raw_markup_in_a_page_is_not_quoted():
+    text = "The \\`\\`level\\`\\` field holds the tide's height.\n\n+-------+ | tide level height | +-------+"
+    result = await ask("tide level", {"https://a.test/": text})
+    assert result.summary == "The level field holds the tide's height. [1]"
+    assert not any("+-" in detail.text for detail in result.details)
+
+
 async def test_a_copy_is_quoted_once_and_confirms_nothing():
     copy = NEWSPAPER.replace("Crowds lined", "Large crowds lined")
     result = await ask(OPENED, {"https://a.test/": NEWSPAPER, "https://b.test/": copy})

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from support.servers import missing
 
-# `dask scheduler` would listen for HTTP on every interface, even with no dashboard.
+# Dask listens for HTTP even with no dashboard, so that address is bound too.
 _NODE = """
 import asyncio, sys
 from distributed import Scheduler, Worker
@@ -26,6 +26,17 @@ class DaskCluster(NamedTuple):
     address: str
     scheduler: subprocess.Popen
     workers: list[subprocess.Popen]
+
+    def worker_at(self, address):
+        """The worker that owns this end of a connection."""
+        [worker] = [w for w in self.workers if address in (c.laddr for c in _connections(w))]
+        return worker
+
+
+def _connections(process):
+    import psutil  # comes with Dask
+
+    return psutil.Process(process.pid).net_connections()
 
 
 @contextmanager
@@ -46,6 +57,7 @@ def dask_cluster(folder, workers):
         assert address.startswith("tcp://127.0.0.1:")
         for worker in [start(address) for _ in range(workers)]:
             assert worker.stdout.readline().startswith("tcp://127.0.0.1:")
+        assert {c.laddr.ip for process in started for c in _connections(process)} == {"127.0.0.1"}
         yield DaskCluster(address, started[0], started[1:])
     finally:
         for process in started:
