@@ -4,6 +4,7 @@ from pathlib import Path
 
 import duckdb
 
+from querymill.diagnosis import diagnose_account
 from querymill.sinks import database
 from querymill.sinks.export import replacing
 from querymill.sinks.report import render
@@ -16,14 +17,8 @@ def write_report(folder: Path, output: Path | None = None) -> Path:
     try:
         with database.connect(folder) as connection:
             facts = gather(connection)
-            diagnoses = {}
-            for account in facts.accounts[:MAX_CHARTS]:
-                text = "No request was throttled, so the limit was not seen."
-                if account.facts["throttled"]:
-                    from querymill.diagnosis import diagnose_account
-
-                    text = diagnose_account(connection, account.facts["account"]).describe()
-                diagnoses[account.facts["account"]] = text
+            accounts = [account.facts["account"] for account in facts.accounts[:MAX_CHARTS]]
+            diagnoses = {account: diagnose_account(connection, account).describe() for account in accounts}
     except duckdb.Error as error:
         raise StorageError(f"{folder}: cannot be read: {error}") from None
     output = output or (folder.with_suffix(".html") if folder.is_file() else folder / "report.html")

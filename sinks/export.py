@@ -1,19 +1,21 @@
-"""The rows of a query as a table, CSV, JSON or Parquet. Each is written a batch at a time."""
+"""The rows of a query that a connection has started, as a table, CSV, JSON or Parquet."""
 
 import csv
 import io
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
+from operator import call
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 import duckdb
 import msgspec
-import pyarrow as pa
-from duckdb import DuckDBPyRelation
+import pyarrow.parquet as pq
+from duckdb import DuckDBPyConnection
 from rich.cells import cell_len, set_cell_size
 
 from querymill.stages.errors import StorageError
@@ -22,25 +24,26 @@ from querymill.stages.text import printable
 TextFormat: TypeAlias = Literal["table", "csv", "json"]
 
 _BATCH = 2048
+_ROW_GROUP = 32_768
 _GAP = "  "
 _NARROWEST = 12  # a column of text is not cut below this
 _WIDEST_PADDING = 80
 _NUMBER = re.compile(r"u?(tiny|small|big|huge)?int(eger)?|float|double|decimal")
-_TEXT_IN_JSON = {"interval", "bit", "bignum", "uhugeint", "variant", "time with time zone"}
 _FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
+_encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
-def as_text(rows: DuckDBPyRelation, format: TextFormat, width: int | None = None) -> Iterator[str]:
+def as_text(rows: DuckDBPyConnection, format: TextFormat, width: int | None = None) -> Iterator[str]:
     """Pieces of the output. With a `width`, a table's text is cut to fit it; numbers never are."""
     if format == "table":
         return _table(rows, width)
     return _csv(rows) if format == "csv" else _json(rows)
 
 
-def save(rows: DuckDBPyRelation, format: TextFormat | Literal["parquet"], path: Path) -> None:
+def save(rows: DuckDBPyConnection, format: TextFormat | Literal["parquet"], path: Path) -> None:
     with replacing(path) as draft:
         if format == "parquet":
-            rows.write_parquet(str(draft), compression="zstd", use_tmp_file=False)
+            _parquet(rows, draft)
         else:
             with draft.open("w", encoding="utf-8", newline="") as file:
                 file.writelines(as_text(rows, format))
@@ -65,69 +68,74 @@ def replacing(path: Path) -> Iterator[Path]:
         raise StorageError(f"{path}: cannot write ({error.strerror}). Give -o another file.") from None
 
 
-def _batches(rows: DuckDBPyRelation, as_strings: Iterable[bool]) -> Iterator[list[tuple[Any, ...]]]:
+def _parquet(rows: DuckDBPyConnection, path: Path) -> None:
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a copy of each batch
+        reader = rows.to_arrow_reader(_ROW_GROUP)
+    with path.open("wb") as file, pq.ParquetWriter(file, reader.schema, compression="zstd") as writer:
+        while True:
+            try:
+                batch = reader.read_next_batch()
+            except StopIteration:
+                return
+            except OSError as error:  # how Arrow passes on an error of DuckDB's
+                raise duckdb.Error(str(error)) from None
+            writer.write_batch(batch)
+
+
+def _batches(rows: DuckDBPyConnection) -> Iterator[list[tuple[Any, ...]]]:
     """Fetches the first batch at once, so that most errors come before any output."""
-    columns = (f"#{n}{'::VARCHAR' if cast else ''} AS c{n}" for n, cast in enumerate(as_strings, 1))
-
-    def read() -> Iterator[list[tuple[Any, ...]]]:
-        try:
-            # Of a relation's ways to hand rows over, only this one does not hold them all first.
-            for batch in rows.project(", ".join(columns)).to_arrow_reader(_BATCH):
-                yield list(zip(*(column.to_pylist() for column in batch.columns), strict=True))
-        except (OSError, OverflowError, pa.ArrowException) as error:  # Arrow hides the kind of a late error
-            interrupted = str(error).lower().startswith(("interrupt", "query interrupted"))
-            raise KeyboardInterrupt() if interrupted else duckdb.Error(str(error)) from None
-
-    batches = read()
+    batches = iter(lambda: rows.fetchmany(_BATCH), [])
     return chain(list(islice(batches, 1)), batches)
 
 
-def _strings(rows: DuckDBPyRelation) -> Iterator[list[tuple[Any, ...]]]:
-    return _batches(rows, [True] * len(rows.columns))
+def _columns(rows: DuckDBPyConnection) -> tuple[list[str], list[bool]]:
+    """Their names, and whether each holds numbers."""
+    return [each[0] for each in rows.description], [
+        bool(_NUMBER.fullmatch(each[1].id)) for each in rows.description
+    ]
 
 
-def _numeric(rows: DuckDBPyRelation) -> list[bool]:
-    return [bool(_NUMBER.fullmatch(kind.id)) for kind in rows.types]
+def _string(value: object) -> str:
+    if isinstance(value, bool | list | tuple | dict):
+        return _encode(value).decode()
+    return "" if value is None else str(value)
 
 
-def _csv(rows: DuckDBPyRelation) -> Iterator[str]:
-    def inert(text: str | None) -> str | None:
-        return f"'{text}" if text and _FORMULA.match(text) else text
+def _csv(rows: DuckDBPyConnection) -> Iterator[str]:
+    def inert(value: object) -> str:
+        text = _string(value)
+        return f"'{text}" if _FORMULA.match(text) else text
 
-    numeric, batches = _numeric(rows), _strings(rows)
-    yield _csv_lines([[inert(name) for name in rows.columns]])
+    (names, numeric), batches = _columns(rows), _batches(rows)
+    writers = [_string if plain else inert for plain in numeric]
+    yield _csv_lines([map(inert, names)])
     for batch in batches:
-        yield _csv_lines(
-            [
-                [cell if plain else inert(cell) for cell, plain in zip(row, numeric, strict=True)]
-                for row in batch
-            ]
-        )
+        yield _csv_lines(map(call, writers, row) for row in batch)
 
 
-def _csv_lines(lines: list[list[str | None]]) -> str:
+def _csv_lines(lines: Iterable[Iterable[str]]) -> str:
     csv.writer(buffer := io.StringIO()).writerows(lines)
     return buffer.getvalue()
 
 
-def _json(rows: DuckDBPyRelation) -> Iterator[str]:
+def _json(rows: DuckDBPyConnection) -> Iterator[str]:
     names: list[str] = []
-    for name in rows.columns:
+    for name, *_ in rows.description:
         while name in names:
             name += "_"
         names.append(name)
-    encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
     before = "[\n"
-    for batch in _batches(rows, (kind.id in _TEXT_IN_JSON for kind in rows.types)):
-        yield before + b",\n".join(encode(dict(zip(names, row, strict=True))) for row in batch).decode()
+    for batch in _batches(rows):
+        yield before + b",\n".join(_encode(dict(zip(names, row, strict=True))) for row in batch).decode()
         before = ",\n"
     yield "[]\n" if before == "[\n" else "\n]\n"
 
 
-def _table(rows: DuckDBPyRelation, width: int | None) -> Iterator[str]:
+def _table(rows: DuckDBPyConnection, width: int | None) -> Iterator[str]:
     """Columns are sized by the first batch. One row that is too wide is turned on its side."""
-    names, numeric = [printable(name) for name in rows.columns], _numeric(rows)
-    batches = ([[printable(cell or "") for cell in row] for row in batch] for batch in _strings(rows))
+    names, numeric = _columns(rows)
+    names = [printable(name) for name in names]
+    batches = ([[printable(_string(cell)) for cell in row] for row in batch] for batch in _batches(rows))
     first = next(batches, [])
     widths = [max(map(cell_len, column)) for column in zip(names, *first, strict=True)]
     if width is None:

@@ -163,12 +163,11 @@ def _table(facts: Facts, name: str) -> str:
     rows, cut = facts.tables[name]
     if not rows:
         return ""
-    kinds = {column: _kind([row[column] for row in rows]) for column in rows[0]}
+    columns = {column: [row[column] for row in rows] for column in rows[0]}
+    kinds = {column: _kind(values) for column, values in columns.items() if set(values) != {None}}
     head = "".join(f'<th class="{kind}">{_heading(column)}</th>' for column, kind in kinds.items())
     body = "".join(
-        "<tr>"
-        + "".join(f'<td class="{kinds[c]}">{_cell(c, value)}</td>' for c, value in row.items())
-        + "</tr>"
+        "<tr>" + "".join(f'<td class="{kinds[c]}">{_cell(c, row[c])}</td>' for c in kinds) + "</tr>"
         for row in rows
     )
     html = f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'

@@ -86,8 +86,10 @@ def latency_chart(series: Sequence[Sequence[Record]]) -> str:
             axes.stairs(shares, edges, fill=True, color=_COLOURS[f"series{number}"], alpha=alpha)
         axes.set(xscale="log", ylabel="% of replies")
         low, high = axes.get_xlim()
-        ticks = range(1, 10) if high < 10 * low else (1, 2, 5) if high < 1e4 * low else (1,)
-        axes.xaxis.set_major_locator(LogLocator(subs=tuple(ticks)))
+        ticks = (
+            (1, 1.5, 2, 2.5, 3, 4, 5, 6, 8) if high < 10 * low else (1, 2, 5) if high < 1e4 * low else (1,)
+        )
+        axes.xaxis.set_major_locator(LogLocator(subs=ticks))
         axes.xaxis.set_major_formatter(
             FuncFormatter(lambda ms, _: f"{ms:g} ms" if ms < 1e3 else f"{ms / 1e3:g} s")
         )

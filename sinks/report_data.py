@@ -74,9 +74,9 @@ def gather(connection: DuckDBPyConnection) -> Facts:
                 _STEPS, facts["account"], facts["provider"], facts["first"], length / count, count
             )
         accounts.append(Account(facts, steps))
-    names = ("savings", "latency", "errors_by_kind", "retries", "cost", "top_domains")
+    names = ("savings", "latency", "errors_by_kind", "retries", "cost")
     tables = {name: table(analyses()[name].sql) for name in names}
-    tables |= {"runs": table(_RUNS), "pages": table(_PAGES)}
+    tables |= {"top_domains": table(_DOMAINS), "runs": table(_RUNS), "pages": table(_PAGES)}
     return Facts(
         records(analyses()["summary"].sql)[0],
         accounts,
@@ -139,6 +139,12 @@ ORDER BY started_at DESC
 _SIMULATED = """
 SELECT 1 FROM runs WHERE try(json_extract(summary, '$.simulated')::BOOLEAN)
 UNION ALL (SELECT 1 FROM attempts WHERE provider = 'sandbox' LIMIT 1)
+"""
+# Counting distinct queries, as top_domains.sql does, would take longer than all the rest of the report.
+_DOMAINS = """
+SELECT domain, count(*) AS hits, round(100 * hits / sum(hits) OVER (), 1) AS share_pct,
+       count(*) FILTER (rank = 1) AS first_places
+FROM results GROUP BY domain ORDER BY hits DESC, domain
 """
 _PAGES = """
 SELECT status, service, count(*) AS pages, sum(length_tokens) AS tokens, min(error) AS example_error

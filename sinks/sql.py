@@ -2,7 +2,10 @@
 
 import difflib
 import re
+import signal
+import socket
 import tempfile
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
@@ -41,11 +44,11 @@ def analyses() -> dict[str, Analysis]:
 @contextmanager
 def select(
     folder: Path, sql: str, parameters: Mapping[str, object] | None = None, other: Path | None = None
-) -> Iterator[duckdb.DuckDBPyRelation | None]:
-    """Run SQL, or the analysis or table of that name, and yield its rows for the block to read.
+) -> Iterator[duckdb.DuckDBPyConnection]:
+    """Run SQL, or the analysis or table of that name, and yield the connection to fetch its rows from.
 
-    Parameters become DuckDB variables, and the tables of `other` are `other.queries` and so on. A statement
-    that gives no rows yields None. DuckDB's errors, also those raised while reading, become UsageError.
+    Parameters become DuckDB variables, and the tables of `other` are `other.queries` and so on.
+    DuckDB's errors, also those raised while reading, become UsageError.
     """
     variables = dict(parameters or {})
     sql = _resolve(storable(sql).strip(), variables, other)
@@ -53,12 +56,15 @@ def select(
         try:
             path = other and _database_file(other, stack)
             connection = stack.enter_context(database.connect(folder))
+            stack.enter_context(_stopping_at_ctrl_c(connection))
             if path:
                 connection.execute(f"ATTACH {_literal(path)} AS other (READ_ONLY, TYPE duckdb)")
                 variables["other"] = "other"
             for name, value in variables.items():
                 connection.execute(f'SET VARIABLE "{name}" = ?', [value])
-            yield connection.sql(sql)
+            if not connection.extract_statements(sql):
+                raise UsageError("The SQL holds no statement. `querymill sql DIR` lists the analyses.")
+            yield connection.execute(sql)
         except duckdb.InterruptException:
             raise KeyboardInterrupt from None
         except duckdb.Error as error:
@@ -70,6 +76,31 @@ def select(
             if str(error) == "Query interrupted":  # how DuckDB passes Ctrl-C on
                 raise KeyboardInterrupt from None
             raise
+
+
+@contextmanager
+def _stopping_at_ctrl_c(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Python handles no signal while DuckDB works, so a thread waits for one and interrupts the query."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+
+    def watch() -> None:
+        with receiver:
+            while signals := receiver.recv(64):
+                if signal.SIGINT in signals:
+                    connection.interrupt()
+
+    receiver, sender = socket.socketpair()
+    sender.setblocking(False)
+    (watcher := threading.Thread(target=watch, daemon=True)).start()
+    previous = signal.set_wakeup_fd(sender.fileno())
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(previous)
+        sender.close()
+        watcher.join()
 
 
 def _resolve(text: str, variables: Mapping[str, object], other: Path | None) -> str:

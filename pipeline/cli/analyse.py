@@ -48,10 +48,7 @@ def sql(
     elif format == "parquet":
         raise UsageError("Parquet is not text. Give -o FILE to write it to.")
     with select(folder, _text_of(query), dict(map(_parameter, settings or [])), other) as rows:
-        if rows is None:
-            if output:
-                raise UsageError(f"{output}: not written, as the SQL gives no rows. End it with a SELECT.")
-        elif output:
+        if output:
             export.save(rows, format, output)
         elif format != "parquet":
             width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
@@ -116,10 +113,13 @@ def _check_output(output: Path, *folders: Path | None) -> None:
 def _show(pieces: Iterable[str]) -> None:
     """A terminal gets only what it can show safely. A pipe gets every character, as UTF-8."""
     terminal = sys.stdout.isatty()
-    for piece in pieces:
-        if terminal:
-            shown = printable(piece.replace("\r\n", "\n"), multiline=True)
-            sys.stdout.buffer.write(shown.encode(sys.stdout.encoding, "replace"))
-        else:
-            sys.stdout.buffer.write(piece.encode())
-    sys.stdout.buffer.flush()
+    try:
+        for piece in pieces:
+            if terminal:
+                shown = printable(piece.replace("\r\n", "\n"), multiline=True)
+                sys.stdout.buffer.write(shown.encode(sys.stdout.encoding, "replace"))
+            else:
+                sys.stdout.buffer.write(piece.encode())
+        sys.stdout.buffer.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -2,8 +2,10 @@ import csv
 import io
 import json
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pyarrow.parquet as pq
@@ -114,6 +116,7 @@ def test_a_moved_database_a_sql_file_and_a_second_folder(known, tmp_path):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
+        (["/* nothing */"], "no statement"),
         (["SELEC 1"], "syntax error"),
         (["SELECT nope FROM queries"], "nope"),
         (["DELETE FROM queries"], "the SQL failed"),
@@ -144,5 +147,20 @@ def test_rows_come_before_the_query_ends_and_a_closed_pipe_is_no_error(known):
             assert [process.stdout.readline() for _ in range(2)] == [b"n\r\n", b"0\r\n"]
             process.stdout.close()
             assert (process.wait(60), process.stderr.read()) == (0, b"")
+        finally:
+            process.kill()
+
+
+def test_ctrl_c_stops_a_long_query(known, tmp_path):
+    started = tmp_path / "started.csv"
+    text = f"COPY (SELECT 1) TO '{started}'; SELECT sum(hash(range)) FROM range(1000000000000)"
+    with subprocess.Popen([sys.executable, "-m", "querymill", "sql", known, text]) as process:
+        try:
+            while not started.exists():
+                assert process.poll() is None
+                time.sleep(0.02)
+            time.sleep(0.2)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(20) == 130
         finally:
             process.kill()

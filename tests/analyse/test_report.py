@@ -1,0 +1,126 @@
+import random
+import shutil
+
+import pytest
+from playwright.sync_api import sync_playwright
+from support.folders import attempt, row, write_run
+from support.servers import program
+from typer.testing import CliRunner
+
+from querymill.cli import app
+from querymill.diagnosis import diagnose_account
+from querymill.reporting import write_report
+from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sinks.database import connect
+from querymill.sinks.report_data import gather
+from querymill.stages.errors import UsageError
+from querymill.stages.records import Failure
+
+HOSTILE = """"'><img src=x onerror=alert(1)><script>document.title='run'</script>$\\frac{$ &amp;"""
+FLAGS = "--disable-gpu --disable-quic --disable-background-networking --disable-component-update"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    chromium = program("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=FLAGS.split())
+
+
+@pytest.fixture
+def show(browser):
+    """Opens a report offline, and checks that it asked for nothing else and logged no error."""
+    page, requests, messages = browser.new_page(offline=True), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    page.on("console", lambda message: messages.append(message.text))
+
+    def show(path):
+        page.goto(path.as_uri())
+        return page
+
+    yield show
+    page.close()
+    assert (len(requests), messages) == (1, [])
+
+
+def throttled_attempts(enforcer, count=1500, start=0, **more):
+    limit, chance, now, attempts = ENFORCERS[enforcer](20, 1), random.Random(1), start, []
+    for n in range(count):
+        now += chance.expovariate(30)
+        attempts.append(attempt(now, str(n), "ok" if limit.admit(now).allowed else "rate_limited", **more))
+    return attempts
+
+
+def test_a_known_run_in_a_browser(known, tmp_path, show):
+    folder = shutil.copytree(known, tmp_path / "run")
+    result = CliRunner().invoke(app, ["report", str(folder)], catch_exceptions=False)
+    assert result.stdout == f"{folder / 'report.html'}\n"
+    page = show(folder / "report.html")
+    assert page.locator(".tiles dt + dd").all_inner_texts() == ["6", "10", "2.4 s", "11.1%", "$0.0910"]
+    assert page.locator("#outcomes li").all_inner_texts() == [
+        "5 with hits (62.5%)",
+        "1 with no hits (12.5%)",
+        "1 failed (12.5%)",
+        "1 pending (12.5%)",
+    ]
+    errors = page.locator("#errors tbody tr").first.locator("td").all_inner_texts()
+    assert errors == ["server", "a", "1", "3", "box", "HTTP 500: down"]
+    assert "Not enough evidence" in page.locator(".diagnosis").first.inner_text()
+    assert page.locator(".badge").count() == 0
+    for section in ("rate", "latency", "spend"):
+        assert page.locator(f"#{section} svg").first.bounding_box()["height"] > 100
+    assert page.locator('#rate path[style*="--bad"]').evaluate("e => getComputedStyle(e).fill") == (
+        "rgb(217, 58, 73)"
+    )
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_hostile_text_stays_text(tmp_path, show):
+    rows = [row("1", HOSTILE, Failure("server", HOSTILE + "x" * 100_000), provider=HOSTILE, tenant=HOSTILE)]
+    attempts = [attempt(n, "1", provider=HOSTILE, cost=1, key_label=HOSTILE) for n in range(2)]
+    report = write_report(write_run(tmp_path / "<img src=x>", rows, [*attempts, attempt(3, "2")]))
+    page = show(report)
+    assert page.locator("img, script").count() == 0
+    assert page.title() == "<img src=x> · querymill report"
+    for section in ("rate", "latency", "errors", "retries", "spend"):
+        assert HOSTILE in page.locator(f"#{section}").inner_text()
+    assert report.stat().st_size < 60_000
+
+
+def test_a_long_run_is_summed_into_few_steps_and_diagnosed(tmp_path):
+    attempts = throttled_attempts("fixed-window", 6000, provider="sandbox")
+    folder = write_run(tmp_path, attempts=attempts)
+    with connect(folder) as connection:
+        steps = gather(connection).accounts[0].steps
+    refused = sum(each.outcome != "ok" for each in attempts)
+    assert len(steps) == 150
+    assert sum(step["throttled"] for step in steps) == refused
+    assert sum(step["accepted"] * step["seconds"] for step in steps) == pytest.approx(6000 - refused)
+    html = write_report(folder).read_text()
+    assert "A fixed window of about 20/s" in html and "simulated provider" in html
+    assert len(html) < 60_000
+
+
+def test_a_resumed_folder_is_laid_end_to_end_and_judged_by_its_latest_evidence(tmp_path):
+    write_run(tmp_path, attempts=throttled_attempts("fixed-window"))
+    write_run(tmp_path, attempts=throttled_attempts("token-bucket", start=9000), run_id="second", at=9000)
+    write_run(tmp_path, attempts=[attempt(20000, "last")], run_id="third", at=20000)
+    with connect(tmp_path) as connection:
+        facts = gather(connection)
+        assert diagnose_account(connection, "account of a").family == "token bucket"
+    assert facts.resumed_at == pytest.approx([50, 100], rel=0.1)
+
+
+def test_folders_with_little_in_them(tmp_path):
+    assert "No request was sent" in write_report(write_run(tmp_path / "empty")).read_text()
+    killed = write_run(tmp_path / "killed", [row("1", "a", "x.org/")], [attempt(0, "1", cost=1)], ended=False)
+    assert "still going, or was killed" in write_report(killed).read_text()
+    with pytest.raises(UsageError, match="not a run folder"):
+        write_report(tmp_path)
+
+
+def test_a_moved_database_gets_its_report_beside_it(known, tmp_path):
+    moved = shutil.copy(known / "results.duckdb", tmp_path / "moved.duckdb")
+    assert write_report(moved) == tmp_path / "moved.html"
+    assert "HTTP 500: down" in (tmp_path / "moved.html").read_text()
