@@ -38,6 +38,8 @@ class Learner(Struct, omit_defaults=True):
     rate: float = COLD_RATE  # the pace that it asks for
     estimate: float = 0.0  # the limit, or 0 before the first refusal
     upper: float = 0.0  # the most that the limit may be
+    bounds: tuple[float, float] = (0.0, 0.0)  # the last cycle's rate, over all of it and just before its end
+    elastic: bool = False  # the enforcer saves what is not used, as a bucket does
     best: float = 0.0  # a higher estimate of the recent past, which may come back
     memory: float = 0.0  # roughly how many permits the enforcer remembers: a window's worth, or a bucket's
     window_s: float = 0.0  # and for how long
@@ -101,10 +103,12 @@ class Learner(Struct, omit_defaults=True):
     def conclude(self, refusal: Mark, pace: float, blocked_s: float, refused: int, now: float) -> None:
         """End a cycle, in which `refused` permits were refused at `pace`, for `blocked_s` up to `refusal`."""
         self.progress = 0
-        lasted_s = refusal.at - self.origin.at
-        if self.estimate and lasted_s < self.settle_s and self.relapses < _MOST_RELAPSES:
+        settled = refusal.at - self.origin.at >= self.settle_s or self._recent_rate(refusal)
+        if self.estimate and not settled and self.relapses < _MOST_RELAPSES:
             # A sliding window frees permits as unevenly as they were spent. It is too soon to measure.
             cut = _CUT ** (1 + self.relapses / 2)
+            if refusal.count - self.origin.count > self.memory / 10 + 3:  # too many for that: a bucket
+                cut = max(0.6, min(cut, 1.15 * self.origin.rate_to(refusal) / self.rate))
             self.estimate = self.rate = max(cut * min(self.rate, self.estimate), SLOWEST)
             self.relapses += 1
         else:
@@ -112,17 +116,26 @@ class Learner(Struct, omit_defaults=True):
             self.settle_s += now - refusal.at
         self.marks = (Mark(now, refusal.count),)
 
+    def _recent_rate(self, refusal: Mark) -> float:
+        """The highest rate over a stretch up to the refusal that could be a window, or 0 if there is none."""
+        rates = [
+            mark.rate_to(refusal)
+            for mark in self.marks
+            if refusal.at - mark.at >= 1 and refusal.count - mark.count >= max(self.memory / 2.5, 4)
+        ]
+        return max(rates, default=0.0)
+
     def _measure(self, refusal: Mark, pace: float, blocked_s: float, refused: int) -> None:
         accepted = max(1, refusal.count - self.origin.count)
         lasted_s = max(refusal.at - self.origin.at, 1.0)
         anchored = self.settle_s > 0
         lower = accepted / lasted_s
         upper = lower + anchored * refused / 2 / lasted_s  # refusals may have been counted too
-        for mark in self.marks:
-            if refusal.at - mark.at >= 1 and refusal.count - mark.count >= max(self.memory / 2, 4):
-                upper = max(upper, mark.rate_to(refusal))
+        upper = max(upper, self._recent_rate(refusal))
+        if anchored and accepted > 10:
+            upper = self._bound(lower, upper, accepted)
         measured = max(lower**0.3 * upper**0.7, 0.8 * upper) if anchored else upper
-        if not anchored or accepted > 3 * self.memory + 20:
+        if not anchored or (accepted > 3 * self.memory + 20 and not self.elastic):
             # One refusal out of the blue may be a hiccup. If it is not, the next comes soon and is cheap.
             measured = max(measured, _CUT * min(pace, self.estimate or COLD_RATE))
         measured = max(min(measured, pace), SLOWEST)
@@ -143,6 +156,16 @@ class Learner(Struct, omit_defaults=True):
             settle_s = max(settle_s, 0.7 * min(lasted_s, 4))
         self.estimate, self.upper, self.rate = measured, upper, _START * measured
         self.origin, self.settle_s, self.relapses = refusal, settle_s, 0
+
+    def _bound(self, lower: float, upper: float, accepted: int) -> float:
+        """Lower the upper bound for a bucket, whose cycles end at any pace but all have the same rate."""
+        (last_lower, last_upper), self.bounds = self.bounds, (lower, upper)
+        change = abs(lower - last_lower) / lower - 1 / accepted
+        if change < 0.05 and max(upper / max(last_upper, SLOWEST), last_upper / upper) > 1.13:
+            self.elastic = True
+        elif change > 0.1:
+            self.elastic = False
+        return min(upper, 1.015 * max(lower, last_lower)) if self.elastic else upper
 
     def _plan(self, measured: float, accepted: int, shut_s: float, refused: int) -> None:
         """Revise the enforcer's size, which is at least `shut_s` long, and choose the next cycle's length."""

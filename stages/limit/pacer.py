@@ -68,7 +68,7 @@ class Pacer(Struct, omit_defaults=True):
     latency_s: float = 0.0
     refusal_s: float = 0.0  # how long a refusal takes to arrive
     learned_under: float = 0.0  # the highest stated rate that has been refused
-    gauges: dict[int, Gauge] = {}  # by the counter's limit  # noqa: RUF012
+    gauges: dict[int, Gauge] = {}  # by the counter's limit
     learner: Learner = field(default_factory=Learner)
     overload: Overload = field(default_factory=Overload)
     crowding: Crowding = field(default_factory=Crowding)

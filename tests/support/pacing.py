@@ -103,3 +103,7 @@ def enforcer(name, rate, window_s=1, burst=None, count_rejected=False):
 def most_admitted(name, rate, window_s):
     """A sliding counter never lets go of the whole of the last window, so it admits one fewer."""
     return max(rate * window_s - 1, 0.5) / window_s if name == "sliding-counter" else rate
+
+
+def family_of(name):
+    return "sliding window" if name.startswith("sliding") else name.replace("-", " ")
