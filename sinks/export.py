@@ -4,7 +4,6 @@ import csv
 import io
 import os
 import re
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain, islice
@@ -12,19 +11,16 @@ from operator import call
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-import duckdb
 import msgspec
-import pyarrow.parquet as pq
-from duckdb import DuckDBPyConnection
+from duckdb import DuckDBPyConnection, Statement
 from rich.cells import cell_len, set_cell_size
 
-from querymill.stages.errors import StorageError
+from querymill.stages.errors import StorageError, UsageError
 from querymill.stages.text import printable
 
 TextFormat: TypeAlias = Literal["table", "csv", "json"]
 
 _BATCH = 2048
-_ROW_GROUP = 32_768
 _GAP = "  "
 _NARROWEST = 12  # a column of text is not cut below this
 _WIDEST_PADDING = 80
@@ -40,13 +36,18 @@ def as_text(rows: DuckDBPyConnection, format: TextFormat, width: int | None = No
     return _csv(rows) if format == "csv" else _json(rows)
 
 
-def save(rows: DuckDBPyConnection, format: TextFormat | Literal["parquet"], path: Path) -> None:
+def save(
+    connection: DuckDBPyConnection, statement: Statement, format: TextFormat | Literal["parquet"], path: Path
+) -> None:
+    """Run a statement and write its rows. The file is replaced only if that succeeds."""
     with replacing(path) as draft:
-        if format == "parquet":
-            _parquet(rows, draft)
-        else:
+        if format != "parquet":
             with draft.open("w", encoding="utf-8", newline="") as file:
-                file.writelines(as_text(rows, format))
+                file.writelines(as_text(connection.execute(statement), format))
+        elif (rows := connection.sql(statement)) is not None:
+            rows.write_parquet(str(draft), compression="zstd", use_tmp_file=False)
+        else:
+            raise UsageError(f"{path}: not written, as the SQL gives no rows. End it with a SELECT.")
 
 
 @contextmanager
@@ -66,20 +67,6 @@ def replacing(path: Path) -> Iterator[Path]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise StorageError(f"{path}: cannot write ({error.strerror}). Give -o another file.") from None
-
-
-def _parquet(rows: DuckDBPyConnection, path: Path) -> None:
-    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a copy of each batch
-        reader = rows.to_arrow_reader(_ROW_GROUP)
-    with path.open("wb") as file, pq.ParquetWriter(file, reader.schema, compression="zstd") as writer:
-        while True:
-            try:
-                batch = reader.read_next_batch()
-            except StopIteration:
-                return
-            except OSError as error:  # how Arrow passes on an error of DuckDB's
-                raise duckdb.Error(str(error)) from None
-            writer.write_batch(batch)
 
 
 def _batches(rows: DuckDBPyConnection) -> Iterator[list[tuple[Any, ...]]]:

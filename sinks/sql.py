@@ -50,6 +50,15 @@ def select(
     Parameters become DuckDB variables, and the tables of `other` are `other.queries` and so on.
     DuckDB's errors, also those raised while reading, become UsageError.
     """
+    with prepared(folder, sql, parameters, other) as (connection, statement):
+        yield connection.execute(statement)
+
+
+@contextmanager
+def prepared(
+    folder: Path, sql: str, parameters: Mapping[str, object] | None = None, other: Path | None = None
+) -> Iterator[tuple[duckdb.DuckDBPyConnection, duckdb.Statement]]:
+    """As `select`, but the last statement is left for the block to run."""
     variables = dict(parameters or {})
     sql = _resolve(storable(sql).strip(), variables, other)
     with ExitStack() as stack:
@@ -62,9 +71,11 @@ def select(
                 variables["other"] = "other"
             for name, value in variables.items():
                 connection.execute(f'SET VARIABLE "{name}" = ?', [value])
-            if not connection.extract_statements(sql):
+            if not (statements := connection.extract_statements(_without_ending(sql))):
                 raise UsageError("The SQL holds no statement. `querymill sql DIR` lists the analyses.")
-            yield connection.execute(sql)
+            for statement in statements[:-1]:
+                connection.execute(statement).fetchall()
+            yield connection, statements[-1]
         except duckdb.InterruptException:
             raise KeyboardInterrupt from None
         except duckdb.Error as error:
@@ -125,6 +136,13 @@ def _resolve(text: str, variables: Mapping[str, object], other: Path | None) -> 
     if not other and analysis.parameters.get("other", "").endswith("Required."):
         raise UsageError(f"{name} compares two folders. Give the earlier one with --other DIR.")
     return analysis.sql
+
+
+def _without_ending(sql: str) -> str:
+    """DuckDB cannot write Parquet from a statement that has a comment after its semicolon."""
+    data = sql.encode()
+    offsets = [offset for offset, kind in duckdb.tokenize(sql) if kind != duckdb.token_type.comment]
+    return data[: offsets[-1]].decode() if offsets and data.startswith(b";", offsets[-1]) else sql
 
 
 def _database_file(folder: Path, stack: ExitStack) -> Path:

@@ -36,7 +36,7 @@ def sql(
 ) -> None:
     """Query a run folder, also while it is being written. With no SQL or NAME, list the analyses."""
     from querymill.sinks import export
-    from querymill.sinks.sql import select
+    from querymill.sinks.sql import prepared
 
     if query is None:
         _list_analyses(folder)
@@ -47,12 +47,13 @@ def sql(
         _check_output(output, folder, other)
     elif format == "parquet":
         raise UsageError("Parquet is not text. Give -o FILE to write it to.")
-    with select(folder, _text_of(query), dict(map(_parameter, settings or [])), other) as rows:
+    parameters = dict(map(_parameter, settings or []))
+    with prepared(folder, _text_of(query), parameters, other) as (connection, statement):
         if output:
-            export.save(rows, format, output)
+            export.save(connection, statement, format, output)
         elif format != "parquet":
             width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-            _show(export.as_text(rows, format, width))
+            _show(export.as_text(connection.execute(statement), format, width))
 
 
 def report(

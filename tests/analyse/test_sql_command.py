@@ -87,7 +87,15 @@ def test_json_is_exact_and_valid(hostile):
 
 def test_files_take_their_format_from_the_suffix_and_hold_every_row(known, tmp_path):
     for suffix in ("csv", "json", "parquet", "txt"):
-        assert sql(known, "SELECT range AS n FROM range(5000)", "-o", tmp_path / f"out.{suffix}") == ""
+        assert (
+            sql(
+                known,
+                "SELECT range AS n /* é語 */ FROM range(5000); -- all",
+                "-o",
+                tmp_path / f"out.{suffix}",
+            )
+            == ""
+        )
     expected = [{"n": n} for n in range(5000)]
     assert pq.read_table(tmp_path / "out.parquet").to_pylist() == expected
     assert json.loads((tmp_path / "out.json").read_text()) == expected
