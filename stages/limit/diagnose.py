@@ -1,7 +1,7 @@
 """Names the kind of limit behind a record of attempts, or says that the record does not show it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Literal
 
 from msgspec import Struct
@@ -56,20 +56,30 @@ def diagnose(attempts: Sequence[tuple[float, int, bool]]) -> Diagnosis:
         table = table[first : first + _MOST_ATTEMPTS]
     at, weight, refused = table[:, 0] - table[0, 0], table[:, 1], table[:, 2] > 0
     bursts = int((refused[:-1] & ~refused[1:]).sum())
+    if at[-1] < 1:
+        return Diagnosis(reason="the requests span less than a second")
     if refused.sum() < _FEWEST_REFUSALS or bursts < _FEWEST_BURSTS:
-        return Diagnosis(reason=f"too few requests were throttled ({refused.sum():,} of {len(at):,})")
+        return Diagnosis(reason=f"throttling was too rare ({refused.sum():,} of {len(at):,} requests)")
 
-    fits: dict[Family, list[enforcement.Fit]] = {"token bucket": [], "fixed window": [], "sliding window": []}
-    for counted in (False, True):
-        record = enforcement.Record(at, weight, refused, counted)
-        windows = record.windows()
-        fits["token bucket"].append(enforcement.token_bucket(record))
-        fits["fixed window"].append(enforcement.fixed_window(record, windows))
-        fits["sliding window"].append(enforcement.sliding_log(record, windows))
-        fits["sliding window"].append(enforcement.sliding_counter(record, windows))
-    (best, family), (second, rival), _ = sorted((min(each), family) for family, each in fits.items())
+    records = [enforcement.Record(at, weight, refused, counted) for counted in (False, True)]
+    windows = sorted({window_s for record in records for window_s in record.windows()})
+    models: dict[Family, Callable[[enforcement.Record], enforcement.Fit]] = {
+        "token bucket": enforcement.token_bucket,
+        "fixed window": lambda record: enforcement.fixed_window(record, windows),
+        "sliding window": lambda record: enforcement.sliding_window(record, windows),
+    }
+    (best, family), (second, rival), _ = sorted(
+        (min(map(fit, records)), name) for name, fit in models.items()
+    )
 
-    if best.errors > 0.4 * record.refusals:
+    # Where traffic is even, the benefit of the doubt explains any refusal. So the winner must also beat a
+    # blind guess without it.
+    guess = min(records[0].refusals, len(records[0].sample) - records[0].refusals)
+    for record in records:
+        record.forgo_grace()
+    windows = [best.window_s]
+    explained = guess - min(map(models[family], records)).errors
+    if best.errors > 0.4 * guess or explained < max(3, 0.15 * guess):
         return Diagnosis(reason="no single rate limit explains which requests were throttled")
     # Jitter costs even the right model some mistakes, so a lead counts for less the more of them there are.
     lead = (second.errors - best.errors) / math.sqrt(second.errors + best.errors + 1)

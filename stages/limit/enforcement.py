@@ -48,6 +48,9 @@ class Record:
         self.in_grid = np.searchsorted(self.grid, self.sample)
         self.refusals = int(self.verdicts.sum())
 
+    def forgo_grace(self) -> None:
+        self.grace = np.zeros_like(self.grace)
+
     def count_before(self, times: Floats) -> Floats:
         return self.before[np.searchsorted(self.at, times)]
 
@@ -109,13 +112,11 @@ def fixed_window(record: Record, windows: Sequence[float]) -> Fit:
     return min(refined + [_opened_by_a_hit(record, w) for w in windows])
 
 
-def sliding_log(record: Record, windows: Sequence[float]) -> Fit:
-    return min(_log(record, w) for w in windows)
-
-
-def sliding_counter(record: Record, windows: Sequence[float]) -> Fit:
+def sliding_window(record: Record, windows: Sequence[float]) -> Fit:
+    """The better of a log and a counter."""
     fits = sorted(_counter(record, w, w * step / 16) for w in windows for step in range(16))
-    return min(_refine(partial(_counter, record, f.window_s), f.phase, f.window_s / 16, 4) for f in fits[:5])
+    counters = [_refine(partial(_counter, record, f.window_s), f.phase, f.window_s / 16, 4) for f in fits[:5]]
+    return min(counters + [_log(record, w) for w in windows])
 
 
 def _log(record: Record, window_s: float) -> Fit:

@@ -13,7 +13,9 @@ from querymill.stages.limit.rates import Policy, Rate
 from querymill.stages.limit.signals import Signals
 from querymill.stages.limit.suspects import Crowding, Overload
 
-SLACK_S = 0.005  # a start this late does not delay the next, or timers would cost a share of a high rate
+# A late start does not delay the next, or timers and a busy machine would cost a share of the rate. That
+# holds for up to half a gap, within these bounds.
+LEAST_SLACK_S, MOST_SLACK_S = 0.005, 0.02
 COLD_JITTER_S = 0.2
 LONGEST_BACKOFF_S = 60.0
 _IDLE_S = 2.0
@@ -102,15 +104,17 @@ class Pacer(Struct, omit_defaults=True):
         elif not self.block:
             self.learner.note(here)
         if policy.explore and not self.explorer and self.learner.estimate:
+            # Exploring begins with a ramp, which shows how much the enforcer holds.
             self.learner = Learner(rate=max(self.learner.estimate / 2, COLD_RATE), origin=here, marks=(here,))
         elif not policy.explore:
             self.explorer = None
-        self.last_at = now - min(late, _slack(policy)) if 0 < late < 10 * SLACK_S else now
+        slack = min(max(gap / 2, LEAST_SLACK_S), _most_slack(policy))
+        self.last_at = now - min(late, slack) if 0 < late < 5 * MOST_SLACK_S else now
         self.last_weight = weight
         self.sent += weight
         if self.block:
             self.block.probe_lost_at = now + max(5.0, 4 * self.latency_s)
-        waited = self.sent == weight or late <= max(gap / 2, 2 * SLACK_S)
+        waited = self.sent == weight or late <= max(gap / 2, MOST_SLACK_S)
         return Permit(now, weight, self.sent, in_flight, waited)
 
     def observe(self, policy: Policy, feedback: Feedback) -> None:
@@ -195,15 +199,14 @@ class Pacer(Struct, omit_defaults=True):
             cold = 1 / COLD_RATE + COLD_JITTER_S * (self.last_at * 7919.77 % 1)  # for a request of any weight
             gap = max(cold, self.last_weight / self._allowed(policy))
         if policy.ceiling and (heavier := max(weight, self.last_weight)) > 1:
-            gap = max(gap, _room_for(heavier, policy.ceiling) * (policy.ceiling.period_s + _slack(policy)))
+            period_s = policy.ceiling.period_s + _most_slack(policy)
+            gap = max(gap, _room_for(heavier, policy.ceiling) * period_s)
         return self.last_at + gap
 
     def _wake(self, here: Mark, idle_s: float) -> None:
         if idle_s > _STALE_S:
             self.block, self.resumed = None, self.sent
-            self.gauges = {
-                size: gauge for size, gauge in self.gauges.items() if gauge.refill_at > here.at > 0
-            }
+            self.gauges = {size: gauge for size, gauge in self.gauges.items() if gauge.refill_at > here.at}
             self.overload = self.overload if self.overload.trusted else Overload()
             self.explorer = None
             self.learner.doubt()
@@ -228,7 +231,7 @@ class Pacer(Struct, omit_defaults=True):
         took = max(0.0, now - permit.at)
         self.latency_s += (took - self.latency_s) * (0.1 if self.heard else 1)
         self.heard = max(self.heard, permit.number)
-        if self.overload.cap and not self.learner.estimate:
+        if self.overload.cap and not self.learner.estimate:  # the ramp goes on from the pace of the trial
             self.learner.rate = max(self.overload.cap, COLD_RATE)
         self.overload.accepted(permit.number)
         if self.block:
@@ -236,7 +239,8 @@ class Pacer(Struct, omit_defaults=True):
                 self._resume(policy, self.block, permit, now)
         elif permit.number > self.resumed:
             self.crowding.accepted(permit.in_flight)
-            if permit.waited and not self.explorer and (self._learned(policy) or not _stated(policy)):
+            free = not self.explorer and not self.overload.cap
+            if permit.waited and free and (self._learned(policy) or not _stated(policy)):
                 here = Mark(self.last_at, self.sent - self.refused)
                 self.learner.grow(permit.weight, here, 1.1 * self._allowed(policy))
 
@@ -270,8 +274,10 @@ class Pacer(Struct, omit_defaults=True):
     def _open_block(self, policy: Policy, permit: Permit, feedback: Feedback) -> Block | None:
         learner, by_503 = self.learner, feedback.verdict == "overloaded"
         pace = self._pace(policy)
-        if by_503 and not self.overload.still_trusted():
-            self.learner = Learner(rate=max(learner.rate, COLD_RATE))
+        if not by_503:  # a provider that says 429 means something else by 503
+            self.overload.dismiss()
+        elif not self.overload.still_trusted(slowed=pace < learner.bounds[0]):
+            self.learner, self.explorer = Learner(rate=max(learner.rate, COLD_RATE)), None
             self.learner.restart(Mark(self.last_at, self.sent - self.refused))
             return None
         self.refusal_s = max(0.0, feedback.at - permit.at)
@@ -308,11 +314,10 @@ def _stated(policy: Policy) -> float:
     return policy.ceiling.per_second if policy.ceiling else FASTEST if policy.unlimited else 0.0
 
 
-def _slack(policy: Policy) -> float:
+def _most_slack(policy: Policy) -> float:
     """Catching up on late starts comes out of the headroom, never out of the ceiling."""
-    return (
-        max(0.0, min(SLACK_S, (1 - policy.headroom) * policy.ceiling.period_s)) if policy.ceiling else SLACK_S
-    )
+    spare_s = (1 - policy.headroom) * policy.ceiling.period_s if policy.ceiling else math.inf
+    return max(0.0, min(MOST_SLACK_S, spare_s))
 
 
 def _room_for(weight: int, ceiling: Rate) -> float:

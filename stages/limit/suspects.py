@@ -34,6 +34,8 @@ class Overload(Struct, omit_defaults=True):
                 self.trusted, self.cap, self.score = True, 0.0, 0.0
         elif self.score:
             self.score = max(0.0, self.score - (0.005 if self.trusted else 2 * self.usual + 0.02))
+        else:
+            self.usual *= 0.999
 
     def overloaded(self, number: int, weight: int, sent_at: float, sent: int, pace: float) -> None:
         """Count a 503 that is not trusted. `sent` is the number of the newest permit."""
@@ -56,12 +58,15 @@ class Overload(Struct, omit_defaults=True):
             return
         offered = min(pace, weight * tried / max(sent_at - self.first_at, 1e-3))
         self.cap = max(0.7 * offered * (1 - self.failed / (tried + 0.5)), _SLOWEST_TRIAL)
-        self.enough = max(10 / share, min(40, 3 * self.cap))
+        self.enough = max(10 / share if share < 0.9 else 4, min(40, 3 * self.cap))
         self.first, self.failed, self.passed, self.cuts = sent + 1, 0, 0, self.cuts + 1
 
-    def still_trusted(self) -> bool:
-        """Count a burst of trusted 503s. Those of a limit grow rare as it is learned; random ones do not."""
-        self.score += 1
+    def still_trusted(self, slowed: bool) -> bool:
+        """Count a burst of trusted 503s. Those of a limit grow rare as it is learned; random ones do not.
+
+        `slowed`: it came at a pace below what was getting through before.
+        """
+        self.score += 3 if slowed else 1
         if self.score > _MOST_STRIKES:
             self.usual = min(_MOST_STRIKES / (self.passed + 1), 0.5)
             self.threshold = min(2 * self.threshold, 30)
