@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from lxml.etree import XPath, strip_elements  # type: ignore[import-untyped]
+from lxml.etree import XPath  # type: ignore[import-untyped]
 from lxml.html import HtmlElement  # type: ignore[import-untyped]
 from trafilatura import extract as extract_markdown
 from trafilatura import load_html
@@ -12,6 +12,7 @@ from trafilatura import load_html
 from querymill.stages.pages import walls
 from querymill.stages.pages.charsets import decode
 from querymill.stages.pages.content import Document, Miss, Redirect
+from querymill.stages.pages.lighten import drop_furniture, without_code
 from querymill.stages.text import storable
 
 _HTML = ("text/html", "application/xhtml+xml")
@@ -24,7 +25,6 @@ _DATE_FIELDS = (
 _LINKED_DATE = re.compile(r'"datePublished"\s*:\s*"([^"]{8,40})"')
 _NOT_FREE = re.compile(r'"isAccessibleForFree"\s*:\s*"?false', re.IGNORECASE)
 _REFRESH = re.compile(r"""\s*[0-5](?:\.\d*)?\s*[;,]\s*url\s*=\s*["']?([^"']+)""", re.IGNORECASE)
-_NEVER_CONTENT = ("style", "svg", "link", "meta", "nav", "footer", "aside", "select", "iframe", "noscript")
 _SHOWN = "//body//text()[not(ancestor::script|ancestor::style|ancestor::noscript|ancestor::template{})]"
 _VISIBLE = XPath(_SHOWN.format(""), smart_strings=False)
 _UNLINKED = XPath(_SHOWN.format("|ancestor::a[@href]|ancestor::nav"), smart_strings=False)
@@ -78,7 +78,7 @@ def _pdf(body: bytes, min_length: int) -> Document | Miss:
 
 
 def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Miss | Redirect:
-    if (tree := _parse(html)) is None:
+    if (tree := _parse(without_code(html))) is None:
         return Miss("no text")
     meta: dict[str, str] = {}
     for tag in tree.iter("meta"):
@@ -95,7 +95,7 @@ def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Miss 
         )
         return _tidy(found or "")
 
-    _lighten(tree)
+    drop_furniture(tree)
     text = markdown(tree, fast=True)
     # trafilatura's second opinions cost a third of its time, and win only where they find twice as much.
     if walls.is_short(text) or 2 * len(text) < sum(len(found.text_content()) for found in tree.iter("p")):
@@ -112,14 +112,6 @@ def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Miss 
 def _parse(html: str) -> HtmlElement:
     tree = load_html(html)
     return load_html(f"<html><body>{html}</body></html>") if tree is None else tree  # a fragment
-
-
-def _lighten(tree: HtmlElement) -> None:
-    """Drop what is never content. trafilatura would too, but only after copying and searching it."""
-    strip_elements(tree, *_NEVER_CONTENT, with_tail=False)
-    for script in list(tree.iter("script")):
-        if not any(kind in script.get("type", "") for kind in ("ld+json", "math")):
-            script.drop_tree()
 
 
 def _stand_in(tree: HtmlElement, linked: str, min_length: int, fault: str | None) -> str | None:

@@ -51,6 +51,7 @@ def serve(extract: Callable[[bytes, str, str, int, bool], Document | Miss | Redi
     jobs: queue.SimpleQueue[bytes] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(jobs,), daemon=True).start()
     gc.freeze()
+    gc.set_threshold(20_000)
     reply = b""
     while True:
         replies.write(frame(reply))

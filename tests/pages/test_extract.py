@@ -55,6 +55,14 @@ def test_a_page_swallowed_by_an_unclosed_menu_is_still_read():
     assert "Observation 7" in read(f"<html><body><nav><a href=/>Home</a><p>{prose('tides', 20)}</p>").text
 
 
+@pytest.mark.parametrize(
+    "trap", ['<a title="<script>">it</a>', "<!-- <script> -->", "<!-->", "<script>let a = '<!--'</script>"]
+)
+def test_what_only_looks_like_a_script_takes_no_text_with_it(trap):
+    body = f"<p>{prose('tides', 20)}</p>{trap}<p>{prose('rivers')}</p><script>a</script><!-- b -->"
+    assert prose("rivers") in read(article(body=body)).text
+
+
 def test_replies_are_content_on_a_forum_only():
     html = article().replace("<footer>", f'<div id="comments"><p>{prose("a reply")}</p></div><footer>')
     assert ["a reply" in read(html, forum=forum).text for forum in (False, True)] == [False, True]
