@@ -161,9 +161,11 @@ class Learner(Struct, omit_defaults=True):
         """Lower the upper bound for a bucket, whose cycles end at any pace but all have the same rate."""
         (last_lower, last_upper), self.bounds = self.bounds, (lower, upper)
         change = abs(lower - last_lower) / lower - 1 / accepted
-        if change < 0.05 and max(upper / max(last_upper, SLOWEST), last_upper / upper) > 1.13:
+        swing = max(upper / max(last_upper, SLOWEST), last_upper / upper)
+        shut_out = upper > 1.6 * lower or last_upper > 1.6 * last_lower  # long waits lowered the rates
+        if change < 0.05 and swing > 1.13 and not shut_out:
             self.elastic = True
-        elif change > 0.1:
+        elif change > 0.1 or (swing < 1.02 and upper > 1.07 * lower):  # a window ends at the same pace
             self.elastic = False
         return min(upper, 1.015 * max(lower, last_lower)) if self.elastic else upper
 
