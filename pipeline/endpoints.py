@@ -1,7 +1,6 @@
 """A `[providers.NAME]` table, checked and joined with its adapter's defaults and its keys."""
 
 import hashlib
-import math
 import os
 import re
 from dataclasses import dataclass
@@ -23,7 +22,11 @@ from querymill.stages.urls import canonical
 
 SANDBOX = "sandbox"
 _RANGES = {"headroom": (0.01, 1), "concurrency": (1, 10_000), "batch_size": (1, 10_000), "cost": (0, 1e6)}
-_OF_THE_ACCOUNT = set(ProviderSettings.__struct_fields__) - {"params"}
+_OF_THE_ACCOUNT = set(ProviderSettings.__struct_fields__) - {"params"} | {
+    "contact",
+    "errors",
+    "limit_headers",
+}
 _OF_SEARCHING = ("rate", "concurrency", "batch_size", "quota", "cost")
 
 
@@ -144,12 +147,10 @@ def _policy(provider: Provider) -> Policy:
     text = (profile.rate if settings.rate is None else settings.rate).strip().lower()
     ceiling = None if text in ("auto", "unlimited") else Rate.parse(text)
     concurrency = settings.concurrency or profile.concurrency
-    if provider.base_url == (profile.base_url or "").rstrip("/") or settings.rate is None:
-        # The published limits of a free public service bind, whatever the config says.
-        if profile.max_rate:
-            ceilings = filter(None, (ceiling, Rate.parse(profile.max_rate)))
-            ceiling = min(ceilings, key=lambda rate: rate.per_second)
-        concurrency = int(min(concurrency, profile.max_concurrency or math.inf))
+    if profile.max_rate:  # the published limits of a free public service bind, whatever the config says
+        ceilings = filter(None, (ceiling, Rate.parse(profile.max_rate)))
+        ceiling = min(ceilings, key=lambda rate: rate.per_second)
+    concurrency = min(concurrency, profile.max_concurrency or concurrency)
     return Policy(ceiling, text == "unlimited" and not ceiling, settings.headroom, concurrency)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import trio
@@ -17,6 +18,7 @@ from querymill.sinks import database, manifest
 from querymill.sinks.journal import Journal
 from querymill.sinks.parts import convert, convert_all, create_tables, part_path, parts, read_part, write_part
 from querymill.sinks.schema import SCHEMAS
+from querymill.sinks.segment import read_segment
 from querymill.stages.errors import StorageError, UsageError
 
 SEGMENT_BYTES = 8 * 2**20
@@ -82,15 +84,17 @@ class Folder:
         write_part(self._forgotten, pa.table({"key": pa.array(keys, pa.string())}))
         self._drop_forgotten()
 
-    def record_run(self, row: dict[str, Any]) -> None:
-        write_part(part_path(self.path, "runs", self._number), pa.Table.from_pylist([row], SCHEMAS["runs"]))
+    def record_run(self, run_id: str, row: dict[str, Any]) -> None:
+        """Write this invocation's row, or replace it."""
+        line = msgspec.json.encode({"run_id": run_id, "run": row})
+        write_part(part_path(self.path, "runs", self._number), read_segment(line, last=False)["runs"])
 
     def open_journal(self, run_id: str) -> Journal:
-        (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
         return Journal(self.path / "journal", self._number, run_id)
 
     async def keep(self, journal: Journal) -> None:
         """Sync the journal and roll it into parts until cancelled: often at first, then in larger parts."""
+        (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
         started = rolled = trio.current_time()
         synced = 0
         try:

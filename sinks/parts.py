@@ -56,7 +56,7 @@ def create_tables(folder: Path) -> None:
     for table, schema in SCHEMAS.items():
         (folder / table).mkdir(exist_ok=True)
         if not (path := part_path(folder, table, 0)).exists():
-            write_part(path, schema.empty_table())
+            write_part(path, pa.Table.from_batches([], schema))
 
 
 def convert(folder: Path, segment: Path, *, last: bool) -> None:

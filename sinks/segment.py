@@ -1,5 +1,6 @@
 """One journal segment as Arrow tables. Arrow does the work, so a thread can do it beside the event loop."""
 
+import struct
 from typing import Any
 
 import msgspec
@@ -9,7 +10,9 @@ import pyarrow.json
 
 from querymill.sinks.schema import SCHEMAS, TIME
 
-_EPOCH_SECONDS = {"started_at", "finished_at", "reset_at"}
+_EPOCH_SECONDS = {"started_at", "finished_at", "ended_at", "reset_at"}
+# Made from bytes because Arrow imports pandas, which takes a second, to convert its first Python object.
+_MILLION = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(struct.pack("d", 1e6))])[0]
 
 
 def _entry(table: str, *more: "pa.Field[Any]") -> pa.StructType:
@@ -30,6 +33,7 @@ _LINE: dict[str, pa.DataType] = {
     "reply": _entry("replies"),
     "row": _ROW,
     "page": _entry("pages"),
+    "run": _entry("runs"),
 }
 
 
@@ -44,23 +48,21 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
         lines = _parse(b"\n".join(line for line in data.split(b"\n") if _is_whole(line)))
 
     rows = _entries(lines, "row")
-    hits = rows["hits"].combine_chunks()
-    assert isinstance(hits, pa.ListArray)
-    flat = hits.flatten()
-    assert isinstance(flat, pa.StructArray)
-    results = pa.Table.from_struct_array(flat).drop_columns(["query_id", "provider"])
-    for name in ("query_id", "provider"):
-        results = results.append_column(name, rows[name].take(pc.list_parent_indices(hits)))
+    results = _opened(pa.Table.from_arrays([pc.list_flatten(rows["hits"])], ["hit"]))
+    owners = rows.select(["query_id", "provider"]).take(pc.list_parent_indices(rows["hits"]))
+    for name in owners.column_names:
+        results = results.drop_columns(name).append_column(name, owners[name])
     attempts = _entries(lines, "attempt")
     if last:
         sent = _entries(lines, "sent")
-        landed = pc.is_in(sent["attempt_id"], attempts["attempt_id"].combine_chunks())
+        landed = pc.is_in(sent["attempt_id"], attempts["attempt_id"])
         attempts = pa.concat_tables([attempts, sent.filter(pc.invert(landed))])
 
     tables = {
         "attempts": attempts,
         "replies": _entries(lines, "reply"),
         "pages": _entries(lines, "page"),
+        "runs": _entries(lines, "run"),
         "results": results,
         "errors": rows.filter(rows["kind"].is_valid()),
         "queries": rows,
@@ -69,8 +71,7 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
 
 
 def _parse(data: bytes) -> pa.Table:
-    if not data.strip():
-        return pa.schema(_LINE).empty_table()
+    data = data if data.strip() else b"{}"
     return pyarrow.json.read_json(
         pa.BufferReader(data),  # type: ignore[arg-type]
         pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
@@ -86,14 +87,19 @@ def _is_whole(line: bytes) -> bool:
 
 
 def _entries(lines: pa.Table, name: str) -> pa.Table:
-    chosen = lines.select([name, "run_id"]).filter(lines[name].is_valid()).flatten()
-    return chosen.rename_columns([column.removeprefix(f"{name}.") for column in chosen.column_names])
+    return _opened(lines.select([name, "run_id"]).filter(lines[name].is_valid()))
+
+
+def _opened(table: pa.Table) -> pa.Table:
+    """Each field of a struct column as a column of its own."""
+    flat = table.flatten()
+    return flat.rename_columns([column.rpartition(".")[2] for column in flat.column_names])
 
 
 def _shaped(table: pa.Table, schema: pa.Schema) -> pa.Table:
     columns: list[Any] = [table[name] for name in schema.names]
     for position, name in enumerate(schema.names):
         if name in _EPOCH_SECONDS:
-            microseconds = pc.multiply(columns[position], pa.scalar(1e6))
+            microseconds = pc.multiply(columns[position], _MILLION)
             columns[position] = microseconds.cast(pa.int64(), safe=False).cast(TIME)
     return pa.Table.from_arrays(columns, schema=schema)

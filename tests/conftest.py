@@ -17,4 +17,6 @@ def home(tmp_path, monkeypatch):
     """No test sees the user's own state, keys or proxies."""
     monkeypatch.setenv("QUERYMILL_HOME", str(tmp_path / "home"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1,localhost")
+    monkeypatch.setenv("TEST_KEY", "secret-key-0123456789")
+    monkeypatch.delenv("QUERYMILL_CONFIG", raising=False)
     return tmp_path / "home"

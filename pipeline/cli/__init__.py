@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, ask, providers, run, sandbox, state
+from querymill.cli import analyse, ask, bench, providers, run, sandbox, state
 from querymill.stages.errors import QuerymillError
 from querymill.stages.text import printable
 
@@ -22,6 +22,7 @@ for command in (
     ask.search,
     analyse.sql,
     analyse.report,
+    bench.bench,
     state.quota,
     providers.providers,
     sandbox.sandbox,

@@ -28,8 +28,9 @@ RATE_OVER_S = 15
 class Terminal(Watcher):
     """A live line in a terminal, plain lines elsewhere; all on stderr."""
 
-    def __init__(self, *, ask: bool) -> None:
+    def __init__(self, *, ask: bool, plans: bool = True) -> None:
         self._ask = ask
+        self._plans = plans  # false if the caller has shown a plan of its own
         self._console = Console(stderr=True, soft_wrap=True)
         self._live: Live | None = None
         self._samples: deque[tuple[float, int]] = deque()
@@ -48,8 +49,9 @@ class Terminal(Watcher):
         self._show(summary_lines(summary, out), stdout)
 
     def confirm(self, plan: Plan) -> bool:
-        self.show_plan(plan)
-        return self.agrees() if plan.paid else True
+        if self._plans:
+            self.show_plan(plan)
+        return not (self._plans and plan.paid) or self.agrees()
 
     def agrees(self) -> bool:
         if not (self._ask and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):

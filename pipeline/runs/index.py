@@ -45,20 +45,23 @@ class Index:
         path: Path,
         options: Options,
         priority: Priority,
-        *,
         retry_failed: bool = False,
         variant: str = "",
+        dedup: bool = True,
     ) -> None:
         self._options = options
         self._priority = priority
         self._retry_failed = retry_failed
         self._variant = variant
+        self._dedup = dedup
+        self._path = path
         self._folder: Path | None = None
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         self._db.executescript(_SCHEMA)
 
     def close(self) -> None:
         self._db.close()
+        self._path.unlink(missing_ok=True)
 
     def load(self, folder: Path) -> None:
         from querymill.sinks.parts import scan
@@ -157,7 +160,7 @@ class Index:
             to_id(number),
             row.query,
             options,
-            search_key(row.query, options, self._variant),
+            search_key(row.query, options, self._variant if self._dedup else str(number)),
             row.id,
             row.extra,
             row.priority or self._priority,

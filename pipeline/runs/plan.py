@@ -128,5 +128,8 @@ def complete(plan: Plan, setup: Setup, unread_hits: int, spent_usd: float) -> No
         setup.readers if plan.pages or plan.streaming else []
     )
     plan.paid = any(endpoint.price("", setup.options) != 0 for endpoint in used)
+    plan.warnings += filter(None, (endpoint.missing_key for endpoint in setup.endpoints))
     for endpoint in setup.chain:
         plan.warnings += endpoint.provider.warnings(setup.options)
+        if (note := endpoint.provider.profile.note) and endpoint.provider.settings.rate is None:
+            plan.warnings.append(f"{endpoint.name}: {note}")

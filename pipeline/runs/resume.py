@@ -1,17 +1,18 @@
 """What an existing folder means for the next run into it."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from querymill.runs.plan import Spool
 from querymill.setup import Setup
 from querymill.sinks.database import connect
 from querymill.sinks.folder import Folder
 from querymill.sinks.parts import parts, scan
 from querymill.stages.errors import UsageError
-from querymill.stages.records import PageRequest, Query
+from querymill.stages.records import PageRequest
 from querymill.stages.urls import as_url
 
 _UNREAD = """
@@ -22,7 +23,7 @@ WHERE rank <= $top
 """
 
 
-def search_options(setup: Setup) -> dict[str, Any]:
+def _search_options(setup: Setup) -> dict[str, Any]:
     """What the rows of one folder must have in common. The chain itself may change."""
     options: dict[str, Any] = msgspec.structs.asdict(setup.options)
     options |= {f"providers.{each.name}": each.search_settings for each in setup.chain}
@@ -31,11 +32,15 @@ def search_options(setup: Setup) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(options), type=dict[str, Any])
 
 
-def check_options(folder: Folder, options: dict[str, Any]) -> None:
+def keep_options(folder: Folder, setup: Setup) -> None:
+    folder.describe({"options": folder.manifest.get("options", {}) | _search_options(setup)})
+
+
+def check_options(folder: Folder, setup: Setup) -> None:
     before = folder.manifest.get("options", {})
     changed = [
         f"{name} was {_shown(before[name])} and is now {_shown(value)}"
-        for name, value in options.items()
+        for name, value in _search_options(setup).items()
         if before.get(name, value) != value
     ]
     if changed and len(parts(folder.path, "queries")) > 1:
@@ -51,10 +56,13 @@ def spent_usd(folder: Folder) -> float:
     )
 
 
-def failures_to_replace(folder: Folder, windows: Iterable[list[Query]], top: int) -> list[str]:
+def failures_to_replace(folder: Folder, spool: Spool, top: int) -> list[str]:
     """The ids of the failed rows, and the URLs of the failed pages, that are about to be tried again."""
     again = [
-        (query.query_id, as_url(query.text)) for window in windows for query in window if query.failed_before
+        (query.query_id, as_url(query.text))
+        for window in spool.windows(4096)
+        for query in window
+        if query.failed_before
     ]
     urls = {url for _, url in again if url} | {hit.canonical_url for hit in unread_hits(folder, top, True)}
     keys = [query_id for query_id, _ in again]

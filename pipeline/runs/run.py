@@ -1,21 +1,22 @@
 """One invocation of a run, from the plan to `results.duckdb`."""
 
 import math
+import sqlite3
 import tempfile
+import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from typing import Protocol
 
 import msgspec
 import trio
 
 from querymill.approval import Approve
-from querymill.groups import plain_errors
 from querymill.mill import Mill, Parts, open_mill
 from querymill.notices import Notices, log
 from querymill.runs import resume
@@ -29,17 +30,31 @@ from querymill.setup import Setup
 from querymill.sinks import database
 from querymill.sinks.folder import Folder, open_folder, write_error
 from querymill.sinks.journal import Journal
+from querymill.sinks.manifest import read_manifest
 from querymill.sinks.parts import convert_all
-from querymill.sources import RowSource
+from querymill.stages.cache.stage import Cache
+from querymill.stages.dedup import FindSimilar
 from querymill.stages.errors import ConfigError, InputError, QuerymillError, StorageError
 from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.limit.budget import Budget
 from querymill.stages.pages.backlog import Backlog
-from querymill.stages.records import Query
+from querymill.stages.records import Query, Row
 from querymill.state import open_cache
 
 PROGRESS_EVERY_S = 0.25
 COUNT_STREAM_FOR_S = 5  # once nothing more can be sent, a stream is read on for so long, to count its rows
+
+
+class Rows(Protocol):
+    """A query list, as `sources.open_source` gives it."""
+
+    @property
+    def streaming(self) -> bool: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def warnings(self) -> Sequence[str]: ...
+    def __iter__(self) -> Iterator[Row]: ...
 
 
 class Watcher:
@@ -58,16 +73,29 @@ class Watcher:
         pass
 
 
+@dataclass(slots=True)
+class _Work:
+    """What is open while a run lasts."""
+
+    folder: Folder
+    index: Index
+    spool: Spool | None  # None for a stream
+    backlog: Backlog | None
+    cache: Cache | None
+    budget: Budget
+
+
 @dataclass
 class Run:
     setup: Setup
-    source: RowSource
+    source: Rows
     out: Path
     watcher: Watcher
     retry_failed: bool = False
     dry_run: bool = False
     approve: Approve | None = None
-    variant: str = ""
+    variant: str = ""  # in a benchmark, the provider whose turn it is
+    dedup: bool = True
     max_requests: float = math.inf
 
     def __post_init__(self) -> None:
@@ -88,101 +116,120 @@ class Run:
 
     def execute(self) -> Plan | Summary:
         """Blocks. Returns the plan alone after a dry run, or if the watcher declines it."""
-        setup, config = self.setup, self.setup.config
         if not self.dry_run:
-            setup.require_keys()
+            self.setup.require_keys()
         with ExitStack() as stack:
-            path = self.out
-            if self.dry_run and not (path / "querymill.json").exists():
-                path = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            folder = stack.enter_context(open_folder(path))
-            options = resume.search_options(setup)
-            resume.check_options(folder, options)
-            cache = stack.enter_context(open_cache(setup, self._notify))
-            index = Index(
-                folder.scratch / "index",
-                setup.options,
-                setup.priority,
-                retry_failed=self.retry_failed,
-                variant=self.variant,
-            )
-            stack.enter_context(closing(index)).load(path)
-            budget = Budget(config.budget, resume.spent_usd(folder), requests_left=self.max_requests)
-            backlog = None
-            if config.pages.top:
-                backlog = stack.enter_context(closing(Backlog(folder.scratch / "backlog")))
-                backlog.add(resume.unread_hits(folder, config.pages.top, self.retry_failed))
-
-            # Failed rows must all be known before they are replaced, so then even a stream is read first.
-            streaming = self.source.streaming and not (self.dry_run or self.retry_failed)
-            plan, spool = Plan([each.name for each in setup.chain], streaming), Spool(folder.scratch)
-            if not streaming:
-                survey(plan, self.source, setup, index, cache, spool, self._check_interrupt)
-                self._tally.rows_to_do = plan.rows - plan.rows_done
-            complete(plan, setup, backlog.waiting if backlog else 0, budget.spent_usd)
-            if plan.distinct and not setup.chain:
-                raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
-            self.watcher.inform(self.source.description)
-            for warning in (*self.source.warnings, *plan.warnings, *(e.missing_key for e in setup.endpoints)):
-                if warning:
-                    self._notify(warning)
+            work = self._open(stack)
+            plan = self._plan(work)
             if self.dry_run or not self.watcher.confirm(plan):
                 return plan
+            folder = work.folder
+            find_similar = stack.enter_context(open_similar(self.setup, folder.scratch, folder.path))
+            resume.keep_options(folder, self.setup)
+            if self.retry_failed and work.spool:
+                folder.forget(resume.failures_to_replace(folder, work.spool, self.setup.config.pages.top))
+            run_id, settings = uuid.uuid4().hex[:12], self.setup.without_secrets()
+            row = {
+                "started_at": (started := time.time()),
+                "version": version("querymill"),
+                "settings": settings,
+            }
+            folder.record_run(run_id, row)
+            self._send(work, run_id, find_similar)
+            summary = self._summarise(work, started)
+            try:
+                ending = {"ended_at": time.time(), "summary": msgspec.json.encode(summary).decode()}
+                folder.record_run(run_id, row | ending)
+                database.build(folder.path)
+            except OSError as error:
+                self._trouble(write_error(folder.path, error))
+                summary.stop(self._troubles)
+            return summary
 
-            find_similar = stack.enter_context(open_similar(setup, folder.scratch, path))
-            folder.describe({"options": folder.manifest.get("options", {}) | options})
-            if self.retry_failed:
-                folder.forget(resume.failures_to_replace(folder, spool.windows(4096), config.pages.top))
-            started, run_id = datetime.now(UTC), uuid.uuid4().hex[:12]
-            row = {"run_id": run_id, "started_at": started, "version": version("querymill")}
-            folder.record_run(row := row | {"settings": setup.without_secrets()})
-            self.sending = True
-            with closing(folder.open_journal(run_id)) as journal:
-                sink = Recorder(journal, index, self._tally, self._notify)
-                parts = Parts(
-                    sink,
-                    budget,
-                    cache,
-                    sink,
-                    find_similar,
-                    backlog,
-                    self.approve,
-                    scope=folder.manifest["id"],
-                )
-                try:
-                    trio.run(self._pipeline, parts, folder, journal, index, None if streaming else spool)
-                except (OSError, StorageError) as error:
-                    if not self._token:
-                        raise
-                    self._trouble(error if isinstance(error, StorageError) else write_error(path, error))
-            if journal.trouble:
-                self._trouble(write_error(path, journal.trouble))
-            index.close()
-            (folder.scratch / "index").unlink()
-            return self._finish(folder, row, started, backlog)
+    def _open(self, stack: ExitStack) -> _Work:
+        setup, config, path = self.setup, self.setup.config, self.out
+        if self.dry_run and read_manifest(path) is None:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        folder = stack.enter_context(open_folder(path))
+        if not self.variant:
+            resume.check_options(folder, setup)
+        index = Index(
+            folder.scratch / "index",
+            setup.options,
+            setup.priority,
+            self.retry_failed,
+            self.variant,
+            self.dedup,
+        )
+        stack.enter_context(closing(index)).load(path)
+        backlog = None
+        if config.pages.top:
+            backlog = stack.enter_context(closing(Backlog(folder.scratch / "backlog")))
+            backlog.add(resume.unread_hits(folder, config.pages.top, self.retry_failed))
+        # Failed rows must all be known before they are replaced, so then even a stream is read first.
+        streaming = self.source.streaming and not (self.dry_run or self.retry_failed)
+        return _Work(
+            folder,
+            index,
+            None if streaming else Spool(folder.scratch),
+            backlog,
+            stack.enter_context(open_cache(setup, self._notify)),
+            Budget(config.budget, resume.spent_usd(folder), requests_left=self.max_requests),
+        )
 
-    async def _pipeline(
-        self, parts: Parts, folder: Folder, journal: Journal, index: Index, spool: Spool | None
-    ) -> None:
+    def _plan(self, work: _Work) -> Plan:
+        setup = self.setup
+        plan = Plan([each.name for each in setup.chain], streaming=not work.spool)
+        if work.spool:
+            survey(plan, self.source, setup, work.index, work.cache, work.spool, self._check_interrupt)
+            self._tally.rows_to_do = plan.rows - plan.rows_done
+        complete(plan, setup, work.backlog.waiting if work.backlog else 0, work.budget.spent_usd)
+        if plan.distinct and not setup.chain:
+            raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
+        self.watcher.inform(self.source.description)
+        for warning in (*self.source.warnings, *plan.warnings):
+            self._notify(warning)
+        return plan
+
+    def _send(self, work: _Work, run_id: str, find_similar: FindSimilar | None) -> None:
+        folder, self.sending = work.folder, True
+        with closing(folder.open_journal(run_id)) as journal:
+            sink = Recorder(journal, work.index, self._tally, self._notify)
+            parts = Parts(sink, work.budget, work.cache, sink, find_similar, work.backlog, self.approve)
+            parts.scope = folder.manifest["id"]
+            try:
+                trio.run(self._pipeline, work, parts, journal)
+            except (OSError, sqlite3.Error, StorageError) as error:
+                if not self._token:  # nothing has been sent
+                    raise
+                self._trouble(error if isinstance(error, StorageError) else write_error(folder.path, error))
+        if journal.trouble:
+            self._trouble(write_error(folder.path, journal.trouble))
+        work.index.close()  # which makes room for the last parts
+        self.watcher.progress(self._tally)
+        try:
+            convert_all(folder.path)
+        except OSError as error:
+            self._trouble(write_error(folder.path, error))
+
+    async def _pipeline(self, work: _Work, parts: Parts, journal: Journal) -> None:
         feeding = trio.CancelScope()
 
         def stop() -> None:
             feeding.cancel()
             mill.stop()
 
-        async with open_mill(self.setup, parts) as mill:
+        async with open_mill(self.setup, parts) as mill, trio.open_nursery() as nursery:
             self._token, self._stop = trio.lowlevel.current_trio_token(), stop
             journal.on_trouble = partial(self._token.run_sync_soon, stop)
             if self.interrupted:
                 stop()
             to_mill, source = trio.open_memory_channel[list[Query]](1)
-            with plain_errors():
-                async with trio.open_nursery() as nursery:
-                    nursery.start_soon(folder.keep, journal)
-                    nursery.start_soon(self._watch, mill, parts, None if spool else feeding)
-                    nursery.start_soon(self._feed, to_mill, feeding, index, spool)
-                    await mill.flow(source)
-                    nursery.cancel_scope.cancel()
+            nursery.start_soon(work.folder.keep, journal)
+            nursery.start_soon(self._watch, mill, parts, None if work.spool else feeding)
+            nursery.start_soon(self._feed, to_mill, feeding, work.index, work.spool)
+            await mill.flow(source)
+            nursery.cancel_scope.cancel()
 
     async def _feed(
         self,
@@ -219,35 +266,22 @@ class Run:
                 stream.deadline = min(stream.deadline, trio.current_time() + COUNT_STREAM_FOR_S)
             await trio.sleep(PROGRESS_EVERY_S)
 
-    def _finish(
-        self, folder: Folder, row: dict[str, object], started: datetime, backlog: Backlog | None
-    ) -> Summary:
+    def _summarise(self, work: _Work, started: float) -> Summary:
         tally = self._tally
-        self.watcher.progress(tally)
-        try:
-            convert_all(folder.path)
-        except OSError as error:
-            self._trouble(write_error(folder.path, error))
         if tally.rows_to_do is None and not self.interrupted:
             self._troubles.append("The rest of the input was not read.")
         summary = Summary(
             queries_pending=(tally.rows_to_do or tally.rows_read) - tally.rows_done,
-            pages_pending=resume.count_unread(folder, self.setup.config.pages.top) if backlog else 0,
+            pages_pending=resume.count_unread(work.folder, self.setup.config.pages.top)
+            if work.backlog
+            else 0,
             pending_reasons=[*self._troubles, *(reason for reason, _ in tally.pending_reasons.most_common())],
             interrupted=self.interrupted,
             stopped=bool(self._troubles),
             simulated=any(each.simulated for each in self.setup.chain),
-            duration_s=round((datetime.now(UTC) - started).total_seconds(), 3),
+            duration_s=round(time.time() - started, 3),
         )
-        summary.count(folder.path)
-        try:
-            folder.record_run(
-                row | {"ended_at": datetime.now(UTC), "summary": msgspec.json.encode(summary).decode()}
-            )
-            database.build(folder.path)
-        except OSError as error:
-            self._trouble(write_error(folder.path, error))
-            summary.stop(self._troubles)
+        summary.count(work.folder.path)
         return summary
 
     def _check_interrupt(self) -> None:

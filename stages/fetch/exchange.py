@@ -69,14 +69,14 @@ async def _exchange(
     except trio.TooSlowError:
         return Exchange(Failure("timeout", f"no whole reply within {timeout:g} s"), possibly_billed=True)
     except _NOT_SENT as error:
-        why = f"cannot connect to {provider.base_url}: {error or type(error).__name__}"
+        why = f"cannot connect to {provider.base_url}: {root_cause(error)}"
         return Exchange(Failure("network", why), unreachable=True)
     except (httpx.InvalidURL, httpx.LocalProtocolError, ValueError) as error:
         return Exchange(Failure("rejected", f"the request cannot be built: {error}"))
     except (TooLarge, httpx.DecodingError) as error:
         return Exchange(Failure("bad_response", str(error)), possibly_billed=True)
     except (httpx.HTTPError, OSError) as error:
-        why = f"the connection broke: {str(error) or type(error).__name__}"
+        why = f"the connection broke: {root_cause(error) or type(error).__name__}"
         return Exchange(Failure("network", why), possibly_billed=True)
 
     succeeded = 200 <= reply.status < 300
@@ -92,6 +92,14 @@ async def _exchange(
         why = f"HTTP {reply.status}, but not a reply of {provider.kind}'s: {detail}"
         return Exchange(Failure("bad_response", why), reply, possibly_billed=succeeded)
     return Exchange(result, reply)
+
+
+def root_cause(error: BaseException) -> str:
+    """The words of the innermost error: httpx's own are often empty, as for a bad certificate."""
+    inner = (
+        error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
+    )
+    return (root_cause(inner) if inner else str(error)) or str(error)
 
 
 def _tidied(failure: Failure, secret: str | None) -> Failure:

@@ -1,7 +1,6 @@
 """Run folders whose every row is known, written through the real journal."""
 
 import json
-from datetime import UTC, datetime
 
 from querymill.sinks import database
 from querymill.sinks.folder import open_folder
@@ -48,8 +47,8 @@ def attempt(at, query_ids, outcome="ok", provider="a", cost=0.0, latency=10.0, *
 def write_run(path, rows=(), attempts=(), *, ended=True, pending=0, run_id="first", at=0):
     """Add a run to the folder. One that has not `ended` is left as a killed run leaves it."""
     with open_folder(path) as folder:
-        run = {"run_id": run_id, "started_at": datetime.fromtimestamp(START + at, UTC), "version": "1"}
-        folder.record_run(run)
+        run = {"started_at": START + at, "version": "1"}
+        folder.record_run(run_id, run)
         journal = folder.open_journal(run_id)
         for each in attempts:
             journal.sent(each)
@@ -59,7 +58,7 @@ def write_run(path, rows=(), attempts=(), *, ended=True, pending=0, run_id="firs
         if ended:
             convert_all(path)
             summary = json.dumps({"queries_pending": pending})
-            folder.record_run(run | {"ended_at": run["started_at"], "summary": summary})
+            folder.record_run(run_id, run | {"ended_at": run["started_at"], "summary": summary})
             database.build(path)
     return path
 

@@ -16,7 +16,7 @@ class Served:
 
     def stats(self):
         """requests, accepted, throttled, faults, billed, pages, cost_usd, max_in_flight and queries."""
-        return httpx.get(f"{self.url}/stats", trust_env=False, timeout=60).json()
+        return httpx.get(f"{self.url}/stats", trust_env=False, verify=False, timeout=60).json()
 
 
 @contextmanager

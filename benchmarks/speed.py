@@ -1,0 +1,156 @@
+"""Speed and memory beside peers, as Markdown tables. Usage: speed.py [requests] [connections] [scale]
+
+Every figure is for a whole process, from its start to its exit. For querymill that includes the plan, the
+journal, the Parquet parts, the cache, the shared ledger and results.duckdb.
+"""
+
+import json
+import os
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+import duckdb
+from speed_server import BATCH, instant, slow
+
+ROUNDS = 3
+PEERS = {"scrapy": "Scrapy", "httpx": "httpx + aiolimiter + tenacity", "aiohttp": "bare aiohttp loop"}
+
+
+class Measured(NamedTuple):
+    started: float
+    seconds: float
+    peak_mb: float
+    output: str
+
+
+def measure(command: list[str], **variables: str) -> Measured:
+    started = time.time()
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        process = subprocess.Popen(command, stdout=output, stderr=errors, env=os.environ | variables)
+        _, status, usage = os.wait4(process.pid, 0)
+        process.returncode, seconds = status, time.time() - started
+        output.seek(0)
+        errors.seek(0)
+        assert status == 0, errors.read()
+        return Measured(started, seconds, usage.ru_maxrss / 1024, output.read())
+
+
+def peer(name: str, url: str, count: int, connections: int) -> float:
+    script = str(Path(__file__).with_name("speed_peers.py"))
+    return (
+        count
+        / measure([sys.executable, script, name, f"{url}/one/search", str(count), str(connections)]).seconds
+    )
+
+
+def mill(
+    work: Path, url: str, count: int, *, batched: bool = False, more: str = "", top: str = ""
+) -> Measured:
+    """Run, or resume, `count` distinct queries. Only the rate, and the batch size or connections, are set."""
+    work.mkdir(exist_ok=True)
+    with (work / "list.csv").open("w") as file:
+        file.write("id,query\n")
+        file.writelines(f"{n},how to lay an oak floor in room {n}\n" for n in range(count))
+    table = (
+        f'kind = "serper"\nbase_url = "{url}/batch"\nbatch_size = {BATCH}'
+        if batched
+        else f'kind = "exa"\nbase_url = "{url}/one"'
+    )
+    (work / "config.toml").write_text(
+        f'{top}\n[providers.p]\n{table}\nrate = "unlimited"\napi_key_env = "KEY"\n{more}'
+    )
+    command = ["run", work / "list.csv", "-o", work / "out", "-c", work / "config.toml", "--json"]
+    measured = measure(
+        [sys.executable, "-m", "querymill", *map(str, command)],
+        KEY="benchmark-key",
+        QUERYMILL_HOME=str(work / "home"),
+    )
+    summary = json.loads(measured.output)
+    assert (summary["total_results"], summary["cache_hits"], summary["duplicates"]) == (8 * count, 0, 0), (
+        summary
+    )
+    return measured
+
+
+def rate(work: Path, url: str, count: int, **settings: object) -> float:
+    try:
+        return count / mill(work / "run", url, count, **settings).seconds  # type: ignore[arg-type]
+    finally:
+        shutil.rmtree(work / "run")
+
+
+def compare(title: str, contenders: dict[str, Callable[[], float]]) -> None:
+    """The contenders take turns, so that a noisy spell falls on all of them."""
+    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(ROUNDS):
+        for name, contender in contenders.items():
+            rates[name].append(contender())
+    scrapy = statistics.median(rates["Scrapy"])
+    print(f"\n| {title} | Queries a second | Range | Times Scrapy |\n|---|--:|--:|--:|")
+    for name, each in rates.items():
+        median = statistics.median(each)
+        print(
+            f"| {name} | {median:,.0f} | {min(each):,.0f}-{max(each):,.0f} | {median / scrapy:.1f} |",
+            flush=True,
+        )
+
+
+def requests(work: Path) -> None:
+    with instant() as url:
+        few = "concurrency = 16"
+        compare(
+            "Instant replies",
+            {
+                "Scrapy": lambda: peer("scrapy", url, 10_000, 16),
+                PEERS["httpx"]: lambda: peer("httpx", url, 10_000, 16),
+                "querymill": lambda: rate(work, url, 20_000),
+                "querymill, 16 connections": lambda: rate(work, url, 20_000, more=few),
+                "querymill, limiter not shared": lambda: rate(work, url, 20_000, top='state = "memory"'),
+                PEERS["aiohttp"]: lambda: peer("aiohttp", url, 50_000, 16),
+                f"querymill, {BATCH} a request": lambda: rate(work, url, 100_000, batched=True),
+            },
+        )
+
+
+def connections(work: Path) -> None:
+    with slow() as url:
+        compare(
+            "500 connections, 200 ms replies",
+            {
+                "Scrapy": lambda: peer("scrapy", url, 6000, 500),
+                PEERS["httpx"]: lambda: peer("httpx", url, 1000, 500),
+                "querymill": lambda: rate(work, url, 20_000, more="concurrency = 500"),
+                PEERS["aiohttp"]: lambda: peer("aiohttp", url, 20_000, 500),
+            },
+        )
+
+
+def scale(work: Path) -> None:
+    with instant() as url:
+        small = mill(work / "small", url, 100_000, batched=True)
+        shutil.rmtree(work / "small")
+        large = mill(work / "large", url, 1_000_000, batched=True)
+        resumed = mill(work / "large", url, 1_000_000 + BATCH, batched=True)
+    [(sent,)] = duckdb.sql(
+        f"SELECT epoch(max(started_at)) FROM '{work}/large/out/attempts/*.parquet'"
+    ).fetchall()
+    print("\n| Batched | Seconds | Peak MB |\n|---|--:|--:|")
+    print(f"| 100,000 queries | {small.seconds:.1f} | {small.peak_mb:.0f} |")
+    print(f"| 1,000,000 queries | {large.seconds:.1f} | {large.peak_mb:.0f} |")
+    print(f"| Ratio | {large.seconds / small.seconds:.1f} | {large.peak_mb / small.peak_mb:.2f} |")
+    print(f"| Resuming it with {BATCH} more rows, to the first request | {sent - resumed.started:.1f} | |")
+    print(f"| The same, to the end | {resumed.seconds:.1f} | {resumed.peak_mb:.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    for part in (requests, connections, scale):
+        if part.__name__ in sys.argv or len(sys.argv) == 1:
+            with tempfile.TemporaryDirectory() as folder:
+                part(Path(folder))

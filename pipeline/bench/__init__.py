@@ -1,0 +1,1 @@
+"""Comparing providers, and finding the limit of one."""

@@ -1,0 +1,98 @@
+"""What a benchmark's folder says of each provider."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from duckdb import DuckDBPyConnection
+
+from querymill.bench.relevance import Qrels, judge
+from querymill.diagnosis import diagnose_account
+from querymill.sinks.database import connect
+
+# Sustained throughput is taken over the last three quarters of the answers, after a limiter's ramp-up.
+_REQUESTS = """
+WITH mine AS (FROM attempts WHERE provider = $1 AND purpose = 'search'),
+answers AS (
+    SELECT epoch(started_at) AS at_s, len(query_ids) AS queries FROM mine WHERE outcome = 'ok'
+    QUALIFY percent_rank() OVER (ORDER BY started_at) >= 0.25
+)
+SELECT count(*), avg((outcome = 'rate_limited')::INTEGER), coalesce(sum(cost_usd), 0), mode(account),
+       quantile_cont(latency_ms, [0.5, 0.95, 0.99]) FILTER (outcome = 'ok'),
+       count(*) FILTER (outcome NOT IN ('ok', 'rate_limited')),
+       (SELECT (sum(queries) - arg_max(queries, at_s)) / nullif(max(at_s) - min(at_s), 0) FROM answers)
+FROM mine
+"""
+_ROWS = """
+SELECT count(*) FILTER (status <> 'failed'), count(*) FILTER (status = 'empty'),
+       count(*) FILTER (status = 'failed')
+FROM queries WHERE provider = $1
+"""
+_OVERLAP = """
+WITH found AS (
+    SELECT q.provider, query, list(DISTINCT canonical_url) AS urls
+    FROM queries q JOIN results USING (query_id) GROUP BY ALL
+)
+SELECT a.provider, b.provider, count(*),
+       avg(len(list_intersect(a.urls, b.urls)) / len(list_distinct(a.urls || b.urls)))
+FROM found a JOIN found b ON a.query = b.query AND a.provider < b.provider GROUP BY ALL ORDER BY ALL
+"""
+
+
+@dataclass(slots=True)
+class Score:
+    provider: str
+    answered: int
+    empty: int
+    failed: int
+    requests: int
+    request_errors: int
+    rate_limited_share: float | None
+    queries_per_second: float | None
+    p50_ms: float | None
+    p95_ms: float | None
+    p99_ms: float | None
+    cost_usd: float
+    cost_per_1000_usd: float | None
+    ndcg: float | None = None
+    recall: float | None = None
+    enforcement: str | None = None
+    rate: str | None = None  # for the config
+
+
+@dataclass(slots=True)
+class Overlap:
+    """The mean Jaccard overlap of two providers' URLs, over the queries for which both have hits."""
+
+    provider: str
+    other: str
+    queries: int
+    jaccard: float
+
+
+@dataclass(slots=True)
+class Scores:
+    providers: list[Score]
+    overlap: list[Overlap]
+
+
+def score(folder: Path, names: list[str], qrels: Qrels | None, depth: int, *, diagnose: bool) -> Scores:
+    with connect(folder) as db:
+        scores = [_score(db, name, diagnose) for name in names]
+        for each in scores if qrels else ():
+            assert qrels
+            each.ndcg, each.recall = judge(db, each.provider, qrels, depth)
+        return Scores(scores, [Overlap(*row) for row in db.execute(_OVERLAP).fetchall()])
+
+
+def _score(db: DuckDBPyConnection, name: str, diagnose: bool) -> Score:
+    [(requests, throttled, cost, account, latency, errors, rate)] = db.execute(_REQUESTS, [name]).fetchall()
+    [(answered, empty, failed)] = db.execute(_ROWS, [name]).fetchall()
+    p50, p95, p99 = latency or (None, None, None)
+    per_1000 = cost / answered * 1000 if answered else None
+    found = Score(
+        name, answered, empty, failed, requests, errors, throttled, rate, p50, p95, p99, cost, per_1000
+    )
+    if diagnose and account:
+        diagnosis = diagnose_account(db, account)
+        found.enforcement, found.rate = diagnosis.describe(), diagnosis.rate
+    return found
