@@ -9,6 +9,7 @@ import time
 import uuid
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager, suppress
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
@@ -31,7 +32,7 @@ _decode = msgspec.msgpack.Decoder(Document | Miss | Redirect | str).decode
 
 def owner(host: str, workers: list[str]) -> str:
     """Rendezvous hashing: when a worker comes or goes, only its own hosts move."""
-    return max(workers, key=lambda worker: hash((worker, host)))
+    return max(workers, key=lambda worker: blake2b(f"{worker} {host}".encode()).digest())
 
 
 class Cluster:
