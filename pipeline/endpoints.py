@@ -66,14 +66,10 @@ class Endpoint:
 
     def price(self, text: str, options: Options) -> float | None:
         """What one search is expected to cost, all its pages included."""
-        total = 0.0
-        for page in range(self.provider.pages(options)):
-            stated = self.provider.settings.cost
-            price = self.provider.price(Search(text, options, page)) if stated is None else stated
-            if price is None:
-                return None
-            total += price
-        return total
+        costs = [
+            self.provider.cost(Search(text, options, page)) for page in range(self.provider.pages(options))
+        ]
+        return None if None in costs else sum(filter(None, costs))
 
     def queries_per_second(self) -> float | None:
         """At the stated limit, or None if there is none."""

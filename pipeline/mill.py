@@ -14,7 +14,8 @@ import trio
 from querymill.approval import Approve
 from querymill.endpoints import Endpoint
 from querymill.groups import plain_errors
-from querymill.pages import PageLog, Pages, ServiceCalls
+from querymill.page_backlog import PageBacklog
+from querymill.pages import PageLog, Pages, ServiceCalls, request_for, row_outcome
 from querymill.sandbox.process import embedded
 from querymill.sandbox.settings import ORIGIN
 from querymill.setup import Setup
@@ -23,12 +24,13 @@ from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
 from querymill.stages.fetch.connections import Connections
 from querymill.stages.fetch.fetcher import STOPPED, Fetcher
-from querymill.stages.fetch.lane import AttemptLog, Context, Lane
-from querymill.stages.limit.account import Account
+from querymill.stages.fetch.lane import Lane
+from querymill.stages.fetch.sending import AttemptLog, Context, Sender
+from querymill.stages.limit.account import Account, Batching
 from querymill.stages.limit.budget import Budget
-from querymill.stages.pages.backlog import Backlog, drain
+from querymill.stages.pages.backlog import drain
 from querymill.stages.pages.reader import Service, open_reader
-from querymill.stages.records import Answer, Deferral, Outcome, PageRequest, Query
+from querymill.stages.records import Deferral, Outcome, PageRequest, Query
 from querymill.stages.urls import as_url
 from querymill.state import open_store
 
@@ -41,7 +43,6 @@ _channel = partial(trio.open_memory_channel[list[Query]], 1)
 class Sink(AttemptLog, PageLog, Protocol):
     """Where the pipeline's work ends up. Its methods must not wait."""
 
-    def rows(self, outcomes: list[Outcome]) -> None: ...
     def notify(self, message: str) -> None: ...
 
 
@@ -54,7 +55,7 @@ class Parts:
     cache: Cache | None = None
     memory: Memory | None = None
     find_similar: FindSimilar | None = None
-    backlog: Backlog | None = None
+    backlog: PageBacklog | None = None
     approve: Approve | None = None
     transport: httpx.AsyncBaseTransport | None = None
     bounded: bool = True  # hold the source back; a client's callers bound themselves
@@ -94,7 +95,8 @@ class Mill:
         nothing that is paid for ever waits in memory.
         """
         config, cache, backlog = self._config, self._parts.cache, self._parts.backlog
-        to_dedup, windows = _channel()
+        to_sort, windows = _channel()
+        to_dedup, searches = _channel() if backlog else (to_sort, windows)
         to_cache, distinct = _channel()
         to_fetch, misses = _channel() if cache else (to_cache, distinct)
         async with trio.open_nursery() as services:
@@ -104,12 +106,13 @@ class Mill:
                 services.start_soon(cache.write_behind)
             services.start_soon(self._cut_pages_short)
             async with trio.open_nursery() as stages:
-                stages.start_soon(collect, source, to_dedup, config.window_size, config.window)
-                stages.start_soon(self.dedup.run, windows, to_cache, self.fetcher.promote)
+                stages.start_soon(collect, source, to_sort, config.window_size, config.window)
+                stages.start_soon(self.dedup.run, searches, to_cache, self.fetcher.promote)
                 if cache:
                     stages.start_soon(cache.run, distinct, to_fetch, self._land)
                 if backlog:
-                    stages.start_soon(drain, backlog, self._read_hit, config.pages)
+                    stages.start_soon(backlog.take_url_rows, windows, to_dedup, self._parts.sink)
+                    stages.start_soon(drain, backlog, self._read_from_backlog, config.pages)
                 with misses:
                     async for window in misses:
                         self._fetch(window)
@@ -131,7 +134,7 @@ class Mill:
     def _fetch(self, queries: Sequence[Query]) -> None:
         searches = []
         for query in queries:
-            if as_url(query.text):
+            if as_url(query.text):  # with no backlog to take it
                 self.pages.nursery.start_soon(self._read_row, query)
             else:
                 searches.append(query)
@@ -151,28 +154,16 @@ class Mill:
 
     def _deliver(self, outcomes: list[Outcome]) -> None:
         self._parts.sink.rows(outcomes)
-        if backlog := self._parts.backlog:
-            backlog.add(
-                PageRequest(
-                    hit.url,
-                    hit.canonical_url,
-                    each.provider,
-                    hit.provider_id,
-                    q.priority,
-                    q.tenant,
-                    q.query_id,
-                )
-                for each in outcomes
-                if isinstance(each.result, Answer) and not as_url((q := each.query).text)
-                for hit in each.result.hits[: self._config.pages.top]
-                if not self._parts.sink.known_page(hit.canonical_url)
-            )
+        if self._parts.backlog and self._config.pages.top:
+            self._parts.backlog.add_hits(outcomes, self._config.pages.top, self._parts.sink)
 
-    async def _read_hit(self, request: PageRequest) -> None:
-        await self.pages.read(request)
+    async def _read_from_backlog(self, request: PageRequest) -> None:
+        assert self._parts.backlog
+        self._parts.backlog.finish(request, await self.pages.read(request), self._parts.sink)
 
     async def _read_row(self, query: Query) -> None:
-        self._land([Outcome(query, STOPPED) if self._stopped.is_set() else await self.pages.read_row(query)])
+        page = await self.pages.read(request_for(query), correlation_id=query.correlation_id)
+        self._land([row_outcome(query, page, with_text=True)])
 
     async def _cut_pages_short(self) -> None:
         await self._stopped.wait()
@@ -191,7 +182,11 @@ def _lane(endpoint: Endpoint, context: Context, parts: Parts) -> Lane:
             keys,
             policy=endpoint.policy,
             quota=endpoint.quota,
-            counts=provider.profile.limit_counts,
+            batching=Batching(
+                endpoint.batch_size,
+                provider.settings.batch_size is not None,
+                provider.profile.limit_counts == "queries",
+            ),
             rules=context.rules,
             store=context.store,
             notify=context.notify,
@@ -199,7 +194,7 @@ def _lane(endpoint: Endpoint, context: Context, parts: Parts) -> Lane:
         for keys in groups
     ]
     connections = Connections(provider.base_url, parts.transport)
-    return Lane(endpoint.name, provider, accounts, connections, context, endpoint.batch_size)
+    return Lane(Sender(endpoint.name, provider, connections, context), accounts, context)
 
 
 @asynccontextmanager

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from querymill.approval import Action, Approve, refusal
 from querymill.stages.cache.stage import Cache
 from querymill.stages.fetch.fetcher import STOPPED, Fetcher
-from querymill.stages.fetch.lane import Context, Lane
+from querymill.stages.fetch.lane import Lane
+from querymill.stages.fetch.sending import Context
 from querymill.stages.pages.reader import PageReader
 from querymill.stages.pages.settings import Prefer
 from querymill.stages.records import (
@@ -23,14 +24,14 @@ from querymill.stages.records import (
     PageRequest,
     Query,
     ReaderTry,
-    Source,
 )
-from querymill.stages.urls import canonical
+from querymill.stages.urls import as_url, canonical
 
 APPROVAL = "approval"  # stands in `Page.tried` for a refusal
 
 
 class PageLog(Protocol):
+    def rows(self, outcomes: list[Outcome]) -> None: ...
     def page(self, page: Page | Deferral) -> None: ...
     def known_page(self, canonical_url: str) -> Page | None: ...
 
@@ -117,24 +118,6 @@ class Pages:
         for read in self._reads.values():
             read.scope.cancel()
 
-    async def read_row(self, query: Query) -> Outcome:
-        """The outcome of a row that is a URL: one hit, the page itself."""
-        found = canonical(query.text)
-        assert found
-        request = PageRequest(query.text, found[0], None, None, query.priority, query.tenant, query.query_id)
-        page = await self.read(request, correlation_id=query.correlation_id)
-        if isinstance(page, Deferral):
-            return Outcome(query, page)
-        result: Answer | Failure
-        if page.status == "ok":
-            hit = Hit(1, query.text, *found, page.title, None, page.text, page.published_at)
-            result = Answer(page.service or "", query.text, [hit])
-        else:
-            result = Failure("refused" if is_refused(page) else "unreadable", page.error or "")
-        attempts = 0 if page.source == "cache" else len(page.tried) + (page.status == "ok")
-        source: Source = "cache" if page.source == "cache" else "provider"
-        return Outcome(query, result, source, page.service, attempts, page.cost_usd)
-
     async def _read(self, read: _Read, request: PageRequest, prefer: Prefer | None) -> None:
         name = f"{self.cache_scope} {request.canonical_url}"
         with read.scope:
@@ -150,3 +133,29 @@ class Pages:
 
 def is_refused(page: Page) -> bool:
     return any(tried.service == APPROVAL for tried in page.tried)
+
+
+def request_for(query: Query) -> PageRequest:
+    """The page that a row names instead of a search."""
+    return PageRequest(
+        query.text, as_url(query.text) or "", None, None, query.priority, query.tenant, query.query_id
+    )
+
+
+def row_outcome(query: Query, page: Page | Deferral, *, with_text: bool) -> Outcome:
+    """Such a row has one hit, the page itself."""
+    if isinstance(page, Deferral):
+        return Outcome(query, page)
+    result: Answer | Failure
+    if page.status == "ok" and (found := canonical(query.text)):
+        hit = Hit(
+            1, query.text, *found, page.title, None, page.text if with_text else None, page.published_at
+        )
+        result = Answer(page.service or "", query.text, [hit])
+    else:
+        result = Failure("refused" if is_refused(page) else "unreadable", page.error or "")
+    if page.source == "cache":
+        return Outcome(query, result, "cache", page.service)
+    return Outcome(
+        query, result, "provider", page.service, len(page.tried) + (page.status == "ok"), page.cost_usd
+    )

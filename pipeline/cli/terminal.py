@@ -1,5 +1,6 @@
 """Following a run in a terminal or a log file, and stopping it with signals."""
 
+import gc
 import os
 import signal
 import sys
@@ -109,6 +110,8 @@ def supervise(run: Run, terminal: Terminal) -> Plan | Summary:
         run.interrupt()
         os.write(2, b"\nStopping once the requests in flight have landed. Once more exits at once.\n")
 
+    gc.freeze()  # the collector would otherwise walk every imported module, again and again
+    gc.set_threshold(20_000)
     before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         return run.execute()

@@ -6,6 +6,7 @@ The file is scratch. It is filled from the Parquet parts at each start, so it ca
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import msgspec
@@ -21,12 +22,13 @@ PRAGMA synchronous = OFF;
 PRAGMA locking_mode = EXCLUSIVE;
 PRAGMA cache_size = -16000;
 CREATE TABLE rows (number INTEGER PRIMARY KEY, seen INTEGER DEFAULT 0, state INTEGER DEFAULT 0);
-CREATE TABLE keys (number INTEGER PRIMARY KEY, part INTEGER, answer INTEGER);
+CREATE TABLE keys (number INTEGER PRIMARY KEY, part INTEGER, answer INTEGER, planned INTEGER DEFAULT 0);
 CREATE TABLE answers (id INTEGER PRIMARY KEY, body BLOB);
 CREATE TABLE pages (url TEXT PRIMARY KEY, body BLOB) WITHOUT ROWID;
 BEGIN;
 """
 _ANSWERED, _FAILED = 1, 2
+_MOST_ASKED_ONCE = 50_000
 _PAGE_COLUMNS = ["canonical_url", "status", "service", "title", "published_at", "error"]
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Finished).decode
@@ -54,6 +56,8 @@ class Index:
         self._retry_failed = retry_failed
         self._variant = variant
         self._dedup = dedup
+        self.keeps_all = False  # even the answers to searches that the plan has only once
+        self._asked_once: set[str] = set()
         self._path = path
         self._folder: Path | None = None
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -112,22 +116,35 @@ class Index:
         ]
 
     def first_of_their_search(self, queries: Sequence[Query]) -> list[Query]:
-        """Those whose search has been neither answered nor seen before."""
-        by_number = {from_id(query.key): query for query in reversed(queries) if not query.problem}
-        known = self._column("number IS NOT NULL", "keys", list(by_number))
+        """Count these into the plan, and return those whose search was neither answered nor seen before."""
+        numbered = [(from_id(query.key), query) for query in queries if not query.problem]
+        firsts = dict(reversed(numbered))
+        known = self._column("number IS NOT NULL", "keys", list(firsts))
         self._db.execute(
-            "INSERT OR IGNORE INTO keys (number) SELECT value FROM json_each(?)", (_json(list(by_number)),)
+            "INSERT INTO keys (number, planned) SELECT value, 1 FROM json_each(?) WHERE true "
+            "ON CONFLICT DO UPDATE SET planned = planned + 1",
+            (_json([number for number, _ in numbered]),),
         )
-        return [query for query, is_known in zip(by_number.values(), known, strict=True) if not is_known]
+        return [query for query, is_known in zip(firsts.values(), known, strict=True) if not is_known]
 
     def remember(self, searches: Sequence[Finished]) -> None:
         run = self._db.execute
         for done in searches:
+            if done.key in self._asked_once:
+                self._asked_once.remove(done.key)
+                continue
             answer = run("INSERT INTO answers (body) VALUES (?)", (_encode(done),)).lastrowid
-            run("REPLACE INTO keys VALUES (?, NULL, ?)", (from_id(done.key), answer))
+            run("REPLACE INTO keys (number, answer) VALUES (?, ?)", (from_id(done.key), answer))
 
     async def recall(self, keys: Sequence[str]) -> dict[str, Finished]:
         numbers = [from_id(key) for key in keys]
+        if not self.keeps_all:
+            if len(self._asked_once) > _MOST_ASKED_ONCE:  # left by rows that stayed pending
+                self._asked_once.clear()
+            once = self._column("planned = 1 AND part IS NULL", "keys", numbers)
+            self._asked_once.update(compress(keys, once))
+            if all(once):
+                return {}
         for part in set(filter(None, self._column("part", "keys", numbers))):
             self.remember(await trio.to_thread.run_sync(self._read_answers, part))
         bodies = self._db.execute(
@@ -138,7 +155,7 @@ class Index:
         return {done.key: done for (body,) in bodies if (done := _decode(body)).key in wanted}
 
     def remember_page(self, page: Page) -> None:
-        brief = Page("", "", **{name: getattr(page, name) for name in _PAGE_COLUMNS[1:]}, source="cache")
+        brief = Page("", "", **{name: getattr(page, name) for name in _PAGE_COLUMNS[1:]})
         self._db.execute("REPLACE INTO pages VALUES (?, ?)", (page.canonical_url, _encode(brief)))
 
     def known_page(self, canonical_url: str) -> Page | None:

@@ -37,7 +37,7 @@ class Recorder:
                 continue
             finished.append(outcome)
             tally.failed += isinstance(outcome.result, Failure)
-            tally.duplicates += outcome.duplicate_of is not None
+            tally.duplicates += outcome.source in ("duplicate", "similar")
             tally.cached += outcome.source == "cache"
         self._journal.rows(finished, time.time())
         tally.rows_done += len(finished)

@@ -19,6 +19,7 @@ import trio
 from querymill.approval import Approve
 from querymill.mill import Mill, Parts, open_mill
 from querymill.notices import Notices, log
+from querymill.page_backlog import PageBacklog
 from querymill.runs import resume
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.index import Index
@@ -37,7 +38,6 @@ from querymill.stages.dedup import FindSimilar
 from querymill.stages.errors import ConfigError, InputError, QuerymillError, StorageError
 from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.limit.budget import Budget
-from querymill.stages.pages.backlog import Backlog
 from querymill.stages.records import Query, Row
 from querymill.state import open_cache
 
@@ -80,7 +80,7 @@ class _Work:
     folder: Folder
     index: Index
     spool: Spool | None  # None for a stream
-    backlog: Backlog | None
+    backlog: PageBacklog
     cache: Cache | None
     budget: Budget
 
@@ -161,10 +161,10 @@ class Run:
             self.variant,
             self.dedup,
         )
+        index.keeps_all = config.similar.enabled
         stack.enter_context(closing(index)).load(path)
-        backlog = None
+        backlog = stack.enter_context(closing(PageBacklog(folder.scratch / "backlog")))
         if config.pages.top:
-            backlog = stack.enter_context(closing(Backlog(folder.scratch / "backlog")))
             backlog.add(resume.unread_hits(folder, config.pages.top, self.retry_failed))
         # Failed rows must all be known before they are replaced, so then even a stream is read first.
         streaming = self.source.streaming and not (self.dry_run or self.retry_failed)
@@ -183,7 +183,7 @@ class Run:
         if work.spool:
             survey(plan, self.source, setup, work.index, work.cache, work.spool, self._check_interrupt)
             self._tally.rows_to_do = plan.rows - plan.rows_done
-        complete(plan, setup, work.backlog.waiting if work.backlog else 0, work.budget.spent_usd)
+        complete(plan, setup, work.backlog.waiting, work.budget.spent_usd)
         if plan.distinct and not setup.chain:
             raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
         self.watcher.inform(self.source.description)
@@ -267,14 +267,12 @@ class Run:
             await trio.sleep(PROGRESS_EVERY_S)
 
     def _summarise(self, work: _Work, started: float) -> Summary:
-        tally = self._tally
+        tally, top = self._tally, self.setup.config.pages.top
         if tally.rows_to_do is None and not self.interrupted:
             self._troubles.append("The rest of the input was not read.")
         summary = Summary(
             queries_pending=(tally.rows_to_do or tally.rows_read) - tally.rows_done,
-            pages_pending=resume.count_unread(work.folder, self.setup.config.pages.top)
-            if work.backlog
-            else 0,
+            pages_pending=resume.count_unread(work.folder, top) if top else 0,
             pending_reasons=[*self._troubles, *(reason for reason, _ in tally.pending_reasons.most_common())],
             interrupted=self.interrupted,
             stopped=bool(self._troubles),

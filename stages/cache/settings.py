@@ -1,6 +1,7 @@
 """The `[cache]` table, and how long an answer stays fresh."""
 
 import re
+from itertools import pairwise
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -20,24 +21,18 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"{self.match!r} is not a regular expression ({error})") from None
 
 
-def _words(words: str, ttl: float) -> Rule:
-    return Rule(rf"\b(?:{words})\b", ttl)
-
-
-# The most volatile first: "history of the gold price today" is about today.
-BUILT_IN_RULES = (
-    _words(
-        "today|tonight|tomorrow|yesterday|now|latest|breaking|live|current(?:ly)?|news|weather|forecast|"
-        "scores?|prices?|stocks?|ticker|exchange rate|this (?:morning|week)",
-        10 * MINUTE,
-    ),
-    Rule(r"\$[a-z]{1,5}\b|\b(?:nasdaq|nyse|btc|eth)\b|(?-i:\b[A-Z]{3}/[A-Z]{3}\b|^[A-Z]{2,5}$)", 10 * MINUTE),
-    _words("company|inc|ltd|gmbh|ceo|funding|revenue|earnings|careers|jobs|pricing|reviews?", 12 * HOUR),
-    _words("docs|documentation|api|tutorial|reference|manual|install|how to", 3 * DAY),
-    _words(
-        "history|historical|definition|define|meaning|etymology|biography|invented|who was|when was", 30 * DAY
-    ),
-)
+# Where several apply the shortest wins: "history of the gold price today" is about today.
+_BUILT_IN = {
+    10 * MINUTE: "today tonight tomorrow yesterday now latest breaking live current currently news weather "
+    "forecast score scores price prices stock stocks ticker nasdaq nyse btc eth "
+    "exchange_rate this_morning this_week",
+    12 * HOUR: "company inc ltd gmbh ceo funding revenue earnings careers jobs pricing review reviews",
+    3 * DAY: "docs documentation api tutorial reference manual install how_to",
+    30 * DAY: "history historical definition define meaning etymology biography invented who_was when_was",
+}
+_TTL_OF = {word: ttl for ttl, words in _BUILT_IN.items() for word in words.split()}
+_WORD = re.compile(r"[^\W_]+")
+_TICKER = re.compile(r"\$[A-Za-z]{1,5}\b|[A-Z]{3}/[A-Z]{3}\b|\A[A-Z]{2,5}\Z")
 
 
 class CacheSettings(Struct, frozen=True, forbid_unknown_fields=True):
@@ -51,12 +46,17 @@ class CacheSettings(Struct, frozen=True, forbid_unknown_fields=True):
 
 class Freshness:
     def __init__(self, settings: CacheSettings) -> None:
-        rules = settings.rules + (BUILT_IN_RULES if settings.built_in_rules else ())
-        self._rules = [(re.compile(rule.match, re.IGNORECASE).search, rule.ttl) for rule in rules]
-        self._default = settings.ttl
+        self._rules = [(re.compile(rule.match, re.IGNORECASE).search, rule.ttl) for rule in settings.rules]
+        self._settings = settings
 
     def ttl(self, text: str) -> float:
         for search, ttl in self._rules:
             if search(text):
                 return ttl
-        return self._default
+        if not self._settings.built_in_rules:
+            return self._settings.ttl
+        if _TICKER.search(text):
+            return min(_BUILT_IN)
+        words = _WORD.findall(text.lower())
+        found = _TTL_OF.keys() & (*words, *map("_".join, pairwise(words)))
+        return min(map(_TTL_OF.__getitem__, found), default=self._settings.ttl)

@@ -29,7 +29,7 @@ class CacheStore:
         self.path = path
         self._max_bytes = max_bytes
         self._db = open_shared(path, FORMAT_VERSION, _SCHEMA)
-        self._db.execute("PRAGMA journal_size_limit = 8000000")
+        self._db.executescript("PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 8000")
 
     def is_empty(self) -> bool:
         return not self._db.execute("SELECT 1 FROM entries LIMIT 1").fetchall()

@@ -1,6 +1,7 @@
 """Reading a reply's body without letting it grow past a limit."""
 
 import zlib
+from typing import Any
 
 import httpx
 
@@ -19,8 +20,13 @@ async def read_body(response: httpx.Response, limit: int) -> bytes:
 
     httpx would inflate each chunk whole, a thousandfold for a hostile one, before its size could be checked.
     """
-    stream = response.stream
-    assert isinstance(stream, httpx.AsyncByteStream)
+    return decoded(
+        await read_limited(response.stream, limit), response.headers.get("content-encoding", ""), limit
+    )
+
+
+async def read_limited(stream: Any, limit: int) -> bytes:
+    """Read an httpx or httpcore byte stream to its end, and close it."""
     chunks, size = [], 0
     try:
         async for chunk in stream:
@@ -30,8 +36,11 @@ async def read_body(response: httpx.Response, limit: int) -> bytes:
             chunks.append(chunk)
     finally:
         await stream.aclose()
-    body = b"".join(chunks)
-    for encoding in reversed(response.headers.get("content-encoding", "").lower().split(",")):
+    return b"".join(chunks)
+
+
+def decoded(body: bytes, content_encoding: str, limit: int) -> bytes:
+    for encoding in reversed(content_encoding.lower().split(",")):
         if body and encoding.strip() in ("gzip", "x-gzip", "deflate"):
             body = _inflate(body, limit)
     return body

@@ -2,18 +2,18 @@
 
 import ssl
 import urllib.request
-from functools import cache, lru_cache
+from functools import cache
 from importlib.metadata import version
 
 import httpx
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.body import ACCEPT_ENCODING, read_body
+from querymill.stages.fetch.direct import DirectConnection
 from querymill.stages.fetch.providers.base import Reply, Request
 
 MAX_REPLY_BYTES = 32 * 2**20
-_ONE = httpx.Limits(max_connections=1, keepalive_expiry=4)  # under the 5 s at which many servers hang up
-_parse_url = lru_cache(maxsize=64)(httpx.URL)
+KEEPALIVE_S = 4  # under the 5 s at which many servers hang up
 
 
 @cache
@@ -34,17 +34,33 @@ def _proxy_for(url: httpx.URL) -> str | None:
     return proxy if "://" in proxy else f"http://{proxy}"
 
 
+class _ThroughHttpx:
+    def __init__(self, transport: httpx.AsyncBaseTransport, *, ours: bool) -> None:
+        self._transport = transport
+        self._ours = ours
+
+    async def exchange(self, request: Request, limit: int) -> Reply:
+        outgoing = httpx.Request(request.method, request.url, headers=request.headers, content=request.body)
+        response = await self._transport.handle_async_request(outgoing)
+        return Reply(response.status_code, dict(response.headers.items()), await read_body(response, limit))
+
+    async def aclose(self) -> None:
+        if self._ours:
+            await self._transport.aclose()
+
+
 class Connections:
-    """A stack of one-connection transports.
+    """A stack of single connections.
 
     One httpx pool scans all its connections for every request, and collapses at about a hundred of them.
-    Going without the client saves a third of the time of a request. It follows no redirect, so a key can
-    only reach the host that it is meant for.
+    No redirect is followed, so a key can only reach the host that it is meant for.
     """
 
     def __init__(self, base_url: str, transport: httpx.AsyncBaseTransport | None = None) -> None:
+        url = httpx.URL(base_url)
         self._given = transport
-        self._proxy = _proxy_for(httpx.URL(base_url))
+        self._proxy = _proxy_for(url)
+        self._tls = _ssl_context() if url.scheme == "https" and not transport else None
         self._headers = {
             "user-agent": f"querymill/{version('querymill')}",
             "accept-encoding": ACCEPT_ENCODING,
@@ -59,18 +75,22 @@ class Connections:
 
     async def exchange(self, request: Request) -> Reply:
         """Raises `TooLarge` or an `httpx.HTTPError`. The caller sets the time limit."""
-        headers = self._headers | {name.lower(): value for name, value in request.headers.items()}
-        url = _parse_url(request.url) if request.body else httpx.URL(request.url)
-        outgoing = httpx.Request(request.method, url, headers=headers, content=request.body)
-        transport = self._idle.pop() if self._idle else self._new()
-        response = await transport.handle_async_request(outgoing)
-        body = await read_body(response, MAX_REPLY_BYTES)
-        self._idle.append(transport)  # after a failure or a cancellation it has closed its connection
-        return Reply(response.status_code, dict(response.headers.items()), body)
+        request.headers = self._headers | {name.lower(): value for name, value in request.headers.items()}
+        connection = self._idle.pop() if self._idle else self._new()
+        reply = await connection.exchange(request, MAX_REPLY_BYTES)
+        self._idle.append(connection)  # after a failure or a cancellation it has closed its socket
+        return reply
 
     async def aclose(self) -> None:
-        while self._idle and not self._given:
+        while self._idle:
             await self._idle.pop().aclose()
 
-    def _new(self) -> httpx.AsyncBaseTransport:
-        return self._given or httpx.AsyncHTTPTransport(verify=_ssl_context(), limits=_ONE, proxy=self._proxy)
+    def _new(self) -> DirectConnection | _ThroughHttpx:
+        if self._given:
+            return _ThroughHttpx(self._given, ours=False)
+        if not self._proxy:
+            return DirectConnection(self._tls, KEEPALIVE_S)
+        limits = httpx.Limits(max_connections=1, keepalive_expiry=KEEPALIVE_S)
+        return _ThroughHttpx(
+            httpx.AsyncHTTPTransport(_ssl_context(), limits=limits, proxy=self._proxy), ours=True
+        )

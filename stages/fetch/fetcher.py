@@ -7,9 +7,10 @@ import trio
 
 from querymill.stages.fetch.health import TRIP_AFTER, Silence
 from querymill.stages.fetch.jobs import Job, Queue
-from querymill.stages.fetch.lane import Context, Landing, Lane
-from querymill.stages.fetch.providers.base import Found
+from querymill.stages.fetch.lane import Lane
+from querymill.stages.fetch.providers.base import Found, Search
 from querymill.stages.fetch.retry import TRANSIENT, simplified
+from querymill.stages.fetch.sending import Context, Landing
 from querymill.stages.records import Answer, Deferral, Failure, Outcome, Priority, Query
 from querymill.stages.validate import validate
 
@@ -82,7 +83,7 @@ class Fetcher:
         finally:
             with trio.move_on_after(2, shield=True):
                 for lane in self.lanes:
-                    await lane.connections.aclose()
+                    await lane.sender.connections.aclose()
                     for account in lane.accounts:
                         if account.has_news:
                             await account.ask(account.keys[0], [])
@@ -96,7 +97,7 @@ class Fetcher:
                 self._route(job)
             else:
                 self._untried.put(job)
-        self._settle()
+        self.settle()
 
     def promote(self, query: Query) -> None:
         """Someone more urgent now waits for this query too."""
@@ -106,23 +107,22 @@ class Fetcher:
             job.priority = priority
             if queue is not None:
                 queue.put(job)
-            self._settle()
+            self.settle()
 
     def halt(self, why: Deferral = STOPPED) -> None:
         """Send nothing more. Requests in flight land, and all else stays pending."""
         self.halted = self.halted or why
         for sleeping in self._backing_off.values():
             sleeping.cancel()
-        self._settle()
+        self.settle()
 
     def revive(self) -> None:
         """Give retired keys and providers another chance."""
         if self.lanes and (self.halted is None or self.halted.kind == "outage"):
             self.halted = None
             for lane in self.lanes:
-                if lane.closed:
-                    lane.revive()
-            self._settle()
+                lane.revive()
+            self.settle()
 
     async def landed_all(self) -> None:
         """Wait until no request is in flight."""
@@ -137,43 +137,32 @@ class Fetcher:
         # A probe is better spent on a query that has not failed yet.
         return (self._untried, lane.queue) if lane.health.open else (lane.queue, self._untried)
 
-    def vet(self, lane: Lane, job: Job) -> bool:
-        """Whether the job may be sent. If not, it has been taken out of its queue."""
-        unwanted = self.halted or self._demand(job.query) is None
-        why = None if unwanted else lane.provider.refuse(lane.search(job))
-        if not unwanted and why is None:
-            return True
-        assert job.queue is not None
-        job.queue.remove(job)
-        if why is None:
+    def vet(self, lane: Lane, job: Job, search: Search) -> bool:
+        """Whether a job that has just left its queue may be sent. If not, it has been dealt with."""
+        if self.halted or self._demand(job.query) is None:
             self._defer(job, self.halted or STOPPED)
-        else:
+        elif why := lane.provider.refuse(search):
             self._leave(lane, job, Failure("rejected", why, specific=True))
-        self._settle()
+        else:
+            return True
         return False
 
-    def turn_away(self, lane: Lane, refused: list[tuple[Job, Deferral | None]]) -> None:
-        for job, why in refused:
-            if job.queue is not None:
-                job.queue.remove(job)
-            if why:
-                job.blocked, job.at(lane.name).left = why, True
-                job.notes.append(why.message)
-                if why.kind != "tenant":
-                    self._context.notify(why.message)
-            if why and why.kind == "tenant":
-                self._defer(job, why)
-            else:
-                self._route(job, lane)
-        self._settle()
+    def turn_away(self, lane: Lane, job: Job, why: Deferral | None) -> None:
+        """A limit keeps this job off the lane. With no reason given, another of its accounts may take it."""
+        if why and why.kind == "tenant":
+            self._defer(job, why)
+            return
+        if why:
+            job.blocked, job.at(lane.name).left = why, True
+            job.notes.append(why.message)
+            self._context.notify(why.message)
+        self._route(job, lane)
 
     def landed(self, lane: Lane, landing: Landing) -> None:
-        result, jobs = landing.exchange.result, landing.jobs
-        whole = isinstance(result, Failure)
-        items = [result] * len(jobs) if isinstance(result, Failure) else result
-        self._judge_provider(lane, landing, items)
+        jobs, whole = landing.jobs, isinstance(landing.exchange.result, Failure)
+        self._judge_provider(lane, landing)
         draw = self._random.random()  # one for the request, so that a batch is retried as a batch
-        for job, item, cost in zip(jobs, items, landing.costs, strict=True):
+        for job, item, cost in zip(jobs, landing.items, landing.costs, strict=True):
             job.attempts += 1
             job.cost_usd += cost
             if isinstance(item, Found):
@@ -189,14 +178,14 @@ class Fetcher:
                 self._route(job, lane)
             else:
                 self._rejected(lane, job, item, landing)
-        self._settle()
+        self.settle()
 
     # The provider's health.
 
-    def _judge_provider(self, lane: Lane, landing: Landing, items: Sequence[Found | Failure]) -> None:
+    def _judge_provider(self, lane: Lane, landing: Landing) -> None:
         health, now = lane.health, self._context.store.now()
-        failures = [item for item in items if isinstance(item, Failure) and not item.specific]
-        if len(failures) < len(items):
+        failures = [item for item in landing.items if isinstance(item, Failure) and not item.specific]
+        if len(failures) < len(landing.items):
             if health.open:
                 self._context.notify(f"{lane.name}: answering again.")
             health.answered()
@@ -312,7 +301,7 @@ class Fetcher:
             await trio.sleep(delay)
         del self._backing_off[job]
         self._route(job, lane)
-        self._settle()
+        self.settle()
 
     def _rejected(self, lane: Lane, job: Job, failure: Failure, landing: Landing) -> None:
         progress, reply = job.at(lane.name), landing.exchange.reply
@@ -387,7 +376,7 @@ class Fetcher:
             result = Failure(result.kind, "; ".join(job.notes), specific=result.specific)
         self._outcomes.append(Outcome(job.query, result, "provider", provider, job.attempts, job.cost_usd))
 
-    def _settle(self) -> None:
+    def settle(self) -> None:
         """Act on whatever has changed, hand over the outcomes, and let the schedulers look again."""
         away = [lane.away for lane in self.lanes]
         exhausted = self.exhausted

@@ -1,103 +1,58 @@
 """One provider of a chain: its queue, its accounts, and the scheduler that turns them into requests."""
 
 import math
-import uuid
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from itertools import chain
-from typing import Literal, Protocol
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import trio
 
-from querymill.stages.fetch.connections import Connections
-from querymill.stages.fetch.exchange import Exchange, exchange, redact
 from querymill.stages.fetch.health import Health
 from querymill.stages.fetch.jobs import Job, Queue
-from querymill.stages.fetch.providers.base import Found, Provider, Search
-from querymill.stages.fetch.retry import RetrySettings
-from querymill.stages.limit.account import Account, Claim, Key
-from querymill.stages.limit.budget import Budget
-from querymill.stages.limit.headers import read_signals
-from querymill.stages.limit.pacer import Feedback, Permit
+from querymill.stages.fetch.providers.base import Search
+from querymill.stages.fetch.sending import Context, Landing, Sender
+from querymill.stages.limit.account import Account, Claim, Grant, Key
 from querymill.stages.limit.quota import utc
-from querymill.stages.limit.rules import Rules
-from querymill.stages.limit.signals import Signals
-from querymill.stages.limit.store import Store
-from querymill.stages.records import PRIORITIES, Attempt, Deferral, Failure
+from querymill.stages.records import PRIORITIES, Deferral, Priority
 
 FIRST_REQUESTS = 4  # in flight until the provider has answered once: a wrong key or URL costs no more
 LONG_PAUSE_S = 10  # worth sending rows down the chain for
-_VERDICTS: dict[str, Literal["accepted", "throttled", "overloaded", "unknown"]] = {
-    "ok": "accepted",
-    "rate_limited": "throttled",
-    "overloaded": "overloaded",
-}
-
-
-class AttemptLog(Protocol):
-    def sent(self, attempt: Attempt) -> None: ...
-    def landed(self, attempt: Attempt, body: str | None) -> None: ...
-
-
-@dataclass(slots=True)
-class Context:
-    """What all lanes share."""
-
-    store: Store
-    rules: Rules
-    budget: Budget
-    retry: RetrySettings
-    log: AttemptLog
-    notify: Callable[[str], None]
-    window_s: float
-    keep_raw: bool
-    scope: str  # sets this folder's idempotency keys apart from another's
-
-
-@dataclass(slots=True)
-class Landing:
-    """A request that has ended."""
-
-    jobs: list[Job]
-    exchange: Exchange
-    costs: list[float]
-    latency_s: float
-    retry_after: float | None
-    probe: bool
 
 
 class Router(Protocol):
     """What a lane asks of the chain that it is part of."""
 
     def queues(self, lane: "Lane") -> Sequence[Queue]: ...
-    def vet(self, lane: "Lane", job: Job) -> bool: ...
-    def turn_away(self, lane: "Lane", refused: list[tuple[Job, Deferral | None]]) -> None: ...
+    def vet(self, lane: "Lane", job: Job, search: Search) -> bool: ...
+    def turn_away(self, lane: "Lane", job: Job, why: Deferral | None) -> None: ...
     def landed(self, lane: "Lane", landing: Landing) -> None: ...
+    def settle(self) -> None: ...
+
+
+@dataclass(slots=True)
+class _Draft:
+    """A request that has its jobs and its money, but no permit yet."""
+
+    jobs: list[Job] = field(default_factory=list)
+    claims: list[Claim] = field(default_factory=list)
+    origins: list[Queue] = field(default_factory=list)
+    cost_usd: float = 0.0
 
 
 class Lane:
-    def __init__(
-        self,
-        name: str,
-        provider: Provider,
-        accounts: list[Account],
-        connections: Connections,
-        context: Context,
-        batch_size: int,
-    ) -> None:
-        self.name = name
-        self.provider = provider
+    def __init__(self, sender: Sender, accounts: list[Account], context: Context) -> None:
+        self.name = sender.name
+        self.provider = sender.provider
+        self.sender = sender
         self.accounts = accounts
-        self.connections = connections
         self.queue = Queue()  # retries and fallbacks; untried jobs wait in the chain's own queue
         self.health = Health(context.retry)
-        self.in_flight = 0
-        self.batch_size = batch_size
+        self.in_flight = 0  # drafts included
         self._context = context
         self._retired: Deferral | None = None
         self._away_until = dict.fromkeys(accounts, 0.0)
-        self._sleepers = {account: trio.CancelScope() for account in accounts}
-        self._dearest: dict[float, float] = {}  # the highest real cost seen for each list price
+        self._sleepers: dict[Account, trio.CancelScope] = {}
+        self._unsettled = False
 
     @property
     def closed(self) -> Deferral | None:
@@ -120,50 +75,39 @@ class Lane:
             self._context.notify(why.message)
 
     def revive(self) -> None:
-        self._retired, self.health = None, Health(self._context.retry)
+        if self.closed:
+            self._retired, self.health = None, Health(self._context.retry)
         for account in self.accounts:
             for key in account.keys:
                 key.retired = None
 
     def wake(self) -> None:
-        for sleeper in self._sleepers.values():
-            sleeper.cancel()
-
-    def search(self, job: Job) -> Search:
-        progress = job.at(self.name)
-        ref = job.ref[1] if job.ref and job.ref[0] == self.name else None
-        return Search(progress.text, job.query.options, progress.page, ref)
-
-    def price(self, search: Search) -> float | None:
-        stated = self.provider.settings.cost
-        return self.provider.price(search) if stated is None else stated
+        while self._sleepers:
+            self._sleepers.popitem()[1].cancel()
 
     async def schedule(self, account: Account, router: Router, requests: trio.Nursery) -> None:
         """Grant a connection and a permit together to the most urgent jobs, until cancelled."""
         while True:
             sleeper = self._sleepers[account] = trio.CancelScope()
             wake_at = await self._step(account, router, requests)
-            if wake_at is None:
-                continue
-            if account.has_news:  # other processes should not have to wait for it
+            if self._unsettled:
+                self._unsettled = False
+                router.settle()
+                await trio.lowlevel.checkpoint()
+            elif wake_at is not None and account.has_news:  # other processes should not have to wait for it
                 await account.ask(account.keys[0], [])
-                continue
-            with sleeper:
-                await trio.sleep(max(wake_at - self._context.store.now(), 1e-5))
+            elif wake_at is not None:
+                with sleeper:
+                    await trio.sleep(max(wake_at - self._context.store.now(), 1e-5))
 
     async def _step(self, account: Account, router: Router, requests: trio.Nursery) -> float | None:
-        """Start at most one request. Returns when to look again, or None for at once."""
+        """Start what can start. Returns when to look again, or None for at once."""
         context, now = self._context, self._context.store.now()
-        if not (key := account.key) or self._retired:
-            return math.inf
-        if self._note_pause(account, now):
-            router.turn_away(self, [])
-            return None
-        if (free := self._free_connections(account)) <= 0:
+        self._note_pause(account, now)
+        if not (key := account.key) or self._retired or (free := self._free_connections(account)) <= 0:
             return math.inf
         if (probe_at := self.health.probe_at) and probe_at > now:
             return probe_at
-
         queues = router.queues(self)
         tier = next((tier for tier in PRIORITIES if any(queue.tiers[tier] for queue in queues)), None)
         if tier is None:
@@ -178,151 +122,105 @@ class Lane:
         if (ask_at := account.worth_asking_at(tier)) > now:
             return ask_at
 
-        jobs: list[Job] = []
-        size = account.max_batch(self.batch_size)
-        for job in chain.from_iterable(queue.tiers[tier] for queue in queues):
-            most = job.at(self.name).max_batch or size
-            if len(jobs) >= min(size, most):
+        drafts: list[_Draft] = []
+        while len(drafts) < min(free, account.appetite):
+            if isinstance(draft := self._draft(account, queues, tier, router, now), _Draft):
+                drafts.append(draft)
+            elif drafts:
                 break
-            jobs.append(job)
-            size = min(size, most)
+            else:
+                return draft
+        more = free > len(drafts) and any(queue.tiers[tier] for queue in queues)
+        self.in_flight += len(drafts)
+        grants = await account.ask(key, [draft.claims for draft in drafts], more=more)
+        for draft, grant in zip(drafts, grants, strict=False):
+            self._launch(account, key, draft, grant, router, requests)
+        for draft in reversed(drafts[len(grants) :]):
+            self._give_back(draft)
+            for job, queue in zip(reversed(draft.jobs), reversed(draft.origins), strict=True):
+                queue.put(job, front=True)
+        return None
+
+    def _draft(
+        self, account: Account, queues: Sequence[Queue], tier: Priority, router: Router, now: float
+    ) -> _Draft | float | None:
+        """Take the next request's jobs out of their queues, or say when to look again."""
+        budget, size = self._context.budget, account.batch_size()
+        heads: list[tuple[Job, Queue]] = []
+        for job, queue in ((job, each) for each in queues for job in each.tiers[tier]):
+            size = min(size, max(len(heads), job.at(self.name).max_batch or size))
+            if len(heads) < size:
+                heads.append((job, queue))
+            if len(heads) == size:
+                break
+        if not heads:
+            return None
         if (
-            len(jobs) < size
+            len(heads) < size
             and tier != "interactive"
-            and (full_at := jobs[0].queued_at + context.window_s) > now
+            and (full_at := heads[0][0].queued_at + self._context.window_s) > now
         ):
             return full_at
-        more = free > 1 and sum(len(queue.tiers[tier]) for queue in queues) > len(jobs)
-        if jobs := [job for job in jobs if router.vet(self, job)]:
-            return await self._start(account, key, jobs, more, router, requests)
-        await trio.lowlevel.checkpoint()
-        return None
-
-    async def _start(
-        self, account: Account, key: Key, jobs: list[Job], more: bool, router: Router, requests: trio.Nursery
-    ) -> float | None:
-        budget = self._context.budget
         if budget.requests_left < 1:
             self.retire(Deferral("budget", f"{self.name}: the cap on requests is reached."))
-            router.turn_away(self, [])
+            self._unsettled = True
             return None
-        claims: list[Claim] = []
-        reserved = 0.0
-        for job in jobs:
-            price = self.price(self.search(job)) or 0.0
-            estimate = max(price, self._dearest.get(price, 0))
-            if estimate and not budget.covers(reserved + estimate):
+
+        draft = _Draft()
+        for job, queue in heads:
+            claim = self.sender.claim(job, search := self.sender.search(job))
+            covered = not claim.cost_usd or budget.covers(draft.cost_usd + claim.cost_usd)
+            if not covered and (
+                draft.jobs or budget.open_reservations
+            ):  # they may cost less than was reserved
                 break
-            claims.append(Claim(job.priority, job.query.tenant, estimate))
-            reserved += estimate
-        if not claims:
-            if budget.open_reservations:  # they may cost less than was reserved
-                return self._context.store.now() + 0.05
-            why = Deferral(
-                "budget", f"The budget of ${budget.limit_usd:g} is spent. Raise --budget to go on."
-            )
-            router.turn_away(self, [(jobs[0], why)])
-            await trio.lowlevel.checkpoint()
-            return None
-
-        taken = [(job, job.queue) for job in jobs[: len(claims)]]
-        for job, queue in taken:
-            assert queue is not None
             queue.remove(job)
-        budget.reserve(reserved)
+            if not router.vet(self, job, search):
+                self._unsettled = True
+            elif not covered:
+                why = f"The budget of ${budget.limit_usd:g} is spent. Raise --budget to go on."
+                router.turn_away(self, job, Deferral("budget", why))
+                self._unsettled = True
+            else:
+                draft.jobs.append(job)
+                draft.claims.append(claim)
+                draft.origins.append(queue)
+                draft.cost_usd += claim.cost_usd
+        if not draft.jobs:
+            return now + 0.05
+        budget.reserve(draft.cost_usd)
         budget.requests_left -= 1
-        self.in_flight += 1
-        try:
-            verdict = await account.ask(key, claims, more=more)
-        finally:
-            self.in_flight -= 1
-            budget.settle(reserved, 0)
-        granted = [at for at in range(len(claims)) if verdict.permit and at not in verdict.refused]
-        for at, (job, queue) in reversed(list(enumerate(taken))):
-            if queue is not None and not verdict.permit and at not in verdict.refused:
-                queue.put(job, front=True)
-        if verdict.permit:
-            claims = [claims[at] for at in granted]
-            budget.reserve(sum(claim.cost_usd for claim in claims))
-            account.in_flight += 1
-            self.in_flight += 1
-            sending = [jobs[at] for at in granted]
-            requests.start_soon(self._send, account, key, sending, claims, verdict.permit, router)
-        else:
-            budget.requests_left += 1
-        if verdict.refused:
-            refused: list[tuple[Job, Deferral | None]] = []
-            for at, why in verdict.refused.items():
-                if why.kind == "quota":
-                    self._retire_keys(account.keys, why)
-                refused.append((jobs[at], None if why.kind == "quota" else why))
-            router.turn_away(self, refused)
-            await trio.lowlevel.checkpoint()
-        return None
+        return draft
 
-    async def _send(
-        self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit, router: Router
+    def _launch(
+        self, account: Account, key: Key, draft: _Draft, grant: Grant, router: Router, requests: trio.Nursery
     ) -> None:
-        context = self._context
-        searches = [self.search(job) for job in jobs]
-        probe, started = self.health.open, context.store.now()
-        attempt = Attempt(
-            attempt_id=uuid.uuid4().hex[:20],
-            query_ids=[job.query.query_id for job in jobs if job.query.query_id],
-            provider=self.name,
-            purpose="search" if self.provider.searches else "page",
-            key_label=key.label,
-            account=account.id,
-            started_at=started,
-            waited_ms=max(0, started - jobs[0].queued_at) * 1000,
-            weight=account.weight(len(jobs)),
-            cost_usd=sum(claim.cost_usd for claim in claims),
-            outcome="interrupted",
-            possibly_billed=True,
-            pace=account.state.pacer.rate(account.policy),
-            in_flight=account.in_flight,
-        )
-        context.log.sent(attempt)
-        timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
-        identity = ""
-        if self.provider.settings.idempotency_header:
-            identity = f"{context.scope} {attempt.query_ids} {[(s.text, s.page) for s in searches]}"
-        done = await exchange(self.provider, self.connections, searches, key.secret, timeout, identity)
+        for at, why in sorted(grant.refused.items(), reverse=True):
+            if why.kind == "quota":
+                account.retire(why)
+            self._context.budget.spent_usd -= (refund := draft.claims.pop(at).cost_usd)
+            draft.cost_usd -= refund
+            router.turn_away(self, draft.jobs.pop(at), None if why.kind == "quota" else why)
+            self._unsettled = True
+        if grant.permit:
+            account.in_flight += 1
+            requests.start_soon(self._fly, account, key, draft, grant, router)
+        else:
+            self._give_back(draft)
 
-        now = context.store.now()
-        signals = self._read_limits(done, now)
-        items = [done.result] * len(jobs) if isinstance(done.result, Failure) else done.result
-        costs = []
-        for item, search, claim in zip(items, searches, claims, strict=True):
-            costs.append(cost := self._cost(item, search, claim, done.possibly_billed))
-            account.settle(
-                key, claim, permit, isinstance(item, Found) or done.possibly_billed or cost > 0, cost
-            )
-        context.budget.settle(attempt.cost_usd, sum(costs))
+    def _give_back(self, draft: _Draft) -> None:
+        self._context.budget.settle(draft.cost_usd, 0)
+        self._context.budget.requests_left += 1
+        self.in_flight -= 1
 
-        failures = [item for item in items if isinstance(item, Failure)]
-        failure = failures[0] if len(failures) == len(items) else None
-        throttled = any(each.kind == "rate_limited" for each in failures)
-        attempt.outcome, attempt.message = (failure.kind, failure.message) if failure else ("ok", None)
-        attempt.cost_usd, attempt.possibly_billed = sum(costs), done.possibly_billed
-        attempt.latency_ms, attempt.retry_after = (now - started) * 1000, signals.retry_after_s
-        attempt.http_status = done.reply.status if done.reply else None
-        if counted := [window for window in signals.windows if window.remaining is not None]:
-            tightest = min(counted, key=lambda window: window.remaining or 0)
-            attempt.remaining, attempt.reset_at = min(tightest.remaining or 0, 2**62), tightest.reset_at
-        raw = (
-            redact(done.reply.body.decode(errors="replace"), key.secret, 8)
-            if context.keep_raw and done.reply
-            else None
-        )
-        context.log.landed(attempt, raw)
-
-        heard = "rate_limited" if throttled else "ok" if failure and failure.specific else attempt.outcome
-        account.report(Feedback(permit, now, _VERDICTS.get(heard, "unknown"), signals))
-        self._retire_if_spent(account, key, failures, signals)
+    async def _fly(self, account: Account, key: Key, draft: _Draft, grant: Grant, router: Router) -> None:
+        assert grant.permit
+        probe = self.health.open
+        landing = await self.sender.send(account, key, draft.jobs, draft.claims, grant.permit)
+        landing.probe = probe
         account.in_flight -= 1
         self.in_flight -= 1
-        router.landed(self, Landing(jobs, done, costs, now - started, signals.retry_after_s, probe))
+        router.landed(self, landing)
 
     def _free_connections(self, account: Account) -> int:
         free = account.state.pacer.concurrency(account.policy) - account.in_flight
@@ -330,53 +228,15 @@ class Lane:
             return min(free, 1 - self.in_flight)  # one probe; or one request to learn the real price from
         return free if self.health.proven else min(free, FIRST_REQUESTS - account.in_flight)
 
-    def _note_pause(self, account: Account, now: float) -> bool:
-        """Tell of a long pause, once. Returns whether there is a new one."""
+    def _note_pause(self, account: Account, now: float) -> None:
+        """Tell of a long pause, once."""
         until = account.state.pacer.paused_until
-        if until - now < LONG_PAUSE_S or until < self._away_until[account] + 1:
-            return False
+        if until - now < LONG_PAUSE_S or until < self._away_until[account] + 1 or not account.key:
+            return
         message = f"{account.label}: throttled, and paused for {until - now:,.0f} s, until {utc(until)}."
         if until - now > self._context.retry.max_pause:
-            self._retire_keys(account.keys, Deferral("outage", f"{message} That is longer than max_pause."))
+            account.retire(Deferral("outage", f"{message} That is longer than max_pause."))
         else:
             self._away_until[account] = until
             self._context.notify(message)
-        return True
-
-    def _read_limits(self, done: Exchange, now: float) -> Signals:
-        if not done.reply:
-            return Signals()
-        signals = read_signals(self.provider.limit_headers(done.reply.headers), now)
-        if isinstance(done.result, Failure) and signals.retry_after_s is None and done.result.retry_after:
-            return Signals(done.result.retry_after, signals.windows, signals.too_concurrent)
-        return signals
-
-    def _cost(self, item: Found | Failure, search: Search, claim: Claim, possibly_billed: bool) -> float:
-        if isinstance(item, Failure):
-            return claim.cost_usd if possibly_billed else item.cost_usd
-        price = self.price(search) or 0.0
-        if item.cost_usd is None or not 0 <= item.cost_usd < math.inf:
-            return price
-        self._dearest[price] = max(item.cost_usd, self._dearest.get(price, 0))
-        return item.cost_usd
-
-    def _retire_if_spent(self, account: Account, key: Key, failures: list[Failure], signals: Signals) -> None:
-        who = key.label or "the account"
-        for failure in failures:
-            if failure.kind == "auth":
-                why = f"{self.name}: {who} was refused ({failure.message}). Check the key."
-                self._retire_keys([key], Deferral("auth", why))
-            elif failure.kind == "quota":
-                why = f"{self.name}: {who} is out of quota or credit ({failure.message})."
-                self._retire_keys([key], Deferral("quota", why))
-        for window in signals.windows:
-            if window.kind == "quota" and window.remaining == 0:
-                until = f" until {utc(window.reset_at)}" if window.reset_at else ""
-                why = f"{account.label}: the provider says that the quota is spent{until}."
-                self._retire_keys([key], Deferral("quota", why))
-
-    def _retire_keys(self, keys: list[Key], why: Deferral) -> None:
-        if live := [key for key in keys if not key.retired]:
-            for key in live:
-                key.retired = why
-            self._context.notify(why.message)
+        self._unsettled = True

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import msgspec
 from msgspec import Struct
@@ -15,6 +14,7 @@ from querymill.stages.limit.store import Documents, Store
 from querymill.stages.records import PRIORITIES, Deferral, Priority
 
 RECHECK_S = 1.0  # another process may have changed the pace
+MOST_AT_ONCE = 32  # permits to a transaction, when the pace holds nothing back
 YIELD_S = 0.1  # how long a free permit is left for a more urgent process, which may have died
 
 
@@ -42,14 +42,27 @@ class Shared(Struct):
     normal_at: float = 0.0  # under quota pacing, the next start of normal work
 
 
-class Verdict(Struct):
-    """With a permit, every claim that is not refused is reserved. Without, they must be made again."""
+class Batching(Struct, frozen=True):
+    size: int
+    stated: bool  # by the user, so it is cut only where the limit could not admit it at all
+    weighed: bool  # the limit counts queries, not requests
+
+
+class Grant(Struct):
+    """One request's claims are reserved, but for those refused. If all are refused, it has no permit."""
+
+    permit: Permit | None
+    refused: dict[int, Deferral]
+
+
+class _Deal(Struct):
+    """One transaction."""
 
     state: Shared
+    ledgers: dict[str, Usage]
     now: float
     ready_at: float = 0.0
-    permit: Permit | None = None
-    refused: dict[int, Deferral] = {}
+    grants: list[Grant] = []
     notices: dict[str, str] = {}
 
 
@@ -70,7 +83,7 @@ class Account:
         *,
         policy: Policy,
         quota: Quota | None,
-        counts: Literal["requests", "queries"],
+        batching: Batching,
         rules: Rules,
         store: Store,
         notify: Callable[[str], None],
@@ -80,9 +93,10 @@ class Account:
         self.keys = keys
         self.policy = policy
         self.in_flight = 0
+        self.appetite = 1  # how many requests are worth asking for at once
         self.state = Shared()  # as of the last transaction
         self._quota = quota
-        self._counts = counts
+        self._batching = batching
         self._rules = rules
         self._store = store
         self._notify = notify
@@ -104,12 +118,18 @@ class Account:
     def has_news(self) -> bool:
         return bool(self._feedback or self._corrections)
 
-    def weight(self, queries: int) -> int:
-        return queries if self._counts == "queries" else min(1, queries)
+    def batch_size(self) -> int:
+        size, stated, weighed = self._batching.size, self._batching.stated, self._batching.weighed
+        if size == 1 or not weighed:
+            return size
+        heaviest = self.state.pacer.max_weight(self.policy) or size
+        return min(size, max(heaviest, (heaviest - 1) * 9) if stated else heaviest)
 
-    def max_batch(self, wanted: int) -> int:
-        heaviest = self.state.pacer.max_weight(self.policy) if self._counts == "queries" else None
-        return min(wanted, heaviest or wanted)
+    def retire(self, why: Deferral, keys: list[Key] | None = None) -> None:
+        if live := [key for key in keys or self.keys if not key.retired]:
+            for key in live:
+                key.retired = why
+            self._notify(why.message)
 
     def worth_asking_at(self, priority: Priority) -> float:
         """No permit is to be had earlier, so a transaction would be wasted."""
@@ -122,105 +142,113 @@ class Account:
         if not billed or cost_usd != claim.cost_usd:
             self._corrections.append((key, claim, day_of(permit.at), billed - 1, cost_usd - claim.cost_usd))
 
-    async def ask(self, key: Key, claims: Sequence[Claim], *, more: bool = False) -> Verdict:
-        """Hand in the news, then ask for one request that holds these claims, all of one tier.
+    async def ask(self, key: Key, requests: Sequence[Sequence[Claim]], *, more: bool = False) -> list[Grant]:
+        """Hand in the news, then ask for these requests, all of one tier. Those left unanswered must wait.
 
-        `more` says that another request of that tier is ready to follow it.
+        `more` says that another request of that tier is ready to follow them.
         """
         feedback, corrections = self._feedback[:], self._corrections[:]
-        tenants = {claim.tenant for claim in claims} | {each[1].tenant for each in corrections}
+        tenants = {claim.tenant for claims in requests for claim in claims}
+        tenants |= {each[1].tenant for each in corrections}
         names = [f"use:{each.fingerprint}" for each in self.keys] + [f"tenant:{t}" for t in tenants if t]
 
-        def change(found: Documents, now: float) -> tuple[Documents, Verdict]:
+        def change(found: Documents, now: float) -> tuple[Documents, _Deal]:
             document = found.get(f"pace:{self.id}")
-            verdict = Verdict(_decode_shared(document) if document else Shared(), now)
             ledgers = {name: decode_usage(found[name]) if name in found else Usage() for name in names}
+            deal = _Deal(_decode_shared(document) if document else Shared(), ledgers, now)
             for each in feedback:
-                verdict.state.pacer.observe(self.policy, each)
-            for paying, claim, day, queries, cost_usd in corrections:
-                self._charge(ledgers, paying, claim, day, queries, cost_usd)
-            if claims:
-                self._decide(verdict, ledgers, key, claims, more)
+                deal.state.pacer.observe(self.policy, each)
+            for correction in corrections:
+                self._charge(ledgers, *correction)
+            if requests:
+                self._decide(deal, key, requests, more)
             written = {name: _encode(ledger) for name, ledger in ledgers.items() if ledger.days}
-            return written | {f"pace:{self.id}": _encode(verdict.state)}, verdict
+            return written | {f"pace:{self.id}": _encode(deal.state)}, deal
 
-        verdict = await self._store.update([f"pace:{self.id}", *names], change)
+        deal = await self._store.update([f"pace:{self.id}", *names], change)
         del self._feedback[: len(feedback)], self._corrections[: len(corrections)]
-        self.state = verdict.state
-        self._not_before = min(verdict.ready_at, verdict.now + RECHECK_S)
-        self._asked_for = PRIORITIES.index(claims[0].priority) if claims else len(PRIORITIES)
-        for topic, notice in verdict.notices.items():
-            if (topic := f"{day_of(verdict.now)} {topic}") not in self._noticed:
+        self.state = deal.state
+        self._not_before = min(deal.ready_at, deal.now + RECHECK_S)
+        self._asked_for = PRIORITIES.index(requests[0][0].priority) if requests else len(PRIORITIES)
+        if requests:
+            self.appetite = min(2 * self.appetite, MOST_AT_ONCE) if deal.ready_at <= deal.now else 1
+        for topic, notice in deal.notices.items():
+            if (topic := f"{day_of(deal.now)} {topic}") not in self._noticed:
                 self._noticed.add(topic)
                 self._notify(notice)
-        return verdict
+        return deal.grants
 
-    def _decide(
-        self, verdict: Verdict, ledgers: dict[str, Usage], key: Key, claims: Sequence[Claim], more: bool
-    ) -> None:
-        state, now, priority = verdict.state, verdict.now, claims[0].priority
-        standing = None
-        if self._quota:
-            standing = Standing.of(self._quota, [ledgers[f"use:{k.fingerprint}"] for k in self.keys], now)
-        slowed = bool(
-            standing and priority == "normal" and standing.left and self._rules.running_short(standing)
+    def _decide(self, deal: _Deal, key: Key, requests: Sequence[Sequence[Claim]], more: bool) -> None:
+        state, now, priority = deal.state, deal.now, requests[0][0].priority
+        ledgers = [deal.ledgers[f"use:{each.fingerprint}"] for each in self.keys]
+        standing = Standing.of(self._quota, ledgers, now) if self._quota else None
+        outranked_until = max(
+            (state.wanted_until.get(tier, 0) for tier in PRIORITIES[: PRIORITIES.index(priority)]), default=0
         )
-        if slowed and state.normal_at > now:
-            verdict.ready_at = state.normal_at
-            return
-        verdict.ready_at = state.pacer.ready_at(self.policy, now, self.weight(len(claims)))
-        for higher in PRIORITIES[: PRIORITIES.index(priority)]:
-            verdict.ready_at = max(verdict.ready_at, state.wanted_until.get(higher, 0))
-        if verdict.ready_at <= now:
-            if not (count := self._reserve(verdict, ledgers, standing, key, claims)):
-                return
-            verdict.permit = state.pacer.take(self.policy, now, self.weight(count), self.in_flight)
-            verdict.ready_at = state.pacer.ready_at(self.policy, now, 1)
-            if standing and slowed:
-                gap = (standing.resets_at - now) / (standing.left + count)
-                state.normal_at = now + gap * count
-                verdict.notices["pacing"] = (
-                    f"{self.label}: {standing.quota} is projected to run out early, so normal queries are "
-                    f"slowed to one every {gap:,.1f} s."
-                )
-            if slowed or not more:
+        in_flight = self.in_flight
+        for claims in requests:
+            slowed = (
+                standing and priority == "normal" and standing.left and self._rules.running_short(standing)
+            )
+            if slowed and state.normal_at > now:
+                deal.ready_at = state.normal_at
                 state.wanted_until.pop(priority, None)
                 return
-        state.wanted_until[priority] = min(max(verdict.ready_at, now), now + RECHECK_S) + YIELD_S
+            deal.ready_at = max(
+                outranked_until, state.pacer.ready_at(self.policy, now, self._weight(len(claims)))
+            )
+            if deal.ready_at > now:
+                break
+            refused, permit = self._reserve(deal, standing, key, claims), None
+            if count := len(claims) - len(refused):
+                permit = state.pacer.take(self.policy, now, self._weight(count), in_flight)
+                in_flight += 1
+                if standing and slowed:
+                    gap = (standing.resets_at - now) / (standing.left + count)
+                    state.normal_at = now + gap * count
+                    deal.notices["pacing"] = (
+                        f"{self.label}: {standing.quota} is projected to run out early, so normal queries "
+                        f"are slowed to one every {gap:,.1f} s."
+                    )
+            deal.grants.append(Grant(permit, refused))
+        else:
+            deal.ready_at = state.pacer.ready_at(self.policy, now, 1)
+            if not more:
+                state.wanted_until.pop(priority, None)
+                return
+        state.wanted_until[priority] = min(max(deal.ready_at, now), now + RECHECK_S) + YIELD_S
+
+    def _weight(self, queries: int) -> int:
+        return queries if self._batching.weighed else 1
 
     def _reserve(
-        self,
-        verdict: Verdict,
-        ledgers: dict[str, Usage],
-        standing: Standing | None,
-        key: Key,
-        claims: Sequence[Claim],
-    ) -> int:
-        now, today = verdict.now, day_of(verdict.now)
+        self, deal: _Deal, standing: Standing | None, key: Key, claims: Sequence[Claim]
+    ) -> dict[int, Deferral]:
+        """Charge the claims that every quota allows, and return the others by position."""
+        refused, today = {}, day_of(deal.now)
         for position, claim in enumerate(claims):
             refusal = standing and self._rules.refuse(self.label, standing, claim.priority)
             if not refusal and claim.tenant and (cap := self._rules.tenants.get(claim.tenant)):
-                of_tenant = Standing.of(cap.quota, [ledgers[f"tenant:{claim.tenant}"]], now)
+                of_tenant = Standing.of(cap.quota, [deal.ledgers[f"tenant:{claim.tenant}"]], deal.now)
                 if not of_tenant.left:
-                    message = (
+                    message = deal.notices[f"tenant {claim.tenant}"] = (
                         f'Tenant "{claim.tenant}" has reached its {"hard" if cap.hard else "soft"} cap of '
                         f"{cap.quota}, which resets at {utc(of_tenant.resets_at)}."
                     )
-                    verdict.notices[f"tenant {claim.tenant}"] = message
                     refusal = Deferral("tenant", message) if cap.hard else None
             if refusal:
-                verdict.refused[position] = refusal
+                refused[position] = refusal
                 continue
-            self._charge(ledgers, key, claim, today, 1, claim.cost_usd)
+            self._charge(deal.ledgers, key, claim, today, 1, claim.cost_usd)
             if standing:
                 setattr(standing.used, claim.priority, getattr(standing.used, claim.priority) + 1)
                 standing.today += 1
         if standing and standing.over_baseline:
-            verdict.notices["baseline"] = (
+            deal.notices["baseline"] = (
                 f"{self.label}: {standing.today:,} queries today is more than 20% over the daily baseline of "
                 f"{standing.baseline:,.0f} for {standing.quota}. See `querymill quota`."
             )
-        return len(claims) - len(verdict.refused)
+        return refused
 
     def _charge(
         self, ledgers: dict[str, Usage], key: Key, claim: Claim, day: int, queries: int, cost_usd: float

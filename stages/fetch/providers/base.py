@@ -112,6 +112,10 @@ class Provider(ABC):
         """The list price of this page of this search, or None if unknown. The `cost` setting overrides it."""
         return 0.0 if self.profile.free else None
 
+    def cost(self, search: Search) -> float | None:
+        """The `cost` setting, or else the list price."""
+        return self.price(search) if self.settings.cost is None else self.settings.cost
+
     def pages(self, options: Options) -> int:
         """The most pages that a search with these options takes."""
         return max(-(-self.count(options) // self.page_size), 1) if self.page_size else 1

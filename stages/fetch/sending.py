@@ -1,0 +1,171 @@
+"""One granted request: record it, send it, settle its cost, and tell the limiter what was heard."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from querymill.stages.fetch.connections import Connections
+from querymill.stages.fetch.exchange import Exchange, exchange, redact
+from querymill.stages.fetch.jobs import Job
+from querymill.stages.fetch.providers.base import Found, Provider, Search
+from querymill.stages.fetch.retry import RetrySettings
+from querymill.stages.limit.account import Account, Claim, Key
+from querymill.stages.limit.budget import Budget
+from querymill.stages.limit.headers import read_signals
+from querymill.stages.limit.pacer import Feedback, Permit
+from querymill.stages.limit.quota import utc
+from querymill.stages.limit.rules import Rules
+from querymill.stages.limit.signals import Signals
+from querymill.stages.limit.store import Store
+from querymill.stages.records import Attempt, Deferral, Failure
+
+_VERDICTS: dict[str, Literal["accepted", "throttled", "overloaded", "unknown"]] = {
+    "ok": "accepted",
+    "rate_limited": "throttled",
+    "overloaded": "overloaded",
+}
+
+
+class AttemptLog(Protocol):
+    def sent(self, attempt: Attempt) -> None: ...
+    def landed(self, attempt: Attempt, body: str | None) -> None: ...
+
+
+@dataclass(slots=True)
+class Context:
+    """What all providers of a pipeline share."""
+
+    store: Store
+    rules: Rules
+    budget: Budget
+    retry: RetrySettings
+    log: AttemptLog
+    notify: Callable[[str], None]
+    window_s: float
+    keep_raw: bool
+    scope: str  # sets this folder's idempotency keys apart from another's
+
+
+@dataclass(slots=True)
+class Landing:
+    """A request that has ended."""
+
+    jobs: list[Job]
+    exchange: Exchange
+    items: Sequence[Found | Failure]  # one for each job
+    costs: list[float]
+    latency_s: float
+    retry_after: float | None
+    probe: bool = False
+
+
+class Sender:
+    def __init__(self, name: str, provider: Provider, connections: Connections, context: Context) -> None:
+        self.name = name
+        self.provider = provider
+        self.connections = connections
+        self._context = context
+        self._dearest: dict[float, float] = {}  # the highest real cost seen for each list price
+
+    def search(self, job: Job) -> Search:
+        progress = job.at(self.name)
+        ref = job.ref[1] if job.ref and job.ref[0] == self.name else None
+        return Search(progress.text, job.query.options, progress.page, ref)
+
+    def claim(self, job: Job, search: Search) -> Claim:
+        price = self.provider.cost(search) or 0.0
+        return Claim(job.priority, job.query.tenant, max(price, self._dearest.get(price, 0)))
+
+    async def send(
+        self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit
+    ) -> Landing:
+        context, started = self._context, self._context.store.now()
+        searches = [self.search(job) for job in jobs]
+        attempt = Attempt(
+            attempt_id=os.urandom(10).hex(),
+            query_ids=[job.query.query_id for job in jobs if job.query.query_id],
+            provider=self.name,
+            purpose="search" if self.provider.searches else "page",
+            key_label=key.label,
+            account=account.id,
+            started_at=started,
+            waited_ms=max(0, started - jobs[0].queued_at) * 1000,
+            weight=permit.weight,
+            cost_usd=sum(claim.cost_usd for claim in claims),
+            outcome="interrupted",
+            possibly_billed=True,
+            pace=account.state.pacer.rate(account.policy),
+            in_flight=account.in_flight,
+        )
+        context.log.sent(attempt)
+        timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
+        identity = ""
+        if self.provider.settings.idempotency_header:
+            identity = f"{context.scope} {attempt.query_ids} {[(s.text, s.page) for s in searches]}"
+        done = await exchange(self.provider, self.connections, searches, key.secret, timeout, identity)
+
+        now = context.store.now()
+        signals = self._signals(done, now)
+        items = [done.result] * len(jobs) if isinstance(done.result, Failure) else done.result
+        costs = []
+        for item, search, claim in zip(items, searches, claims, strict=True):
+            costs.append(cost := self._cost(item, search, claim, done.possibly_billed))
+            account.settle(
+                key, claim, permit, isinstance(item, Found) or done.possibly_billed or cost > 0, cost
+            )
+        context.budget.settle(attempt.cost_usd, sum(costs))
+
+        failures = [item for item in items if isinstance(item, Failure)]
+        failure = failures[0] if len(failures) == len(items) else None
+        attempt.outcome, attempt.message = (failure.kind, failure.message) if failure else ("ok", None)
+        attempt.cost_usd, attempt.possibly_billed = sum(costs), done.possibly_billed
+        attempt.latency_ms, attempt.retry_after = (now - started) * 1000, signals.retry_after_s
+        attempt.http_status = done.reply.status if done.reply else None
+        if counted := [window for window in signals.windows if window.remaining is not None]:
+            tightest = min(counted, key=lambda window: window.remaining or 0)
+            attempt.remaining, attempt.reset_at = min(tightest.remaining or 0, 2**62), tightest.reset_at
+        raw = done.reply.body.decode(errors="replace") if context.keep_raw and done.reply else None
+        context.log.landed(attempt, raw and redact(raw, key.secret, 8))
+
+        heard = "ok" if failure and failure.specific else attempt.outcome
+        if any(each.kind == "rate_limited" for each in failures):
+            heard = "rate_limited"
+        account.report(Feedback(permit, now, _VERDICTS.get(heard, "unknown"), signals))
+        if why := self._spent(key, failures, signals):
+            account.retire(why, [key])
+        return Landing(jobs, done, items, costs, now - started, signals.retry_after_s)
+
+    def _signals(self, done: Exchange, now: float) -> Signals:
+        if not done.reply:
+            return Signals()
+        signals = read_signals(self.provider.limit_headers(done.reply.headers), now)
+        if isinstance(done.result, Failure) and signals.retry_after_s is None and done.result.retry_after:
+            return Signals(done.result.retry_after, signals.windows, signals.too_concurrent)
+        return signals
+
+    def _cost(self, item: Found | Failure, search: Search, claim: Claim, possibly_billed: bool) -> float:
+        if isinstance(item, Failure):
+            return claim.cost_usd if possibly_billed else item.cost_usd
+        price = self.provider.cost(search) or 0.0
+        if item.cost_usd is None or not 0 <= item.cost_usd < math.inf:
+            return price
+        self._dearest[price] = max(item.cost_usd, self._dearest.get(price, 0))
+        return item.cost_usd
+
+    def _spent(self, key: Key, failures: list[Failure], signals: Signals) -> Deferral | None:
+        """Why this key is of no more use, if so."""
+        who = f"{self.name}: {key.label or 'the account'}"
+        for failure in failures:
+            if failure.kind == "auth":
+                return Deferral("auth", f"{who} was refused ({failure.message}). Check the key.")
+            if failure.kind == "quota":
+                return Deferral("quota", f"{who} is out of quota or credit ({failure.message}).")
+        for window in signals.windows:
+            if window.kind == "quota" and window.remaining == 0:
+                return Deferral(
+                    "quota",
+                    f"{who} is out of quota{f' until {utc(window.reset_at)}' if window.reset_at else ''}.",
+                )
+        return None
