@@ -1,7 +1,36 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint types bench
+# The tests start many processes, and each would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint bench
+
+demo: .venv/.with-core
+	$(BIN)/querymill run queries/sample.txt -o build/demo -p sandbox
+	$(BIN)/querymill sql build/demo "SELECT query, title AS first_hit FROM queries JOIN results USING (query_id) WHERE rank = 1 ORDER BY lower(query) LIMIT 12"
+
+test: .venv/.with-dev
+	$(BIN)/python -m pytest -n 3 --dist worksteal
+
+lint: .venv/.with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	.ci/types
+
+# Every figure in the docs. It needs nginx, redis-server and npm, and a quiet machine for about an hour.
+# The page figures also need ARTICLES=FOLDER; benchmarks/pages.py says what goes in it.
+bench: .venv/.with-dev .venv/.with-bench
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/limits.py
+	$(BIN)/python benchmarks/sharing.py
+	$(BIN)/python benchmarks/similar.py
+ifdef ARTICLES
+	$(BIN)/python benchmarks/pages.py $(ARTICLES)
+	$(BIN)/python benchmarks/pages_scale.py $(ARTICLES)
+else
+	@echo "The page figures were left out: set ARTICLES=FOLDER."
+endif
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
@@ -13,13 +42,3 @@ $(BIN)/python:
 .venv/.with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet -e '.[$*]'
 	touch $@
-
-test: .venv/.with-dev
-	$(BIN)/python -m pytest -n 2
-
-lint: types
-	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
-
-types: .venv/.with-dev
-	.ci/types
