@@ -52,6 +52,7 @@ SCHEMAS = {
     "attempts": _table(
         attempt_id=_TEXT,
         query_ids=pa.list_(_TEXT),
+        empty_query_ids=pa.list_(_TEXT),
         provider=_TEXT,
         purpose=_TEXT,
         key_label=_TEXT,

@@ -76,6 +76,7 @@ class Query(Struct, array_like=True, gc=False):
     tenant: str | None = None
     problem: Failure | None = None  # why it fails without being searched
     failed_before: bool = False
+    empty_at: tuple[str, ...] = ()  # providers that found nothing for it in an earlier run
     correlation_id: str | None = None
     abandoned: bool = False  # its caller has stopped waiting
 
@@ -141,6 +142,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     cost_usd: float
     outcome: str  # "ok", a kind of failure, or "interrupted"
     possibly_billed: bool
+    empty_query_ids: list[str] = []  # those for which it found nothing at all
     latency_ms: float | None = None
     http_status: int | None = None
     message: str | None = None

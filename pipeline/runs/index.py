@@ -24,6 +24,7 @@ PRAGMA cache_size = -16000;
 CREATE TABLE rows (number INTEGER PRIMARY KEY, seen INTEGER DEFAULT 0, state INTEGER DEFAULT 0);
 CREATE TABLE keys (number INTEGER PRIMARY KEY, part INTEGER, answer INTEGER, planned INTEGER DEFAULT 0);
 CREATE TABLE answers (id INTEGER PRIMARY KEY, body BLOB);
+CREATE TABLE empties (number INTEGER, provider TEXT, PRIMARY KEY (number, provider)) WITHOUT ROWID;
 CREATE TABLE pages (url TEXT PRIMARY KEY, body BLOB) WITHOUT ROWID;
 BEGIN;
 """
@@ -84,6 +85,12 @@ class Index:
             self._db.execute(insert.format("rows (number, state)"), (_ANSWERED, _json(answered)))
             self._db.execute(insert.format("rows (number, state)"), (_FAILED, _json(failed)))
             self._db.execute(insert.format("keys (number, part)"), (part, _json(keys)))
+        for _, table in scan(folder, "attempts", ["empty_query_ids", "provider"]):
+            for query_ids, provider in zip(*table.drop_null().to_pydict().values(), strict=True):
+                self._db.execute(
+                    "INSERT OR IGNORE INTO empties SELECT value, ? FROM json_each(?)",
+                    (provider, _json([from_id(each) for each in query_ids])),
+                )
         for _, table in scan(folder, "pages", _PAGE_COLUMNS):
             for row in table.to_pylist():
                 if row["status"] == "ok" or not self._retry_failed:
@@ -109,8 +116,14 @@ class Index:
             seen[first] = earlier + 1
             numbers.append(occurrence_number(first, earlier) if earlier else first)
         states = self._column("state", "rows", numbers) if self._folder else [0] * len(rows)
+        empty_at = defaultdict[int, tuple[str, ...]](tuple)
+        empties = "SELECT number, provider FROM json_each(?) JOIN empties ON number = value"
+        for number, provider in self._db.execute(
+            empties, (_json([n for n, state in zip(numbers, states, strict=True) if not state]),)
+        ):
+            empty_at[number] += (provider,)
         return [
-            self._query(row, number, state == _FAILED)
+            self._query(row, number, state == _FAILED, empty_at.get(number, ()))
             for row, number, state in zip(rows, numbers, states, strict=True)
             if not state or (state == _FAILED and self._retry_failed)
         ]
@@ -171,7 +184,7 @@ class Index:
         ).fetchone()
         return msgspec.json.decode(values, type=list[int | None])
 
-    def _query(self, row: Row, number: int, failed_before: bool) -> Query:
+    def _query(self, row: Row, number: int, failed_before: bool, empty_at: tuple[str, ...]) -> Query:
         options = msgspec.structs.replace(self._options, **row.options) if row.options else self._options
         return Query(
             to_id(number),
@@ -184,6 +197,7 @@ class Index:
             row.tenant,
             Failure("bad_input", row.problem) if row.problem else None,
             failed_before,
+            empty_at,
         )
 
     def _read_answers(self, part: int) -> list[Finished]:

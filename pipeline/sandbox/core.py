@@ -146,7 +146,7 @@ class Sandbox:
             stats.queries[body.query] = stats.queries.get(body.query, 0) + 1
         if fault == "hang":
             return Reply(0, b"", {}, delay, "hang")
-        envelope = {"requestId": self._request_id(), "costDollars": {"total": settings.price}}
+        envelope = self._envelope(settings.price)
 
         def render() -> bytes:
             data = _encode(envelope | {"results": exa.search(self._corpus, request.origin, body)})
@@ -159,8 +159,12 @@ class Sandbox:
         cost = self.settings.page_price * len(results)
         self.stats.pages += len(results)
         self.stats.cost_usd += cost
-        envelope = {"requestId": self._request_id(), "costDollars": {"total": cost}}
+        envelope = self._envelope(cost)
         return _reply(200, _encode(envelope | {"results": results, "statuses": statuses}), {}, self._delay())
+
+    def _envelope(self, cost_usd: float) -> dict[str, object]:
+        """With no price it names none, and the client's own `cost` setting applies."""
+        return {"requestId": self._request_id()} | ({"costDollars": {"total": cost_usd}} if cost_usd else {})
 
     def _get(self, path: str) -> Reply:
         if path == "/stats":

@@ -93,7 +93,10 @@ class Fetcher:
         for query in queries:
             job = Job(query, self._demand(query) or query.priority, ref, queued_at=now)
             self._jobs[id(query)] = job
-            if exhausted or self._single_try:
+            for lane in self.lanes if query.empty_at else ():
+                if lane.name in query.empty_at:
+                    self._found_nothing(lane, job, self._answer(lane, job))
+            if exhausted or self._single_try or query.empty_at:
                 self._route(job)
             else:
                 self._untried.put(job)
@@ -197,7 +200,9 @@ class Fetcher:
         evidence = 0 if progress.suspect else _KNOWN_BAD if first.query.failed_before else 1
         if failure.kind in TRANSIENT:
             was_open, unreachable = health.open, landing.exchange.unreachable
-            health.failed(now, 1 if unreachable else evidence, probe=landing.probe)
+            if len(landing.jobs) > 1:  # several queries have failed, though one of them may be the cause
+                evidence = min(len(landing.jobs), TRIP_AFTER / 2)
+            health.failed(now, max(evidence, unreachable), probe=landing.probe)
             progress.suspect = True
             if health.open and not was_open:
                 self._context.notify(
@@ -243,13 +248,17 @@ class Fetcher:
             answer.warnings.append(f"{lane.name}: only the first {progress.page} page(s) could be fetched")
             job.fallback_answer, answer.whole = answer, False
             self._route(job, lane)
-        elif answer.hits or not self._fallback_on_empty:
+        elif answer.hits:
             self._end(job, answer, lane.name)
         else:
-            job.fallback_answer = job.fallback_answer or answer
-            job.notes.append(f"{lane.name}: no results")
-            progress.left = True
+            self._found_nothing(lane, job, answer)
             self._route(job)
+
+    def _found_nothing(self, lane: Lane, job: Job, answer: Answer) -> None:
+        job.fallback_answer = job.fallback_answer or answer
+        job.notes.append(f"{lane.name}: no results")
+        for each in [lane] if self._fallback_on_empty else self.lanes:
+            job.at(each.name).left = True
 
     def _answer(self, lane: Lane, job: Job) -> Answer:
         progress, options = job.at(lane.name), job.query.options
@@ -277,6 +286,8 @@ class Fetcher:
         progress, retry = job.at(lane.name), self._context.retry
         job.timeouts += failure.kind == "timeout"
         if lane.health.open and not self._single_try:
+            if landing.probe:  # smaller probes get past a query that breaks its batch
+                progress.max_batch = (len(landing.jobs) + 1) // 2
             self._route(job, lane, front=False)  # an outage uses up no tries
             return
         progress.tries += 1
@@ -361,7 +372,7 @@ class Fetcher:
 
     def _defer(self, job: Job, why: Deferral) -> None:
         answer = job.fallback_answer
-        if answer and not answer.hits:  # paid for, and whole
+        if answer and not answer.hits and why.kind != "stopped":  # after a stop, the next run goes on from it
             answer.warnings.append(f"no fallback was tried: {why.message}")
             answer.whole = False
             self._end(job, answer, answer.provider)

@@ -139,6 +139,7 @@ class Lane:
             self._give_back(draft)
             for job, queue in zip(reversed(draft.jobs), reversed(draft.origins), strict=True):
                 queue.put(job, front=True)
+            self._unsettled |= bool(self.closed)
         return None
 
     def _draft(

@@ -110,7 +110,9 @@ class Sender:
         signals = self._signals(done, now)
         items = [done.result] * len(jobs) if isinstance(done.result, Failure) else done.result
         costs = []
-        for item, search, claim in zip(items, searches, claims, strict=True):
+        for job, item, search, claim in zip(jobs, items, searches, claims, strict=True):
+            if isinstance(item, Found) and not item.hits and not search.page and self.provider.searches:
+                attempt.empty_query_ids.append(job.query.query_id)
             costs.append(cost := self._cost(item, search, claim, done.possibly_billed))
             account.settle(
                 key, claim, permit, isinstance(item, Found) or done.possibly_billed or cost > 0, cost

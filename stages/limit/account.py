@@ -10,7 +10,7 @@ from querymill.stages.limit.pacer import Feedback, Pacer, Permit
 from querymill.stages.limit.quota import Quota, Standing, Usage, day_of, utc
 from querymill.stages.limit.rates import Policy
 from querymill.stages.limit.rules import Rules
-from querymill.stages.limit.store import Documents, Store
+from querymill.stages.limit.store import Away, Documents, Store
 from querymill.stages.records import PRIORITIES, Deferral, Priority
 
 RECHECK_S = 1.0  # another process may have changed the pace
@@ -122,8 +122,7 @@ class Account:
         size, stated, weighed = self._batching.size, self._batching.stated, self._batching.weighed
         if size == 1 or not weighed:
             return size
-        heaviest = self.state.pacer.max_weight(self.policy) or size
-        return min(size, max(heaviest, (heaviest - 1) * 9) if stated else heaviest)
+        return min(size, self.state.pacer.max_weight(self.policy, 0.9 if stated else 0.1) or size)
 
     def retire(self, why: Deferral, keys: list[Key] | None = None) -> None:
         if live := [key for key in keys or self.keys if not key.retired]:
@@ -165,7 +164,10 @@ class Account:
             written = {name: _encode(ledger) for name, ledger in ledgers.items() if ledger.days}
             return written | {f"pace:{self.id}": _encode(deal.state)}, deal
 
-        deal = await self._store.update([f"pace:{self.id}", *names], change)
+        try:
+            deal = await self._store.update([f"pace:{self.id}", *names], change)
+        except Away:
+            return []
         del self._feedback[: len(feedback)], self._corrections[: len(corrections)]
         self.state = deal.state
         self._not_before = min(deal.ready_at, deal.now + RECHECK_S)

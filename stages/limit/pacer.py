@@ -9,7 +9,8 @@ from msgspec import Struct, field
 from querymill.stages.limit.explorer import Explorer
 from querymill.stages.limit.gauge import SHARE, Gauge
 from querymill.stages.limit.learner import COLD_RATE, FASTEST, Learner, Mark
-from querymill.stages.limit.rates import Policy, Rate
+from querymill.stages.limit.rates import Policy
+from querymill.stages.limit.recent import Recent
 from querymill.stages.limit.signals import Signals
 from querymill.stages.limit.suspects import Crowding, Overload
 
@@ -22,6 +23,7 @@ _IDLE_S = 2.0
 _STALE_S = 3600.0  # after this long without a request, what was learned is open to doubt
 _OUTAGE_S = 8.0  # nothing but 503s for this long is no rate limit
 _CLOCK_STEP_S = 60.0
+_JITTER_S = 0.1  # by which one request may overtake another on its way
 _MOST_GAUGES = 3
 
 
@@ -71,6 +73,7 @@ class Pacer(Struct, omit_defaults=True):
     refusal_s: float = 0.0  # how long a refusal takes to arrive
     learned_under: float = 0.0  # the highest stated rate that has been refused
     gauges: dict[int, Gauge] = {}  # by the counter's limit
+    recent: Recent = field(default_factory=Recent)
     learner: Learner = field(default_factory=Learner)
     overload: Overload = field(default_factory=Overload)
     crowding: Crowding = field(default_factory=Crowding)
@@ -97,7 +100,7 @@ class Pacer(Struct, omit_defaults=True):
         idle_s = now - max(due, self.paused_until, *(gauge.refill_at for gauge in self.gauges.values()))
         here = Mark(now, self.sent - self.refused)
         if not self.sent or now < self.last_at - _CLOCK_STEP_S:
-            self.paused_until, self.gauges = 0.0, {}
+            self.paused_until, self.gauges, self.recent = 0.0, {}, Recent()
             self._wake(here, math.inf)
         elif idle_s > _STALE_S or (idle_s > max(_IDLE_S, 2 * gap, 3 * self.latency_s) and not self.block):
             self._wake(here, idle_s)
@@ -112,6 +115,8 @@ class Pacer(Struct, omit_defaults=True):
         self.last_at = now - min(late, slack) if 0 < late < 5 * MOST_SLACK_S else now
         self.last_weight = weight
         self.sent += weight
+        if policy.ceiling:
+            self.recent.note(policy.ceiling, self.sent, weight, now)
         if self.block:
             self.block.probe_lost_at = now + max(5.0, 4 * self.latency_s)
         waited = self.sent == weight or late <= max(gap / 2, MOST_SLACK_S)
@@ -154,14 +159,14 @@ class Pacer(Struct, omit_defaults=True):
         """How many requests one process may have in flight now."""
         return min(policy.concurrency, self.crowding.cap or policy.concurrency)
 
-    def max_weight(self, policy: Policy) -> int | None:
-        """The heaviest request that leaves no part of the limit unused, where that is known."""
+    def max_weight(self, policy: Policy, share: float = 0.1) -> int | None:
+        """This share of what the limit admits at once, where that is known."""
         sizes = [policy.ceiling.count] if policy.ceiling else []
         if self._learned(policy):
             sizes.append(self.learner.memory)
         if not policy.unlimited or sizes:
             sizes += [size for size in self.gauges if size]
-        return int(min(sizes) / 10) + 1 if sizes else None
+        return min(int(min(sizes) * share) + 1, max(1, int(min(sizes)))) if sizes else None
 
     def _learned(self, policy: Policy) -> bool:
         """Whether the estimate applies. A stated rate gets the benefit of the doubt until it is refused."""
@@ -198,9 +203,12 @@ class Pacer(Struct, omit_defaults=True):
         if not _stated(policy) and self.learner.cold:
             cold = 1 / COLD_RATE + COLD_JITTER_S * (self.last_at * 7919.77 % 1)  # for a request of any weight
             gap = max(cold, self.last_weight / self._allowed(policy))
-        if policy.ceiling and (heavier := max(weight, self.last_weight)) > 1:
-            period_s = policy.ceiling.period_s + _most_slack(policy)
-            gap = max(gap, _room_for(heavier, policy.ceiling) * period_s)
+        if policy.ceiling:  # even gaps alone do not keep batches under it
+            full_at = self.recent.in_the_way(policy.ceiling, self.sent, weight, self.last_at)
+            margin_s = min((1 - policy.headroom) / 2 * policy.ceiling.period_s, _JITTER_S) + _most_slack(
+                policy
+            )
+            gap = max(gap, full_at + policy.ceiling.period_s + margin_s - self.last_at)
         return self.last_at + gap
 
     def _wake(self, here: Mark, idle_s: float) -> None:
@@ -318,15 +326,6 @@ def _most_slack(policy: Policy) -> float:
     """Catching up on late starts comes out of the headroom, never out of the ceiling."""
     spare_s = (1 - policy.headroom) * policy.ceiling.period_s if policy.ceiling else math.inf
     return max(0.0, min(MOST_SLACK_S, spare_s))
-
-
-def _room_for(weight: int, ceiling: Rate) -> float:
-    """The share of a period to keep clear on both sides of a batch, so that no period holds too much.
-
-    In any run of requests that weighs more than the ceiling, the shares of all but the lightest add up to 1.
-    """
-    count = math.floor(ceiling.count)
-    return min(1.0, weight / (count + 1 - weight)) if weight <= count else 1.0
 
 
 def _chance(seed: float) -> float:

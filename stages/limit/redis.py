@@ -12,7 +12,7 @@ from coredis.exceptions import RedisError
 from coredis.retry import NoRetryPolicy
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.limit.store import FORMAT_VERSION, Change, Documents, T
+from querymill.stages.limit.store import FORMAT_VERSION, Away, Change, Documents, T
 from querymill.stages.sqlite import check_version
 
 KEY = "querymill:state"
@@ -90,7 +90,7 @@ class RedisStore:
                     )
                 self._away = True
                 await trio.sleep(RETRY_EVERY_S)
-                continue
+                raise Away from None
             if self._away:
                 self._away = False
                 self._notify(f"Redis at {self._shown} is back.")

@@ -21,6 +21,10 @@ Documents: TypeAlias = dict[str, bytes]
 Change: TypeAlias = Callable[[Documents, float], tuple[Documents, T]]
 
 
+class Away(Exception):
+    """The store did not answer for a while. Nothing may be sent; ask again."""
+
+
 class Store(Protocol):
     def now(self) -> float:
         """Epoch seconds, on a clock that every user of the store shares."""
@@ -28,7 +32,7 @@ class Store(Protocol):
     async def update(self, names: Sequence[str], change: Change[T]) -> T:
         """Call `change` with those documents that exist and the time, and write what it returns.
 
-        It may be called more than once, so it must have no other effect.
+        It may be called more than once, so it must have no other effect. Raises `Away`.
         """
 
     async def read_all(self) -> Documents: ...

@@ -284,6 +284,13 @@ class TestBatches:
         assert len(providers.calls) == 40
         assert providers.times()[-1] - providers.times()[0] == pytest.approx(1950 / 90, rel=0.01)
 
+    async def test_an_outage_fails_no_batch(self, autojump_clock):
+        providers = Providers(
+            a=lambda queries: error(500) if trio.current_time() < 100 else self.serper(queries)
+        )
+        results = await mill(numbered(40), providers, each={"kind": "serper", "batch_size": 50})
+        assert statuses(results) == {"ok": 40}
+
     async def test_a_rejected_batch_is_split_to_find_the_culprit(self, autojump_clock):
         providers = Providers(a=self.serper)
         rows = [*numbered(20), "bad one", *numbered(43, "other")]

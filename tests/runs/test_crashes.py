@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support.command import spawned, until
+from support.command import querymill, spawned, until
 from support.folders import attempt, row
 from support.sandbox import sandbox
 
@@ -108,6 +108,25 @@ def test_a_signal_lets_requests_land_and_the_same_command_resumes(job, number):
         )
         assert job.provider(served.url).run("--no-cache").code == 0
         assert served.stats()["billed"] == 60
+
+
+def test_an_empty_answer_is_not_bought_again_when_its_fallback_was_still_due(job):
+    with sandbox() as first, sandbox(canned=True, hang_rate=1) as hanging, sandbox(canned=True) as second:
+        spare = '[providers.spare]\nkind = "sandbox"\nrate = "100/s"\nbase_url = "{}"\n'
+        arguments = job.queries([f"zzzqqq{n}" for n in range(10)]).arguments("-p", "main", "-p", "spare")
+        job.provider(first.url, spare.format(hanging.url))
+        with spawned(*arguments):
+            count = (
+                "sql",
+                job.out,
+                "SELECT count(*) n FROM attempts WHERE outcome = 'ok'",
+                "--format",
+                "json",
+            )
+            until(lambda: (ran := querymill(*count)).code == 0 and ran.json == [{"n": 10}])
+        job.provider(first.url, spare.format(second.url))
+        assert querymill(*arguments).json["answered_by"] == {"spare": 10}
+        assert first.stats()["billed"] == 10
 
 
 def test_a_second_signal_exits_at_once(job):
