@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import duckdb
-from speed_server import BATCH, instant, slow
+from speed_server import BATCH, instant, query, slow
 
 ROUNDS = 3
 PEERS = {"scrapy": "Scrapy", "httpx": "httpx + aiolimiter + tenacity", "aiohttp": "bare aiohttp loop"}
@@ -57,7 +57,7 @@ def mill(
     work.mkdir(exist_ok=True)
     with (work / "list.csv").open("w") as file:
         file.write("id,query\n")
-        file.writelines(f"{n},how to lay an oak floor in room {n}\n" for n in range(count))
+        file.writelines(f"{n},{query(n)}\n" for n in range(count))
     table = (
         f'kind = "serper"\nbase_url = "{url}/batch"\nbatch_size = {BATCH}'
         if batched
@@ -76,6 +76,7 @@ def mill(
     assert (summary["total_results"], summary["cache_hits"], summary["duplicates"]) == (8 * count, 0, 0), (
         summary
     )
+    assert summary["requests"] <= (count / BATCH * 1.1 if batched else count), summary
     return measured
 
 
@@ -108,7 +109,7 @@ def requests(work: Path) -> None:
         compare(
             "Instant replies",
             {
-                "Scrapy": lambda: peer("scrapy", url, 10_000, 16),
+                "Scrapy": lambda: peer("scrapy", url, 20_000, 16),
                 PEERS["httpx"]: lambda: peer("httpx", url, 10_000, 16),
                 "querymill": lambda: rate(work, url, 20_000),
                 "querymill, 16 connections": lambda: rate(work, url, 20_000, more=few),

@@ -11,6 +11,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from querymill.stages.fetch.providers.base import Search
+from querymill.stages.fetch.providers.serper import Serper
+from querymill.stages.records import Options
+
 BATCH = 50
 _WORDS = "oak floor boards are sawn dried and planed before they are laid over a level base of plywood "
 
@@ -21,13 +25,20 @@ events {{ worker_connections 4096; }}
 http {{
     access_log off; keepalive_requests 10000000; default_type application/json; client_body_buffer_size 64k;
     client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;
+    map_hash_bucket_size 128;
+    map $content_length $answers {{ {batches} }}
     server {{
         listen 127.0.0.1:{port} backlog=2048;
         location /one/ {{ return 200 '{one}'; }}
-        location /batch/ {{ set $answer '{item}'; return 200 '[{batch}]'; }}
+        location /batch/ {{ set $answer '{item}'; return 200 $answers; }}
     }}
 }}
 """
+
+
+def query(number: int) -> str:
+    """All have one length, by which nginx tells how many a batch holds."""
+    return f"how to lay an oak floor in room {number:07}"
 
 
 def _hits(url_field: str, text_field: str, stamp: str) -> list[dict[str, object]]:
@@ -68,14 +79,15 @@ def _serving(command: list[str], port: int) -> Iterator[str]:
 
 @contextmanager
 def instant() -> Iterator[str]:
-    """/one/search speaks Exa's protocol, and /batch/search answers a Serper batch of 50."""
+    """/one/search speaks Exa's protocol, and /batch/search answers a Serper batch of up to 50."""
     nginx, port = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin"), _free_port()
     if not nginx:
         sys.exit("This benchmark needs nginx.")
     item = json.dumps({"organic": _hits("link", "snippet", "$request_id"), "credits": 1})
-    config = _CONFIG.format(
-        port=port, one=_exa("$request_id"), item=item, batch=",".join(["$answer"] * BATCH)
-    )
+    serper, search = Serper(Serper.Settings()), Search(query(0), Options())
+    sizes = {len(serper.request([search] * size, "").body or b""): size for size in range(1, BATCH + 1)}
+    batches = " ".join(f"{length} '[{','.join(['$answer'] * size)}]';" for length, size in sizes.items())
+    config = _CONFIG.format(port=port, one=_exa("$request_id"), item=item, batches=batches)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "nginx.conf").write_text(config)
         with _serving([nginx, "-p", folder, "-c", "nginx.conf", "-e", "/dev/null"], port) as url:

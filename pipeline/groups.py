@@ -16,6 +16,8 @@ def plain_errors() -> Iterator[None]:
         yield
     except BaseExceptionGroup as group:
         errors = [error for error in _leaves(group) if not isinstance(error, trio.Cancelled)]
+        # When one stage fails, its neighbours find their channels broken.
+        errors = [error for error in errors if not isinstance(error, trio.BrokenResourceError)] or errors
         expected = all(isinstance(error, QuerymillError | OSError | sqlite3.Error) for error in errors)
         if not errors or (len(errors) > 1 and not expected):
             raise

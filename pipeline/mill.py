@@ -37,7 +37,7 @@ from querymill.state import open_store
 PAGES_GRACE_S = 3  # after a stop, for pages that are already being fetched
 CLOSING_GRACE_S = 2  # for answers that nobody waits for any more to reach the cache
 
-_channel = partial(trio.open_memory_channel[list[Query]], 1)
+_channel = partial(trio.open_memory_channel[list[Query]], 4)
 
 
 class Sink(AttemptLog, PageLog, Protocol):

@@ -49,7 +49,7 @@ def build(folder: Path) -> None:
             with duckdb.connect(draft, config={"memory_limit": limit, "threads": 1}) as connection:
                 connection.execute("SET enable_progress_bar = false")
                 for table in SCHEMAS:
-                    connection.execute(f"CREATE TABLE {table} AS {_select(parts(folder, table))}")
+                    connection.execute(f"CREATE TABLE {table} AS {select_parts(folder, table)}")
                 connection.execute(f"CREATE TABLE querymill AS SELECT {FORMAT_VERSION} AS format_version")
         except duckdb.Error as error:
             if not isinstance(error, duckdb.OutOfMemoryException) or limit == _MEMORY_LIMITS[-1]:
@@ -83,6 +83,12 @@ def _view(connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
             connection.register(f"journal_{number}_{table}", rows)
             selects.append(f"FROM journal_{number}_{table}")
         connection.execute(f"CREATE VIEW {table} AS {' UNION ALL '.join(selects)}")
+
+
+def select_parts(folder: Path, table: str, *, numbered: bool = False) -> str:
+    """A query for a table's parts; if `numbered`, with each row's part number as the column `part`."""
+    columns = "SELECT *, parse_filename(filename, true)::INTEGER AS part " if numbered else ""
+    return columns + _select(parts(folder, table))
 
 
 def _select(paths: list[Path]) -> str:

@@ -99,7 +99,7 @@ class Folder:
         synced = 0
         try:
             while journal.trouble is None:
-                await trio.sleep(SYNC_EVERY_S)
+                await trio.sleep(SYNC_EVERY_S if journal.size < SEGMENT_BYTES else 0)
                 if journal.size != synced:
                     synced = journal.size
                     await trio.to_thread.run_sync(journal.sync)
@@ -112,6 +112,11 @@ class Folder:
                     )
         except OSError as error:
             journal.give_up_reserve(error)
+
+    async def caught_up(self, journal: Journal) -> None:
+        """Wait while answers arrive faster than they become parts: a segment is converted in memory."""
+        while journal.size > 2 * SEGMENT_BYTES:
+            await trio.sleep(0.01)
 
     def _drop_forgotten(self) -> None:
         if not self._forgotten.exists():

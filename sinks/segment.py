@@ -10,6 +10,7 @@ import pyarrow.json
 
 from querymill.sinks.schema import SCHEMAS, TIME
 
+_BLOCK_BYTES = 2**20
 _EPOCH_SECONDS = {"started_at", "finished_at", "ended_at", "reset_at"}
 # Made from bytes because Arrow imports pandas, which takes a second, to convert its first Python object.
 _MILLION = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(struct.pack("d", 1e6))])[0]
@@ -43,13 +44,14 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
     In the last segment of a stopped run, a request that never landed becomes an "interrupted" attempt.
     """
     try:
-        lines = _parse(data)
-    except pa.ArrowInvalid:  # a write was cut short
-        lines = _parse(b"\n".join(line for line in data.split(b"\n") if _is_whole(line)))
+        lines = _parse(data, _BLOCK_BYTES)
+    except pa.ArrowInvalid:  # a line is longer than a block, or a write was cut short
+        lines = _parse(b"\n".join(line for line in data.split(b"\n") if _is_whole(line)), len(data) + 2)
 
-    rows = _entries(lines, "row")
-    results = _opened(pa.Table.from_arrays([pc.list_flatten(rows["hits"])], ["hit"]))
-    owners = rows.select(["query_id", "provider"]).take(pc.list_parent_indices(rows["hits"]))
+    every = _opened(lines.select(["row", "run_id"]))  # not filtered, which would copy the hits
+    rows = every.drop_columns("hits").filter(lines["row"].is_valid())
+    results = _opened(pa.Table.from_arrays([pc.list_flatten(every["hits"])], ["hit"]))
+    owners = every.select(["query_id", "provider"]).take(pc.list_parent_indices(every["hits"]))
     for name in owners.column_names:
         results = results.drop_columns(name).append_column(name, owners[name])
     attempts = _entries(lines, "attempt")
@@ -70,11 +72,11 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
     return {name: _shaped(table, SCHEMAS[name]) for name, table in tables.items() if len(table)}
 
 
-def _parse(data: bytes) -> pa.Table:
-    data = data if data.strip() else b"{}"
+def _parse(data: bytes, block_bytes: int) -> pa.Table:
+    data = data if data and not data.isspace() else b"{}"
     return pyarrow.json.read_json(
         pa.BufferReader(data),  # type: ignore[arg-type]
-        pyarrow.json.ReadOptions(use_threads=False, block_size=len(data) + 1),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=block_bytes),
         pyarrow.json.ParseOptions(explicit_schema=pa.schema(_LINE), unexpected_field_behavior="ignore"),
     )
 

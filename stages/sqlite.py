@@ -9,7 +9,7 @@ from querymill.stages.errors import StorageError
 BUSY_TIMEOUT_S = 30
 
 
-def open_shared(path: Path, version: int, schema: str) -> sqlite3.Connection:
+def open_shared(path: Path, version: int, schema: str, page_bytes: int = 4096) -> sqlite3.Connection:
     """Open or create a store in autocommit mode, refusing one of a newer format."""
     give_up = time.monotonic() + BUSY_TIMEOUT_S
     while True:
@@ -17,6 +17,7 @@ def open_shared(path: Path, version: int, schema: str) -> sqlite3.Connection:
             path.parent.mkdir(parents=True, exist_ok=True)
             db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
             try:
+                db.execute(f"PRAGMA page_size = {page_bytes}")  # it applies only to a new file
                 _prepare(db, path, version, schema)
             except BaseException:
                 db.close()

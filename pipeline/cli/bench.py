@@ -97,14 +97,14 @@ def bench(
     if as_json:
         typer.echo(json.dumps(asdict(scores) | {"folder": str(out)}))
     else:
-        _show(scores)
+        show_scores(scores)
     terminal.inform(f"The run folder is {out}.")
     unfinished = any(each.answered + each.failed < len(trial.rows) for each in scores.providers)
     failed = any(each.failed for each in scores.providers)
     raise typer.Exit(130 if interrupted else 4 if unfinished else 3 if failed else 0)
 
 
-def _show(scores: "Scores") -> None:
+def show_scores(scores: "Scores") -> None:
     def rounded(value: float | None, digits: int = 1) -> float | None:
         return value and round(value, digits)
 

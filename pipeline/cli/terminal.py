@@ -30,7 +30,7 @@ class Terminal(Watcher):
     """A live line in a terminal, plain lines elsewhere; all on stderr."""
 
     def __init__(self, *, ask: bool, plans: bool = True) -> None:
-        self._ask = ask
+        self.asks = bool(ask and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
         self._plans = plans  # false if the caller has shown a plan of its own
         self._console = Console(stderr=True, soft_wrap=True)
         self._live: Live | None = None
@@ -55,7 +55,7 @@ class Terminal(Watcher):
         return not (self._plans and plan.paid) or self.agrees()
 
     def agrees(self) -> bool:
-        if not (self._ask and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+        if not self.asks:
             return True
         print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
         return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -55,7 +55,7 @@ def plan_lines(plan: Plan) -> list[str]:
         cost = (
             "unknown: set `cost` for the provider"
             if plan.cost_usd is None
-            else f"about {money(plan.cost_usd)}"
+            else f"{'at most' if plan.estimate_is_high else 'about'} {money(plan.cost_usd)}"
         )
         if plan.pages:
             rows += [("pages", f"up to {plan.pages:,}")]

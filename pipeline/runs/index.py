@@ -4,7 +4,7 @@ The file is scratch. It is filled from the Parquet parts at each start, so it ca
 """
 
 import sqlite3
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
 from pathlib import Path
@@ -20,15 +20,24 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA synchronous = OFF;
 PRAGMA locking_mode = EXCLUSIVE;
-PRAGMA cache_size = -16000;
+PRAGMA cache_size = -48000;
 CREATE TABLE rows (number INTEGER PRIMARY KEY, seen INTEGER DEFAULT 0, state INTEGER DEFAULT 0);
 CREATE TABLE keys (number INTEGER PRIMARY KEY, part INTEGER, answer INTEGER, planned INTEGER DEFAULT 0);
 CREATE TABLE answers (id INTEGER PRIMARY KEY, body BLOB);
-CREATE TABLE empties (number INTEGER, provider TEXT, PRIMARY KEY (number, provider)) WITHOUT ROWID;
 CREATE TABLE pages (url TEXT PRIMARY KEY, body BLOB) WITHOUT ROWID;
 BEGIN;
 """
-_ANSWERED, _FAILED = 1, 2
+_ANSWERED, _FAILED, _STATES = 1, 2, 3
+_FROM_ID = "(('0x' || left({}, 16))::UBIGINT::HUGEINT - 9223372036854775808)::BIGINT"
+_LOADS = {
+    "rows (number, state)": f"SELECT {_FROM_ID.format('query_id')}, "
+    f"if(status = 'failed', {_FAILED}, {_ANSWERED}) FROM rows",
+    "keys (number, part)": f"SELECT {_FROM_ID.format('search_key')}, part FROM rows "
+    "WHERE status <> 'failed' AND source IN ('provider', 'cache')",
+}
+_EMPTIES = """
+FROM (SELECT unnest(empty_query_ids) AS query_id, provider FROM attempts) ANTI JOIN queries USING (query_id)
+"""
 _MOST_ASKED_ONCE = 50_000
 _PAGE_COLUMNS = ["canonical_url", "status", "service", "title", "published_at", "error"]
 _encode = msgspec.msgpack.Encoder().encode
@@ -59,6 +68,7 @@ class Index:
         self._dedup = dedup
         self.keeps_all = False  # even the answers to searches that the plan has only once
         self._asked_once: set[str] = set()
+        self._empty_at: dict[str, tuple[str, ...]] = {}  # no more than were unfinished when a run stopped
         self._path = path
         self._folder: Path | None = None
         self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
@@ -69,28 +79,21 @@ class Index:
         self._path.unlink(missing_ok=True)
 
     def load(self, folder: Path) -> None:
+        from querymill.sinks.database import connect, select_parts
         from querymill.sinks.parts import scan
 
         self._folder = folder
-        for part, table in scan(folder, "queries", ["query_id", "search_key", "status", "source"]):
-            answered, failed, keys = [], [], []
-            for query_id, key, status, source in zip(*table.to_pydict().values(), strict=True):
-                if status == "failed":
-                    failed.append(from_id(query_id))
-                    continue
-                answered.append(from_id(query_id))
-                if source in ("provider", "cache"):
-                    keys.append(from_id(key))
-            insert = "INSERT OR IGNORE INTO {} SELECT value, ? FROM json_each(?)"
-            self._db.execute(insert.format("rows (number, state)"), (_ANSWERED, _json(answered)))
-            self._db.execute(insert.format("rows (number, state)"), (_FAILED, _json(failed)))
-            self._db.execute(insert.format("keys (number, part)"), (part, _json(keys)))
-        for _, table in scan(folder, "attempts", ["empty_query_ids", "provider"]):
-            for query_ids, provider in zip(*table.drop_null().to_pydict().values(), strict=True):
-                self._db.execute(
-                    "INSERT OR IGNORE INTO empties SELECT value, ? FROM json_each(?)",
-                    (provider, _json([from_id(each) for each in query_ids])),
-                )
+        with connect(folder, small=True) as db:
+            db.execute(f"CREATE VIEW rows AS {select_parts(folder, 'queries', numbered=True)}")
+            for into, select in _LOADS.items():
+                db.execute(f"{select} ORDER BY 1")  # SQLite appends several times quicker than it inserts
+                while pairs := db.fetchmany(20_000):
+                    insert = (
+                        f"INSERT OR IGNORE INTO {into} SELECT CAST(key AS INTEGER), value FROM json_each(?)"
+                    )
+                    self._db.execute(insert, (msgspec.json.encode(dict(pairs)).decode(),))
+            for query_id, provider in db.execute(_EMPTIES).fetchall():
+                self._empty_at[query_id] = (*self._empty_at.get(query_id, ()), provider)
         for _, table in scan(folder, "pages", _PAGE_COLUMNS):
             for row in table.to_pylist():
                 if row["status"] == "ok" or not self._retry_failed:
@@ -99,46 +102,39 @@ class Index:
     def identify(self, rows: Sequence[Row]) -> list[Query]:
         """Give each row its id, and return those that are still to be done."""
         firsts = [row_number(row, self._variant) for row in rows]
-        (news,) = self._db.execute(
-            "SELECT json_group_array(json_array(number, seen)) FROM json_each(?) JOIN rows ON number = value "
-            "WHERE seen",
-            (_json(firsts),),
-        ).fetchone()
-        seen = Counter[int](dict(msgspec.json.decode(news)))
-        self._db.execute(
+        counted = self._db.execute(
             "INSERT INTO rows (number, seen) SELECT value, 1 FROM json_each(?) WHERE true "
-            "ON CONFLICT DO UPDATE SET seen = seen + 1",
-            (_json(firsts),),
+            f"ON CONFLICT DO UPDATE SET seen = seen + 1 RETURNING number, seen * {_STATES} + state",
+            (_json(sorted(firsts)),),
         )
-        numbers = []
-        for first in firsts:
-            earlier = seen.get(first, 0)
-            seen[first] = earlier + 1
-            numbers.append(occurrence_number(first, earlier) if earlier else first)
-        states = self._column("state", "rows", numbers) if self._folder else [0] * len(rows)
-        empty_at = defaultdict[int, tuple[str, ...]](tuple)
-        empties = "SELECT number, provider FROM json_each(?) JOIN empties ON number = value"
-        for number, provider in self._db.execute(
-            empties, (_json([n for n, state in zip(numbers, states, strict=True) if not state]),)
-        ):
-            empty_at[number] += (provider,)
-        return [
-            self._query(row, number, state == _FAILED, empty_at.get(number, ()))
-            for row, number, state in zip(rows, numbers, states, strict=True)
-            if not state or (state == _FAILED and self._retry_failed)
-        ]
+        standing = dict(sorted(counted))  # for a number that repeats, the last count
+        queries: list[Query] = []
+        for row, number in zip(reversed(rows), reversed(firsts), strict=True):
+            standing[number] -= _STATES
+            earlier, state = divmod(standing[number], _STATES)
+            if earlier:
+                number = occurrence_number(number, earlier)
+                (state,) = self._db.execute(
+                    "SELECT state FROM rows WHERE number = ?", (number,)
+                ).fetchone() or (0,)
+            if not state or (state == _FAILED and self._retry_failed):
+                queries.append(self._query(row, number, state == _FAILED))
+        return queries[::-1]
 
     def first_of_their_search(self, queries: Sequence[Query]) -> list[Query]:
-        """Count these into the plan, and return those whose search was neither answered nor seen before."""
+        """Count these into the plan, and return one for each search that is new to it and the folder."""
         numbered = [(from_id(query.key), query) for query in queries if not query.problem]
-        firsts = dict(reversed(numbered))
-        known = self._column("number IS NOT NULL", "keys", list(firsts))
-        self._db.execute(
+        counted = self._db.execute(
             "INSERT INTO keys (number, planned) SELECT value, 1 FROM json_each(?) WHERE true "
-            "ON CONFLICT DO UPDATE SET planned = planned + 1",
-            (_json([number for number, _ in numbered]),),
+            "ON CONFLICT DO UPDATE SET planned = planned + 1 RETURNING number, planned = 1 AND part IS NULL",
+            (_json(sorted(number for number, _ in numbered)),),
         )
-        return [query for query, is_known in zip(firsts.values(), known, strict=True) if not is_known]
+        by_number = dict(numbered)
+        return [by_number[number] for number, is_new in counted if is_new]
+
+    def shrink(self) -> None:
+        """Give back the memory that made loading and planning quick."""
+        self._db.execute("PRAGMA cache_size = -16000")
 
     def remember(self, searches: Sequence[Finished]) -> None:
         run = self._db.execute
@@ -184,10 +180,11 @@ class Index:
         ).fetchone()
         return msgspec.json.decode(values, type=list[int | None])
 
-    def _query(self, row: Row, number: int, failed_before: bool, empty_at: tuple[str, ...]) -> Query:
+    def _query(self, row: Row, number: int, failed_before: bool) -> Query:
         options = msgspec.structs.replace(self._options, **row.options) if row.options else self._options
+        query_id = to_id(number)
         return Query(
-            to_id(number),
+            query_id,
             row.query,
             options,
             search_key(row.query, options, self._variant if self._dedup else str(number)),
@@ -197,7 +194,7 @@ class Index:
             row.tenant,
             Failure("bad_input", row.problem) if row.problem else None,
             failed_before,
-            empty_at,
+            self._empty_at.get(query_id, ()),
         )
 
     def _read_answers(self, part: int) -> list[Finished]:

@@ -15,7 +15,8 @@ from querymill.stages.cache.stage import Cache
 from querymill.stages.records import PRIORITIES, Options, Query, Row
 from querymill.stages.urls import as_url
 
-_CHUNK = 4096
+_CHUNK = 16_384
+_QUICK_LOOK_UPS = 50_000  # a plan that nobody is asked about should not hold a long run up
 _LENGTH = struct.Struct("<Q")
 
 
@@ -30,6 +31,7 @@ class Plan:
     bad_rows: int = 0
     distinct: int = 0  # searches that the folder does not hold yet
     cached: int = 0  # of those
+    estimate_is_high: bool = False  # not all were looked up in the cache
     urls: int = 0
     pages: int = 0  # at most
     cost_usd: float | None = 0.0  # None if a price is not known
@@ -76,6 +78,7 @@ def survey(
     cache: Cache | None,
     spool: Spool,
     check: Callable[[], None],
+    thorough: bool,
 ) -> None:
     """Count the rows into the plan, and spool those that are left to do. `check` may raise to end it."""
     remaining = iter(rows)
@@ -87,6 +90,8 @@ def survey(
         spool.add(queries)
         new = index.first_of_their_search(queries)
         searches = [query for query in new if not as_url(query.text)]
+        if consult and not thorough and plan.distinct >= _QUICK_LOOK_UPS:
+            consult, plan.estimate_is_high = None, True
         cached = consult.look_up(searches) if consult else {}
         plan.rows += len(chunk)
         plan.rows_done += len(chunk) - len(queries)

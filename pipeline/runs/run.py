@@ -60,6 +60,8 @@ class Rows(Protocol):
 class Watcher:
     """Whoever follows a run. This one only logs."""
 
+    asks = False  # whether a person decides on the plan
+
     def inform(self, message: str) -> None:
         log.info("%s", message)
 
@@ -181,8 +183,18 @@ class Run:
         setup = self.setup
         plan = Plan([each.name for each in setup.chain], streaming=not work.spool)
         if work.spool:
-            survey(plan, self.source, setup, work.index, work.cache, work.spool, self._check_interrupt)
+            survey(
+                plan,
+                self.source,
+                setup,
+                work.index,
+                work.cache,
+                work.spool,
+                self._check_interrupt,
+                self.dry_run or self.watcher.asks,
+            )
             self._tally.rows_to_do = plan.rows - plan.rows_done
+        work.index.shrink()
         complete(plan, setup, work.backlog.waiting, work.budget.spent_usd)
         if plan.distinct and not setup.chain:
             raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
@@ -227,7 +239,7 @@ class Run:
             to_mill, source = trio.open_memory_channel[list[Query]](1)
             nursery.start_soon(work.folder.keep, journal)
             nursery.start_soon(self._watch, mill, parts, None if work.spool else feeding)
-            nursery.start_soon(self._feed, to_mill, feeding, work.index, work.spool)
+            nursery.start_soon(self._feed, to_mill, feeding, work, journal)
             await mill.flow(source)
             nursery.cancel_scope.cancel()
 
@@ -235,21 +247,26 @@ class Run:
         self,
         outbox: trio.MemorySendChannel[list[Query]],
         scope: trio.CancelScope,
-        index: Index,
-        spool: Spool | None,
+        work: _Work,
+        journal: Journal,
     ) -> None:
-        tally = self._tally
+        tally, index, spool = self._tally, work.index, work.spool
+
+        async def send(queries: list[Query]) -> None:
+            await work.folder.caught_up(journal)
+            await outbox.send(await approved(queries, self.approve))
+
         with outbox, scope:
             if spool:
                 for window in spool.windows(self.setup.config.window_size):
-                    await outbox.send(await approved(window, self.approve))
+                    await send(window)
                 return
             with closing(RowPump(self.source)) as pump:
                 try:
                     async for rows in pump:
                         if queries := index.identify(rows):
                             tally.rows_read += len(queries)
-                            await outbox.send(await approved(queries, self.approve))
+                            await send(queries)
                 except InputError as error:
                     if not tally.rows_read:
                         raise

@@ -79,6 +79,8 @@ class Cache:
     ) -> None:
         with inbox, outbox:
             async for window in inbox:
+                while inbox.statistics().current_buffer_used:  # one trip to the thread for all that waits
+                    window += inbox.receive_nowait()
                 found = await self._on_thread(self.look_up, window)
                 self._hits += len(found)
                 self._misses += len(window) - len(found)

@@ -28,8 +28,8 @@ class CacheStore:
     def __init__(self, path: Path, max_bytes: float) -> None:
         self.path = path
         self._max_bytes = max_bytes
-        self._db = open_shared(path, FORMAT_VERSION, _SCHEMA)
-        self._db.executescript("PRAGMA cache_size = -16000; PRAGMA wal_autocheckpoint = 8000")
+        self._db = open_shared(path, FORMAT_VERSION, _SCHEMA, page_bytes=32768)
+        self._db.executescript("PRAGMA cache_size = -16000")
 
     def is_empty(self) -> bool:
         return not self._db.execute("SELECT 1 FROM entries LIMIT 1").fetchall()

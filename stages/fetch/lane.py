@@ -53,6 +53,7 @@ class Lane:
         self._away_until = dict.fromkeys(accounts, 0.0)
         self._sleepers: dict[Account, trio.CancelScope] = {}
         self._unsettled = False
+        self._full_at: float | None = None
 
     @property
     def closed(self) -> Deferral | None:
@@ -156,12 +157,10 @@ class Lane:
                 break
         if not heads:
             return None
-        if (
-            len(heads) < size
-            and tier != "interactive"
-            and (full_at := heads[0][0].queued_at + self._context.window_s) > now
-        ):
-            return full_at
+        if len(heads) < size and tier != "interactive":  # give a short batch one window to fill
+            self._full_at = self._full_at or now + self._context.window_s
+            if self._full_at > now:
+                return self._full_at
         if budget.requests_left < 1:
             self.retire(Deferral("budget", f"{self.name}: the cap on requests is reached."))
             self._unsettled = True
@@ -204,6 +203,7 @@ class Lane:
             router.turn_away(self, draft.jobs.pop(at), None if why.kind == "quota" else why)
             self._unsettled = True
         if grant.permit:
+            self._full_at = None
             account.in_flight += 1
             requests.start_soon(self._fly, account, key, draft, grant, router)
         else:

@@ -1,8 +1,15 @@
 import math
+import tomllib
 
 import pytest
 from support.command import parquet, querymill
+from support.folders import attempt, write_run
+from support.pacing import Provider, enforcer, simulate
 from support.sandbox import sandbox
+
+from querymill.bench.scores import score
+from querymill.cli.bench import show_scores
+from querymill.stages.limit.rates import Policy
 
 
 @pytest.fixture
@@ -52,14 +59,29 @@ def test_ndcg_and_recall(job, bench, tmp_path):
     urls = [url for (url,) in parquet(job.out, sql)]
     qrels = tmp_path / "qrels"
     qrels.write_text(f"0 0 {urls[0]} 0\n0 0 {urls[1]} 2\n0 0 unseen 1\n1 0 unseen 1\n99 0 other 1\n")
-    [score] = bench("-p", "quick", "--qrels", qrels, "--json").json["providers"]
-    assert score["ndcg"] == pytest.approx(2 / math.log2(3) / (2 + 1 / math.log2(3)) / 2)
-    assert score["recall"] == 0.25
+    [found] = bench("-p", "quick", "--qrels", qrels, "--json").json["providers"]
+    assert found["ndcg"] == pytest.approx(2 / math.log2(3) / (2 + 1 / math.log2(3)) / 2)
+    assert found["recall"] == 0.25
 
 
-def test_find_limit_prints_the_lines_to_paste(job):
-    with sandbox(canned=True, rate="200/s", burst=20, latency=0.005, jitter=0) as served:
+def test_find_limit_repeats_the_list_until_it_is_throttled(job):
+    with sandbox(canned=True, rate="30/s", burst=5, latency=0) as served:
         job.config.write_text(f'[providers.main]\nkind = "sandbox"\nbase_url = "{served.url}"\n')
-        ran = querymill("bench", "-c", job.config, "-o", job.out, "--find-limit", "--queries", "1200")
-    assert "A token bucket" in ran.out
-    assert 160 <= float(ran.out.split('[providers.main]\nrate = "')[1].split("/s")[0]) <= 240
+        ran = querymill("bench", "-c", job.config, "-o", job.out, "--find-limit", "--queries", "80", "--json")
+        [found] = ran.json["providers"]
+        assert (ran.code, found["answered"], served.stats()["billed"]) == (0, 80, 80)
+    assert found["rate_limited_share"] > 0 and found["enforcement"]
+
+
+def test_find_limit_prints_the_lines_to_paste(tmp_path, capsys):
+    trace = simulate(Provider(enforcer("fixed-window", 40)), 1200, Policy(explore=True))
+    attempts = [
+        attempt(
+            at - trace.began, "1", "rate_limited" if refused else "ok", http_status=429 if refused else 200
+        )
+        for at, _, refused in trace.attempts
+    ]
+    show_scores(score(write_run(tmp_path / "out", [], attempts), ["a"], None, 8, diagnose=True))
+    printed = capsys.readouterr().out
+    pasted = tomllib.loads(printed[printed.index("# A fixed window") :])
+    assert pasted == {"providers": {"a": {"rate": "40/s"}}}
