@@ -1,4 +1,4 @@
-"""Speed and memory beside peers, as Markdown tables. Usage: speed.py [requests] [connections] [scale]
+"""Speed and memory beside peers. Usage: speed.py [requests] [connections] [shared] [scale]
 
 Every figure is for a whole process, from its start to its exit. For querymill that includes the plan, the
 journal, the Parquet parts, the cache, the shared ledger and results.duckdb.
@@ -19,7 +19,7 @@ from typing import NamedTuple
 import duckdb
 from speed_server import BATCH, instant, query, slow
 
-ROUNDS = 3
+ROUNDS, PAIRS = 3, 11
 PEERS = {"scrapy": "Scrapy", "httpx": "httpx + aiolimiter + tenacity", "aiohttp": "bare aiohttp loop"}
 
 
@@ -113,7 +113,6 @@ def requests(work: Path) -> None:
                 PEERS["httpx"]: lambda: peer("httpx", url, 10_000, 16),
                 "querymill": lambda: rate(work, url, 20_000),
                 "querymill, 16 connections": lambda: rate(work, url, 20_000, more=few),
-                "querymill, limiter not shared": lambda: rate(work, url, 20_000, top='state = "memory"'),
                 PEERS["aiohttp"]: lambda: peer("aiohttp", url, 50_000, 16),
                 f"querymill, {BATCH} a request": lambda: rate(work, url, 100_000, batched=True),
             },
@@ -133,12 +132,29 @@ def connections(work: Path) -> None:
         )
 
 
+def shared(work: Path) -> None:
+    """What sharing the limiter costs one process. Runs are noisy, so there are many pairs."""
+    ratios = []
+    with instant() as url:
+        for pair in range(PAIRS):
+            states = ("home", "memory") if pair % 2 else ("memory", "home")
+            rates = {state: rate(work, url, 8000, top=f'state = "{state}"') for state in states}
+            ratios.append(rates["home"] / rates["memory"])
+    print("\n| Speed with the limiter shared, against not | Median | Range |\n|---|--:|--:|")
+    print(
+        f"| {PAIRS} pairs | {statistics.median(ratios):.2f} | {min(ratios):.2f}-{max(ratios):.2f} |",
+        flush=True,
+    )
+
+
 def scale(work: Path) -> None:
     with instant() as url:
         small = mill(work / "small", url, 100_000, batched=True)
         shutil.rmtree(work / "small")
         large = mill(work / "large", url, 1_000_000, batched=True)
         resumed = mill(work / "large", url, 1_000_000 + BATCH, batched=True)
+    report = measure([sys.executable, "-m", "querymill", "report", str(work / "large" / "out")])
+    size = (work / "large" / "out" / "report.html").stat().st_size
     [(sent,)] = duckdb.sql(
         f"SELECT epoch(max(started_at)) FROM '{work}/large/out/attempts/*.parquet'"
     ).fetchall()
@@ -147,11 +163,14 @@ def scale(work: Path) -> None:
     print(f"| 1,000,000 queries | {large.seconds:.1f} | {large.peak_mb:.0f} |")
     print(f"| Ratio | {large.seconds / small.seconds:.1f} | {large.peak_mb / small.peak_mb:.2f} |")
     print(f"| Resuming it with {BATCH} more rows, to the first request | {sent - resumed.started:.1f} | |")
-    print(f"| The same, to the end | {resumed.seconds:.1f} | {resumed.peak_mb:.0f} |", flush=True)
+    print(f"| The same, to the end | {resumed.seconds:.1f} | {resumed.peak_mb:.0f} |")
+    print(
+        f"| Its report, of {size / 1000:.0f} kB | {report.seconds:.1f} | {report.peak_mb:.0f} |", flush=True
+    )
 
 
 if __name__ == "__main__":
-    for part in (requests, connections, scale):
+    for part in (requests, connections, shared, scale):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             with tempfile.TemporaryDirectory() as folder:
                 part(Path(folder))

@@ -8,11 +8,11 @@ from pathlib import Path
 import duckdb
 
 from querymill.sinks.journal import segments
-from querymill.sinks.manifest import check_format, read_manifest
+from querymill.sinks.manifest import read_manifest
 from querymill.sinks.parts import parts
 from querymill.sinks.schema import FORMAT_VERSION, SCHEMAS
 from querymill.sinks.segment import read_segment
-from querymill.stages.errors import StorageError, UsageError
+from querymill.stages.errors import StorageError, UsageError, check_format
 
 NAME = "results.duckdb"
 _MEMORY_LIMITS = ("96MB", "512MB", "4GB")  # long page texts need more than search results do
@@ -62,7 +62,8 @@ def build(folder: Path) -> None:
 
 def _attach(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
     connection.execute(f"ATTACH {_literal(str(path))} AS stored (READ_ONLY, TYPE duckdb)")
-    check_format(path, connection.execute("SELECT format_version FROM stored.querymill").fetchall()[0][0])
+    [(version,)] = connection.execute("SELECT format_version FROM stored.querymill").fetchall()
+    check_format(path, version, FORMAT_VERSION)
     for table in SCHEMAS:
         connection.execute(f"CREATE VIEW {table} AS FROM stored.{table}")
 

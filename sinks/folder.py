@@ -19,19 +19,11 @@ from querymill.sinks.journal import Journal
 from querymill.sinks.parts import convert, convert_all, create_tables, part_path, parts, read_part, write_part
 from querymill.sinks.schema import SCHEMAS
 from querymill.sinks.segment import read_segment
-from querymill.stages.errors import StorageError, UsageError
+from querymill.stages.errors import StorageError, UsageError, write_error
 
 SEGMENT_BYTES = 8 * 2**20
 SYNC_EVERY_S = 0.1
 _KEYS = {"queries": "query_id", "errors": "query_id", "pages": "canonical_url"}
-
-
-def write_error(path: Path, error: Exception) -> StorageError:
-    reason = getattr(error, "strerror", None) or error
-    return StorageError(
-        f"{path}: cannot write ({reason}). What was recorded is safe. "
-        "Free some disk space or check the folder's permissions, then run the same command again."
-    )
 
 
 @contextmanager

@@ -6,24 +6,16 @@ from pathlib import Path
 from typing import Any
 
 from querymill.sinks.schema import FORMAT_VERSION
-from querymill.stages.errors import StorageError
+from querymill.stages.errors import StorageError, check_format
 
 NAME = "querymill.json"
-
-
-def check_format(path: Path, version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise StorageError(
-            f"{path}: written in format {version}, and this querymill reads formats up to {FORMAT_VERSION}. "
-            "Nothing was changed. Upgrade querymill."
-        )
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:
     path = folder / NAME
     try:
         manifest: dict[str, Any] = json.loads(path.read_bytes())
-        check_format(folder, manifest["format"])
+        check_format(folder, manifest["format"], FORMAT_VERSION)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (OSError, ValueError, LookupError, TypeError) as error:

@@ -48,3 +48,20 @@ class Refused(SearchError):
 
 class DeadlineExceeded(SearchError):
     """The caller's deadline passed first."""
+
+
+def check_format(where: object, found: int, newest: int) -> None:
+    """Refuse a store that a later release wrote."""
+    if found > newest:
+        raise StorageError(
+            f"{where}: written in format {found}, and this querymill reads formats up to {newest}. "
+            "Nothing was changed. Upgrade querymill."
+        )
+
+
+def write_error(path: object, error: Exception) -> StorageError:
+    reason = getattr(error, "strerror", None) or error
+    return StorageError(
+        f"{path}: cannot write ({reason}). What was recorded is safe. "
+        "Free some disk space or check the folder's permissions, then run the same command again."
+    )

@@ -1,10 +1,12 @@
-"""Opening the SQLite files that outlive a run and are shared between processes."""
+"""Opening SQLite files: those that processes share between runs, and a run's own scratch."""
 
 import sqlite3
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from querymill.stages.errors import StorageError
+from querymill.stages.errors import StorageError, check_format, write_error
 
 BUSY_TIMEOUT_S = 30
 
@@ -32,21 +34,33 @@ def open_shared(path: Path, version: int, schema: str, page_bytes: int = 4096) -
             time.sleep(0.01)
 
 
+def open_scratch(path: Path, schema: str, cache_mb: int) -> sqlite3.Connection:
+    """Start a file afresh that no crash needs to survive: one endless transaction, with no journal."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(missing_ok=True)
+    db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+    db.executescript(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA locking_mode = EXCLUSIVE;"
+        f"PRAGMA cache_size = -{cache_mb}000; {schema} BEGIN"
+    )
+    return db
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (sqlite3.OperationalError, OSError) as error:
+        raise write_error(path, error) from None
+
+
 def is_busy(error: Exception) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
 
 
-def check_version(where: object, found: int, version: int) -> None:
-    if found > version:
-        raise StorageError(
-            f"{where}: written in format {found}, and this querymill reads formats up to {version}. "
-            "Nothing was changed. Upgrade querymill."
-        )
-
-
 def _prepare(db: sqlite3.Connection, path: Path, version: int, schema: str) -> None:
     (found,) = db.execute("PRAGMA user_version").fetchone()
-    check_version(path, found, version)
+    check_format(path, found, version)
     if not found:
         db.executescript(
             "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL;"

@@ -19,6 +19,24 @@ class SearchOptions(TypedDict, total=False):
     end_date: date | str
 
 
+class ListOptions(SearchOptions, total=False):
+    """Also how a list is read, as the command's flags of the same names say."""
+
+    columns: Mapping[str, str]
+    format: str
+    encoding: str
+    delimiter: str
+    header: bool
+    sheet: str
+
+
+def split(options: ListOptions) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options for reading, and the rest."""
+    names = ListOptions.__optional_keys__ - SearchOptions.__optional_keys__
+    reading = {name: value for name, value in options.items() if name in names}
+    return reading, {name: value for name, value in options.items() if name not in names}
+
+
 def setup_for(
     providers: str | Sequence[str] | None,
     config: ConfigSource,

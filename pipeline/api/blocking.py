@@ -1,14 +1,14 @@
 """`querymill.run`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple, Unpack
 
 import duckdb
 
-from querymill.api.arguments import SearchOptions, setup_for
+from querymill.api.arguments import ListOptions, setup_for, split
 from querymill.approval import Approve
 from querymill.config import ConfigSource
 from querymill.runs.run import Run, Watcher
@@ -28,13 +28,12 @@ def run(
     *,
     providers: str | Sequence[str] | None = None,
     config: ConfigSource = None,
-    columns: Mapping[str, str] = {},
     pages: int | None = None,
     budget: float | None = None,
     retry_failed: bool = False,
     cache: bool = True,
     approve: Approve | None = None,
-    **options: Unpack[SearchOptions],
+    **options: Unpack[ListOptions],
 ) -> RunResult:
     """Search for every query, write the run folder `out`, and return its summary and a DuckDB connection.
 
@@ -42,8 +41,9 @@ def run(
     call resumes. Failed and pending rows are counted in the summary and raise nothing. The work runs on a
     thread of its own, so this may be called from Jupyter or inside any event loop.
     """
-    setup = setup_for(providers, config, budget, cache, options, pages)
-    with open_source(queries, columns=columns) as source, ThreadPoolExecutor(1) as thread:
+    reading, searching = split(options)
+    setup = setup_for(providers, config, budget, cache, searching, pages)
+    with open_source(queries, **reading) as source, ThreadPoolExecutor(1) as thread:
         job = Run(setup, source, Path(out), Watcher(), retry_failed, approve=approve)
         running = thread.submit(job.execute)
         try:

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import AsyncIterable, AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Sequence
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Unpack
 import httpx
 import trio
 
-from querymill.api.arguments import SearchOptions, setup_for
+from querymill.api.arguments import ListOptions, setup_for, split
 from querymill.api.results import Handover, Result, result_of
 from querymill.approval import Approve
 from querymill.config import ConfigSource
@@ -32,13 +32,12 @@ async def stream(
     *,
     providers: str | Sequence[str] | None = None,
     config: ConfigSource = None,
-    columns: Mapping[str, str] = {},
     budget: float | None = None,
     cache: bool = True,
     approve: Approve | None = None,
     ahead: int = 256,
     transport: httpx.AsyncBaseTransport | None = None,
-    **options: Unpack[SearchOptions],
+    **options: Unpack[ListOptions],
 ) -> AsyncIterator[AsyncIterator[Result]]:
     """Under trio, give one `Result` for each row as it finishes, in any order. No folder is written.
 
@@ -47,7 +46,8 @@ async def stream(
     """
     if ahead < 1:
         raise UsageError(f"ahead is {ahead}; it must be 1 or more.")
-    setup = setup_for(providers, config, budget, cache, options)
+    reading, searching = split(options)
+    setup = setup_for(providers, config, budget, cache, searching)
     setup.require_keys()
     to_caller, finished = trio.open_memory_channel[Outcome](math.inf)
     room = trio.Semaphore(ahead)
@@ -65,10 +65,11 @@ async def stream(
         with outbox:
             if isinstance(queries, AsyncIterable):
                 async for item in queries:
-                    with open_source([item], columns=columns) as source:
-                        await send(list(source))
+                    if not isinstance(item, str) or item.strip():
+                        with open_source([item], **reading) as source:
+                            await send(list(source))
                 return
-            opening = partial(open_source, queries, columns=columns)
+            opening = partial(open_source, queries, **reading)
             with await trio.to_thread.run_sync(opening, abandon_on_cancel=True) as source:
                 with closing(RowPump(source)) as pump:
                     async for rows in pump:

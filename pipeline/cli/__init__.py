@@ -50,6 +50,7 @@ def _options(
 
 
 def main() -> None:
+    os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own pool keeps about 70 MB more
     try:
         app()
     except QuerymillError as error:

@@ -36,7 +36,7 @@ def _aligned(rows: list[tuple[str, str]]) -> list[str]:
 
 
 def plan_lines(plan: Plan) -> list[str]:
-    rows = [("providers", ", then ".join(plan.providers) or "none")]
+    rows = [("providers", ", ".join(plan.providers) or "none")]
     if plan.streaming:
         rows += [("rows", "read as they arrive, so the cost cannot be told beforehand")]
     else:
@@ -75,6 +75,8 @@ def progress_line(tally: Tally, rate: float) -> str:
     total = "" if tally.rows_to_do is None else f"/{tally.rows_to_do:,}"
     parts = [f"{tally.rows_done:,}{total} done", f"{rate:,.1f}/s", f"{tally.rate_limited:,} 429s"]
     parts += [f"{tally.duplicates:,} duplicates"]
+    if tally.rows_to_do == 0:  # only pages are left
+        parts = []
     parts += filter(None, [_listed((tally.cached, "cached"), (tally.failed, "failed"))])
     if tally.pages_to_do:
         parts += [f"{tally.pages_done:,}/{max(tally.pages_to_do, tally.pages_done):,} pages"]

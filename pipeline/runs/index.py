@@ -3,7 +3,6 @@
 The file is scratch. It is filled from the Parquet parts at each start, so it cannot disagree with them.
 """
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import compress
@@ -15,17 +14,13 @@ import trio
 from querymill.stages.dedup import Finished
 from querymill.stages.identity import from_id, occurrence_number, row_number, search_key, to_id
 from querymill.stages.records import Answer, Failure, Hit, Options, Page, Priority, Query, Row
+from querymill.stages.sqlite import open_scratch
 
 _SCHEMA = """
-PRAGMA journal_mode = OFF;
-PRAGMA synchronous = OFF;
-PRAGMA locking_mode = EXCLUSIVE;
-PRAGMA cache_size = -48000;
 CREATE TABLE rows (number INTEGER PRIMARY KEY, seen INTEGER DEFAULT 0, state INTEGER DEFAULT 0);
 CREATE TABLE keys (number INTEGER PRIMARY KEY, part INTEGER, answer INTEGER, planned INTEGER DEFAULT 0);
 CREATE TABLE answers (id INTEGER PRIMARY KEY, body BLOB);
 CREATE TABLE pages (url TEXT PRIMARY KEY, body BLOB) WITHOUT ROWID;
-BEGIN;
 """
 _ANSWERED, _FAILED, _STATES = 1, 2, 3
 _FROM_ID = "(('0x' || left({}, 16))::UBIGINT::HUGEINT - 9223372036854775808)::BIGINT"
@@ -71,8 +66,7 @@ class Index:
         self._empty_at: dict[str, tuple[str, ...]] = {}  # no more than were unfinished when a run stopped
         self._path = path
         self._folder: Path | None = None
-        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-        self._db.executescript(_SCHEMA)
+        self._db = open_scratch(path, _SCHEMA, cache_mb=48)
 
     def close(self) -> None:
         self._db.close()
@@ -96,8 +90,7 @@ class Index:
                 self._empty_at[query_id] = (*self._empty_at.get(query_id, ()), provider)
         for _, table in scan(folder, "pages", _PAGE_COLUMNS):
             for row in table.to_pylist():
-                if row["status"] == "ok" or not self._retry_failed:
-                    self.remember_page(Page("", **row))
+                self.remember_page(Page("", **row))
 
     def identify(self, rows: Sequence[Row]) -> list[Query]:
         """Give each row its id, and return those that are still to be done."""
@@ -166,6 +159,9 @@ class Index:
     def remember_page(self, page: Page) -> None:
         brief = Page("", "", **{name: getattr(page, name) for name in _PAGE_COLUMNS[1:]})
         self._db.execute("REPLACE INTO pages VALUES (?, ?)", (page.canonical_url, _encode(brief)))
+
+    def forget_pages(self, canonical_urls: Sequence[str]) -> None:
+        self._db.executemany("DELETE FROM pages WHERE url = ?", [(url,) for url in canonical_urls])
 
     def known_page(self, canonical_url: str) -> Page | None:
         """A page of this folder, without its text."""

@@ -58,14 +58,11 @@ def spent_usd(folder: Folder) -> float:
 
 def failures_to_replace(folder: Folder, spool: Spool, top: int) -> list[str]:
     """The ids of the failed rows, and the URLs of the failed pages, that are about to be tried again."""
-    again = [
-        (query.query_id, as_url(query.text))
-        for window in spool.windows(4096)
-        for query in window
-        if query.failed_before
-    ]
-    urls = {url for _, url in again if url} | {hit.canonical_url for hit in unread_hits(folder, top, True)}
-    keys = [query_id for query_id, _ in again]
+    keys: list[str] = []
+    urls = {hit.canonical_url for hit in unread_hits(folder, top, True)}
+    for window in spool.windows(4096):
+        keys += (query.query_id for query in window if query.failed_before)
+        urls.update(filter(None, (as_url(query.text) for query in window)))
     for _, rows in scan(folder.path, "pages", ["canonical_url", "status"]):
         keys += [
             row["canonical_url"]

@@ -29,13 +29,13 @@ from querymill.runs.similar import open_similar
 from querymill.runs.summary import Summary, Tally
 from querymill.setup import Setup
 from querymill.sinks import database
-from querymill.sinks.folder import Folder, open_folder, write_error
+from querymill.sinks.folder import Folder, open_folder
 from querymill.sinks.journal import Journal
 from querymill.sinks.manifest import read_manifest
 from querymill.sinks.parts import convert_all
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import FindSimilar
-from querymill.stages.errors import ConfigError, InputError, QuerymillError, StorageError
+from querymill.stages.errors import ConfigError, InputError, QuerymillError, StorageError, write_error
 from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.limit.budget import Budget
 from querymill.stages.records import Query, Row
@@ -129,7 +129,10 @@ class Run:
             find_similar = stack.enter_context(open_similar(self.setup, folder.scratch, folder.path))
             resume.keep_options(folder, self.setup)
             if self.retry_failed and work.spool:
-                folder.forget(resume.failures_to_replace(folder, work.spool, self.setup.config.pages.top))
+                folder.forget(
+                    failures := resume.failures_to_replace(folder, work.spool, self.setup.config.pages.top)
+                )
+                work.index.forget_pages(failures)
             run_id, settings = uuid.uuid4().hex[:12], self.setup.without_secrets()
             row = {
                 "started_at": (started := time.time()),

@@ -26,6 +26,18 @@ class Exchange:
     possibly_billed: bool = False  # the provider may have done the work, though we have no answer
     unreachable: bool = False
 
+    def tidied(self, secret: str | None) -> "Exchange":
+        """With messages that are short, safe to print and free of the key."""
+
+        def tidy(failure: Failure) -> Failure:
+            return replace(failure, message=printable(redact(failure.message, secret))[:MAX_MESSAGE])
+
+        if isinstance(self.result, Failure):
+            self.result = tidy(self.result)
+        else:
+            self.result = [tidy(item) if isinstance(item, Failure) else item for item in self.result]
+        return self
+
 
 def redact(text: str, secret: str | None, shortest: int = 4) -> str:
     """Hide a key. One shorter than `shortest` is too likely to be an ordinary word to be replaced."""
@@ -44,22 +56,6 @@ async def exchange(
     identity: str,
 ) -> Exchange:
     """`identity` is the same whenever the same rows are sent again; the idempotency key is made from it."""
-    done = await _exchange(provider, connections, searches, secret, timeout, identity)
-    if isinstance(done.result, Failure):
-        done.result = _tidied(done.result, secret)
-    else:
-        done.result = [_tidied(item, secret) if isinstance(item, Failure) else item for item in done.result]
-    return done
-
-
-async def _exchange(
-    provider: Provider,
-    connections: Connections,
-    searches: Sequence[Search],
-    secret: str | None,
-    timeout: float,
-    identity: str,
-) -> Exchange:
     try:
         request = provider.request(searches, secret)
         if header := provider.settings.idempotency_header:
@@ -100,7 +96,3 @@ def root_cause(error: BaseException) -> str:
         error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
     )
     return (root_cause(inner) if inner else str(error)) or str(error)
-
-
-def _tidied(failure: Failure, secret: str | None) -> Failure:
-    return replace(failure, message=printable(redact(failure.message, secret))[:MAX_MESSAGE])

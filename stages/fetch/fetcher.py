@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import trio
 
-from querymill.stages.fetch.health import TRIP_AFTER, Silence
+from querymill.stages.fetch.blame import WRONG_PLACE, blame
+from querymill.stages.fetch.health import Silence
 from querymill.stages.fetch.jobs import Job, Queue
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.providers.base import Found, Search
@@ -20,8 +21,6 @@ NO_PROVIDER = Deferral(
     "No provider is set. Name one with -p, or in the config's `chain`; `querymill providers` lists them. "
     "-p wikipedia needs no key, and -p sandbox is a simulated one to try things on.",
 )
-_WRONG_PLACE = {404, 405, *range(300, 400)}
-_KNOWN_BAD = 0.1  # what the failure of a query that failed in an earlier run says about the provider
 
 
 class Fetcher:
@@ -195,31 +194,7 @@ class Fetcher:
             self._silence.answered(now)
             self._convict(lane)
             return
-        failure, first = failures[0], landing.jobs[0]
-        progress = first.at(lane.name)
-        evidence = 0 if progress.suspect else _KNOWN_BAD if first.query.failed_before else 1
-        if failure.kind in TRANSIENT:
-            was_open, unreachable = health.open, landing.exchange.unreachable
-            if len(landing.jobs) > 1:  # several queries have failed, though one of them may be the cause
-                evidence = min(len(landing.jobs), TRIP_AFTER / 2)
-            health.failed(now, max(evidence, unreachable), probe=landing.probe)
-            progress.suspect = True
-            if health.open and not was_open:
-                self._context.notify(
-                    f"{lane.name}: failing ({failure.message}). Sending only probes for now."
-                )
-            if (unreachable or failure.kind == "bad_response") and health.never_reached(now):
-                why = f"{lane.name}: has never answered ({failure.message}). Check base_url and the network."
-                lane.retire(Deferral("misconfigured", why))
-        elif failure.kind in ("rejected", "invalid"):
-            if not health.proven and (reply := landing.exchange.reply) and reply.status in _WRONG_PLACE:
-                health.rejections += TRIP_AFTER / 3
-            elif len(landing.jobs) == 1:
-                health.rejections += evidence
-                progress.suspect = True
-            if health.rejects_everything:
-                why = f"{lane.name}: rejects every request ({failure.message}). Check its base_url."
-                lane.retire(Deferral("misconfigured", why))
+        blame(lane, landing, failure := failures[0], now, self._context.notify)
         if health.open or failure.kind == "rate_limited":
             self._silence.failed(health.failing_since or now, now, landing.retry_after)
             if self._silence.too_long(now) and not self.halted:
@@ -321,7 +296,7 @@ class Fetcher:
             progress.text = plain
             progress.warnings.append(f"{lane.name} found the query invalid, so a simplified one was sent")
             self._route(job, lane)
-        elif reply and reply.status in _WRONG_PLACE and not lane.health.proven and progress.tries < 2:
+        elif reply and reply.status in WRONG_PLACE and not lane.health.proven and progress.tries < 2:
             progress.tries += 1  # no row fails for what looks like a wrong URL; the lane is about to retire
             self._route(job, lane, front=False)
         else:

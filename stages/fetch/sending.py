@@ -105,6 +105,7 @@ class Sender:
         if self.provider.settings.idempotency_header:
             identity = f"{context.scope} {attempt.query_ids} {[(s.text, s.page) for s in searches]}"
         done = await exchange(self.provider, self.connections, searches, key.secret, timeout, identity)
+        done = done.tidied(key.secret)
 
         now = context.store.now()
         signals = self._signals(done, now)

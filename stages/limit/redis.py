@@ -11,9 +11,8 @@ import trio
 from coredis.exceptions import RedisError
 from coredis.retry import NoRetryPolicy
 
-from querymill.stages.errors import ConfigError
+from querymill.stages.errors import ConfigError, check_format
 from querymill.stages.limit.store import FORMAT_VERSION, Away, Change, Documents, T
-from querymill.stages.sqlite import check_version
 
 KEY = "querymill:state"
 TIMEOUT_S = 3
@@ -74,7 +73,7 @@ class RedisStore:
                 f"{self._shown}: Redis cannot be used ({str(error) or 'no answer'}). Nothing was sent. "
                 "Start it, or correct the `state` setting."
             ) from None
-        check_version(self._shown, int(self._known["format"]), FORMAT_VERSION)
+        check_format(self._shown, int(self._known["format"]), FORMAT_VERSION)
 
     async def update(self, names: Sequence[str], change: Change[T]) -> T:
         while True:

@@ -1,6 +1,5 @@
 """The pages that a run has yet to read, kept on disk and handed out fairly across hosts."""
 
-import sqlite3
 from collections import Counter
 from collections.abc import Awaitable, Callable, Container, Iterable, Iterator
 from contextlib import contextmanager
@@ -10,21 +9,17 @@ from pathlib import Path
 import msgspec
 import trio
 
-from querymill.stages.errors import StorageError
 from querymill.stages.pages.hosts import host_of
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.pages.turns import Turn, current_turn
 from querymill.stages.records import PRIORITIES, PageRequest
+from querymill.stages.sqlite import open_scratch, writing
 
 _ASLEEP = 8  # this many times `concurrency` reads may be under way, when most only wait for their hosts
 
 # A lane is one host's requests of one priority. The longest go first: at a fixed pace per host, they
 # decide when the run ends.
 _SCHEMA = """
-PRAGMA journal_mode = OFF;
-PRAGMA synchronous = OFF;
-PRAGMA locking_mode = EXCLUSIVE;
-PRAGMA cache_size = -32000;
 CREATE TABLE seen (url BLOB PRIMARY KEY, priority INTEGER, id INTEGER) WITHOUT ROWID;
 CREATE TABLE requests (id INTEGER PRIMARY KEY, request BLOB);
 CREATE TABLE queue (host TEXT, priority INTEGER, id INTEGER, PRIMARY KEY (host, priority, id)) WITHOUT ROWID;
@@ -32,7 +27,6 @@ CREATE TABLE lanes (
     host TEXT, priority INTEGER, size INTEGER, since INTEGER, PRIMARY KEY (host, priority)
 ) WITHOUT ROWID;
 CREATE INDEX next_lane ON lanes (priority, size DESC, since);
-BEGIN;
 """
 _decode = msgspec.msgpack.Decoder(PageRequest).decode
 
@@ -45,27 +39,19 @@ class Backlog:
     """A scratch queue of page requests. Its file is replaced on opening and removed on closing."""
 
     def __init__(self, path: Path) -> None:
-        self.added = 0  # distinct pages, not counting those skipped
+        self.added = 0  # distinct pages
         self.waiting = 0  # of those, the ones that have not been handed out
         self.input_closed = False
         self.stopped = False
         self._path = path
         self._wake = trio.Event()
-        with self._storage():
-            path.unlink(missing_ok=True)
-            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
-            self._db.executescript(_SCHEMA)
-
-    def skip(self, canonical_urls: Iterable[str]) -> None:
-        """Name pages that are done already, before any are added."""
-        with self._storage():
-            rows = ((_digest(url),) for url in canonical_urls)
-            self._db.executemany("INSERT OR IGNORE INTO seen VALUES (?, 0, 0)", rows)
+        with writing(self._path):
+            self._db = open_scratch(path, _SCHEMA, cache_mb=32)
 
     def add(self, requests: Iterable[PageRequest]) -> None:
         """Queue the pages that are new. One that still waits takes the highest priority it is given."""
         run = self._db.execute
-        with self._storage():
+        with writing(self._path):
             for request in requests:
                 url, host = _digest(request.canonical_url), host_of(request.canonical_url)
                 priority = PRIORITIES.index(request.priority)
@@ -90,7 +76,7 @@ class Backlog:
         if self.stopped or not self.waiting:
             return None
         run = self._db.execute
-        with self._storage():
+        with writing(self._path):
             lanes = run("SELECT host, priority FROM lanes ORDER BY priority, size DESC, since")
             lane = next((lane for lane in lanes if lane[0] not in full), None)
             lanes.close()
@@ -129,15 +115,6 @@ class Backlog:
             run("UPDATE lanes SET size = size - 1 WHERE host = ? AND priority = ?", lane)
         self.waiting -= 1
         return True
-
-    @contextmanager
-    def _storage(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.OperationalError, OSError) as error:
-            raise StorageError(
-                f"{self._path}: the queue of pages cannot be written ({error}). Make room and run again."
-            ) from error
 
 
 class _Load:

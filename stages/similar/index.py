@@ -1,24 +1,19 @@
 """The queries seen so far, on disk, filed under their outlines."""
 
-import os
-import sqlite3
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import uuid
+from collections.abc import Iterable, Sequence
 from hashlib import blake2b
 from pathlib import Path
 
-from querymill.stages.errors import StorageError
 from querymill.stages.similar.model import Model
 from querymill.stages.similar.settings import SimilarSettings
 from querymill.stages.similar.wording import Wording, doubts, wording
+from querymill.stages.sqlite import open_scratch, writing
 from querymill.stages.text import storable
 
 _CANDIDATES = 8  # bounds the work for one query, whatever the list holds
 _WORD_THRESHOLD = 0.8  # "hotels" are more than one hotel, but "windows" may be no window at all
 _SCHEMA = """
-PRAGMA journal_mode = OFF;
-PRAGMA synchronous = OFF;
 CREATE TABLE seen (outline BLOB, key TEXT, text TEXT, PRIMARY KEY (outline, key)) WITHOUT ROWID;
 """
 
@@ -34,26 +29,21 @@ class SimilarIndex:
         """Load the model. The index is a new file in the folder `scratch`, and `close` deletes it."""
         self._model = Model(settings.model)
         self._threshold = settings.threshold
-        self._scratch = scratch
-        with self._storage():
-            scratch.mkdir(parents=True, exist_ok=True)
-            handle, name = tempfile.mkstemp(".sqlite", "similar-", scratch)
-            os.close(handle)
-            self._path = Path(name)
-            self._db = sqlite3.connect(name, check_same_thread=False)
-            self._db.executescript(_SCHEMA)
+        self._path = scratch / f"similar-{uuid.uuid4().hex}"
+        with writing(self._path):
+            self._db = open_scratch(self._path, _SCHEMA, cache_mb=8)
 
     def match(self, items: Sequence[tuple[str, str, str]]) -> list[str | None]:
         """For each item, the key of an earlier one of its scope, or None, in which case it is remembered.
 
         A matched item is not remembered, so small differences cannot add up along a chain.
         """
-        with self._storage(), self._db:
+        with writing(self._path):
             return [self._match(storable(text), scope, key) for text, scope, key in items]
 
     def remember(self, items: Iterable[tuple[str, str, str]]) -> None:
         """File items without looking for matches. The model is not used."""
-        with self._storage(), self._db:
+        with writing(self._path):
             for text, scope, key in items:
                 if words := wording(text := storable(text)):
                     self._add(_digest(scope, words), key, text)
@@ -87,16 +77,6 @@ class SimilarIndex:
 
     def _add(self, digest: bytes, key: str, text: str) -> None:
         self._db.execute("INSERT OR IGNORE INTO seen VALUES (?, ?, ?)", (digest, key, text))
-
-    @contextmanager
-    def _storage(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.OperationalError, OSError) as error:
-            raise StorageError(
-                f"{self._scratch}: cannot write the index of similar queries ({error}). "
-                "Free space and run again."
-            ) from error
 
 
 def _digest(scope: str, words: Wording) -> bytes:

@@ -47,10 +47,8 @@ def test_each_page_comes_once_at_its_highest_priority(tmp_path_factory, rows):
     requests = [request(f"https://{host}.test/{n}", priority=priority) for host, n, priority in rows]
     wanted = {}
     for page in sorted(requests, key=lambda page: PRIORITIES.index(page.priority)):
-        if not page.url.endswith("/0"):
-            wanted.setdefault(page.url, page)
+        wanted.setdefault(page.url, page)
     with closing(Backlog(tmp_path_factory.mktemp("backlog") / "file")) as backlog:
-        backlog.skip(f"https://{host}.test/0" for host in "abc")
         backlog.add(requests)
         assert backlog.added == backlog.waiting == len(wanted)
         taken = list(iter(backlog.take, None))
@@ -65,8 +63,9 @@ def test_the_file_is_scratch(tmp_path):
     path.write_text("left by a crash")
     Backlog(path).close()
     assert not path.exists()
-    with pytest.raises(StorageError, match="queue of pages"):
-        Backlog(tmp_path / "no" / "folder")
+    path.write_text("a file, not a folder")
+    with pytest.raises(StorageError, match="cannot write"):
+        Backlog(path / "backlog")
 
 
 async def test_slow_and_paced_hosts_hold_up_no_other(backlog, autojump_clock):

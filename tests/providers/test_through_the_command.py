@@ -1,7 +1,6 @@
 """The adapters inside `querymill run`, over real sockets."""
 
 import json
-import sys
 import threading
 import time
 from collections import Counter
@@ -11,10 +10,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import httpx
 import pyarrow.parquet as pq
 import pytest
+from support import command
 from support.servers import free_port, missing, program, serving
 from support.wires import WIRES, parameters, sent
 
-from querymill.cli import main
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers.base import Request
 from querymill.stages.similar.model import Model
@@ -73,20 +72,18 @@ def toml(value):
 
 
 @pytest.fixture
-def querymill(monkeypatch, capsys):
-    """The command's own entry point, in this process: starting a new one for each run costs seconds."""
+def querymill(monkeypatch):
+    """The command, with these environment variables, which must exit with this code and print no key."""
     monkeypatch.setenv("TEST_KEY", KEY)
 
     def call(*arguments, code=0, **variables):
-        with monkeypatch.context() as patch, pytest.raises(SystemExit) as ended:
+        with monkeypatch.context() as patch:
             for name, value in variables.items():
                 patch.setenv(name, value)
-            patch.setattr(sys, "argv", ["querymill", *map(str, arguments)])
-            main()
-        printed = capsys.readouterr()
-        assert (ended.value.code or 0) == code, printed.err
-        assert KEY not in printed.out + printed.err
-        return printed
+            ran = command.querymill(*arguments)
+        assert ran.code == code, ran.err
+        assert KEY not in ran.out + ran.err
+        return ran
 
     return call
 

@@ -14,6 +14,7 @@ import pytest
 from support.command import querymill, spawned, until
 from support.nginx import limit_req
 from support.sandbox import sandbox
+from support.site import article, site
 
 from querymill.sinks.schema import SCHEMAS
 
@@ -79,6 +80,27 @@ def test_retry_failed_redoes_only_failures(job, provider):
     again = job.run("--retry-failed", "--no-cache")
     assert (again.code, again.json["requests"], again.json["queries_total"]) == (0, 3, 3)
     assert job.sql("SELECT (SELECT count(*) FROM {errors}), count(*) FROM {queries}") == [(0, 3)]
+
+
+def test_a_slow_host_among_url_rows_holds_up_no_other_row(job, provider):
+    with site({"/a": article()}) as quick, site({}) as slow:
+        rows = [f"{slow.origin}/{n}" for n in range(2500)] + [
+            f"{quick.origin}/a",
+            f"{quick.origin}/a#again",
+            "oak",
+        ]
+        job.provider(provider.url, "[pages]\nallow_private = true\nhost_delay = 2").queries(rows)
+        with spawned(*job.arguments()) as process:
+            sql = (
+                "sql",
+                job.out,
+                "SELECT source FROM queries WHERE status = 'ok' ORDER BY 1",
+                "--format",
+                "csv",
+            )
+            until(lambda: querymill(*sql).out.split() == ["source", "duplicate", "provider", "provider"])
+            process.terminate()
+            assert json.loads(process.communicate(timeout=60)[0])["queries_pending"] > 2400
 
 
 def test_a_budget_covers_the_folder_across_resumes(job, provider):
