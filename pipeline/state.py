@@ -7,7 +7,7 @@ from querymill.config import Config, home
 from querymill.setup import Setup, shown_url
 from querymill.stages.cache.stage import Cache
 from querymill.stages.cache.store import CacheStore
-from querymill.stages.errors import ConfigError
+from querymill.stages.errors import missing_extra
 from querymill.stages.limit.store import MemoryStore, SqliteStore, Store
 
 
@@ -22,7 +22,7 @@ async def open_store(config: Config, notify: Callable[[str], None]) -> AsyncIter
         try:
             from querymill.stages.limit.redis import open_redis
         except ImportError:
-            raise ConfigError('A Redis `state` needs the extra "redis": pip install ".[redis]".') from None
+            raise missing_extra("A Redis `state`", "redis") from None
         async with open_redis(config.state, shown_url(config.state), notify) as redis:
             yield redis
 

@@ -97,7 +97,7 @@ class Folder:
                     await trio.to_thread.run_sync(journal.sync)
                 now = trio.current_time()
                 due = now - rolled > min(max(2, (now - started) / 4), 300)
-                if journal.size > SEGMENT_BYTES or (journal.size and due):
+                if not journal.trouble and (journal.size > SEGMENT_BYTES or (journal.size and due)):
                     rolled, synced = now, 0
                     await trio.to_thread.run_sync(
                         lambda done: convert(self.path, done, last=False), journal.roll()
@@ -107,7 +107,7 @@ class Folder:
 
     async def caught_up(self, journal: Journal) -> None:
         """Wait while answers arrive faster than they become parts: a segment is converted in memory."""
-        while journal.size > 2 * SEGMENT_BYTES:
+        while journal.size > 2 * SEGMENT_BYTES and not journal.trouble:
             await trio.sleep(0.01)
 
     def _drop_forgotten(self) -> None:

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Iterable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -44,11 +44,11 @@ class Journal:
         self._run_id = run_id
         self._encode = msgspec.json.Encoder().encode_lines
         self._in_flight: dict[str, bytes] = {}
-        self._torn = False
+        self._unwritten = b""
         self._file = self._path(number).open("ab", buffering=0)
         sync_directory(directory)
         try:
-            self._reserve.write_bytes(bytes(min(RESERVE_BYTES, shutil.disk_usage(directory).free // 20)))
+            self._reserve.write_bytes(bytes(min(RESERVE_BYTES, shutil.disk_usage(directory).free // 4)))
         except OSError:
             self._reserve.unlink(missing_ok=True)
 
@@ -91,13 +91,15 @@ class Journal:
         return self._path(self._number - 1)
 
     def give_up_reserve(self, error: OSError) -> None:
-        self.trouble = self.trouble or error
         self._reserve.unlink(missing_ok=True)
-        self.on_trouble()
+        if not self.trouble:
+            self.trouble = error
+            self.on_trouble()
 
     def close(self) -> None:
-        self._file.close()
         self._reserve.unlink(missing_ok=True)
+        with closing(self._file):
+            self._flush()
 
     @property
     def _reserve(self) -> Path:
@@ -107,18 +109,21 @@ class Journal:
         return self._directory / f"{number:08}.jsonl"
 
     def _append(self, data: bytes) -> None:
-        if self._torn:
-            data = b"\n" + data
+        """What even the reserve has no room for waits in memory, for `close`."""
         self.size += len(data)
-        self._torn = True
-        while data:
+        self._unwritten += data
+        while self._unwritten:
             try:
-                data = data[self._file.write(data) :]
+                self._flush()
             except OSError as error:
-                if not self._reserve.exists():
-                    raise
+                spent = not self._reserve.exists()
                 self.give_up_reserve(error)
-        self._torn = False
+                if spent:
+                    return
+
+    def _flush(self) -> None:
+        while self._unwritten:
+            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
 
 
 def _row(outcome: Outcome, now: float) -> dict[str, Any]:

@@ -65,3 +65,9 @@ def write_error(path: object, error: Exception) -> StorageError:
         f"{path}: cannot write ({reason}). What was recorded is safe. "
         "Free some disk space or check the folder's permissions, then run the same command again."
     )
+
+
+def missing_extra(what: str, extra: str) -> ConfigError:
+    return ConfigError(
+        f'{what} needs the extra "{extra}". In querymill\'s folder, run: pip install ".[{extra}]"'
+    )

@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from querymill.cli import flags
-from querymill.stages.errors import ConfigError
+from querymill.stages.errors import missing_extra
 from querymill.stages.text import printable
 
 if TYPE_CHECKING:
@@ -73,5 +73,5 @@ def mcp(
     try:
         from querymill.agents import serve_tools
     except ImportError:
-        raise ConfigError('`querymill mcp` needs the extra "mcp": pip install ".[mcp]".') from None
+        raise missing_extra("`querymill mcp`", "mcp") from None
     trio.run(serve_tools, Client(provider or None, config=config, budget=budget, cache=not no_cache), timeout)

@@ -208,19 +208,27 @@ class Run:
 
     def _send(self, work: _Work, run_id: str, find_similar: FindSimilar | None) -> None:
         folder, self.sending = work.folder, True
-        with closing(folder.open_journal(run_id)) as journal:
-            sink = Recorder(journal, work.index, self._tally, self._notify)
-            parts = Parts(sink, work.budget, work.cache, sink, find_similar, work.backlog, self.approve)
-            parts.scope = folder.manifest["id"]
+        journal = folder.open_journal(run_id)
+        sink = Recorder(journal, work.index, self._tally, self._notify)
+        parts = Parts(sink, work.budget, work.cache, sink, find_similar, work.backlog, self.approve)
+        parts.scope = folder.manifest["id"]
+        try:
+            trio.run(self._pipeline, work, parts, journal)
+        except (OSError, sqlite3.Error, StorageError) as error:
+            if not self._token:  # nothing has been sent
+                raise
+            self._trouble(error if isinstance(error, StorageError) else write_error(folder.path, error))
+        finally:
+            work.index.close()  # on a full disk, this makes room for the last answers
+            work.backlog.close()
+            if journal.trouble:
+                self._trouble(write_error(folder.path, journal.trouble))
             try:
-                trio.run(self._pipeline, work, parts, journal)
-            except (OSError, sqlite3.Error, StorageError) as error:
-                if not self._token:  # nothing has been sent
-                    raise
-                self._trouble(error if isinstance(error, StorageError) else write_error(folder.path, error))
-        if journal.trouble:
-            self._trouble(write_error(folder.path, journal.trouble))
-        work.index.close()  # which makes room for the last parts
+                journal.close()
+            except OSError:
+                self._trouble(
+                    StorageError("The last answers could not be written, so their rows are pending.")
+                )
         self.watcher.progress(self._tally)
         try:
             convert_all(folder.path)

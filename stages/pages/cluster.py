@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 import trio
 
-from querymill.stages.errors import ConfigError
+from querymill.stages.errors import ConfigError, missing_extra
 from querymill.stages.pages import station
 from querymill.stages.pages.content import Document, Miss, Redirect
 from querymill.stages.pages.download import Hop, Reply
@@ -132,7 +132,7 @@ def _connect(settings: PageSettings) -> Cluster:
     try:
         import distributed
     except ImportError:
-        raise ConfigError(f'{where}: Dask is not installed. Run: pip install "querymill[cluster]"') from None
+        raise missing_extra(where, "cluster") from None
     dask: Any = distributed
     try:
         client = dask.Client(settings.cluster, timeout=CONNECT_TIMEOUT, set_as_default=False)

@@ -5,7 +5,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from querymill.stages.errors import ConfigError
+from querymill.stages.errors import ConfigError, missing_extra
 from querymill.stages.text import printable
 
 _FILES = "tokenizer.json and onnx/model.onnx"
@@ -28,10 +28,7 @@ class Model:
             self._vector = lru_cache(maxsize=4096)(self._embed)
             self._vector("a first query")
         except ImportError as error:
-            raise ConfigError(
-                f"[similar] needs {error.name}, which is missing or too old. "
-                "Run: pip install 'querymill[similar]'"
-            ) from error
+            raise missing_extra("Semantic dedup", "similar") from error
         except Exception as error:  # the hub, the tokenizer and the runtime share no base class
             reason = printable(str(error).strip().partition("\n")[0])[:200]
             raise ConfigError(

@@ -29,7 +29,7 @@ def test_only_a_lost_workers_hosts_move():
 
 async def test_a_missing_extra_is_a_config_error(monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
-    with pytest.raises(ConfigError, match=r"querymill\[cluster\]"):
+    with pytest.raises(ConfigError, match=r"pip install .*\[cluster\]"):
         async with opened("tcp://127.0.0.1:1"):
             pass
 

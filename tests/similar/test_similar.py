@@ -113,7 +113,7 @@ def test_a_missing_model_or_extra_says_what_to_do(index, tmp_path, monkeypatch):
         with pytest.raises(ConfigError, match=r"cannot load the model.*tokenizer\.json"):
             SimilarIndex(SimilarSettings(model=str(model)), tmp_path)
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(ConfigError, match=r"onnxruntime.*querymill\[similar\]"):
+    with pytest.raises(ConfigError, match=r"pip install .*\[similar\]"):
         SimilarIndex(SimilarSettings(), tmp_path)
 
 
