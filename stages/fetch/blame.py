@@ -31,9 +31,10 @@ def blame(lane: Lane, landing: Landing, failure: Failure, now: float, notify: Ca
     elif failure.kind in ("rejected", "invalid"):
         if not health.proven and (reply := landing.exchange.reply) and reply.status in WRONG_PLACE:
             health.rejections += TRIP_AFTER / 3
-        elif len(landing.jobs) == 1:
+        elif len(landing.jobs) == 1 and (landing.in_doubt or not (health.proven and health.in_doubt)):
+            # Neighbours that were already on their way when the streak began prove nothing more.
             health.rejections += evidence
             progress.suspect = True
-        if health.rejects_everything:
-            why = f"{lane.name}: rejects every request ({failure.message}). Check its base_url."
-            lane.retire(Deferral("misconfigured", why))
+    if health.rejects_everything and not any(account.in_flight for account in lane.accounts):
+        why = f"{lane.name}: rejects every request ({failure.message}). Check its base_url and settings."
+        lane.retire(Deferral("misconfigured", why))

@@ -28,6 +28,7 @@ class Fetcher:
 
     `finish` is called before the connection is used again, so a crash repeats only what was in flight.
     `demand` gives the priority of whoever wants a query most, or None once nobody does.
+    With `single_try` the caller has other ways, so nothing is retried and no outage is waited out.
     """
 
     def __init__(
@@ -48,9 +49,7 @@ class Fetcher:
         self._demand = demand
         self._spread = spread
         self._fallback_on_empty = fallback_on_empty
-        self._single_try = (
-            single_try  # the caller has other ways, so never retry and never wait out an outage
-        )
+        self._single_try = single_try
         retry = context.retry
         self._max_tries = (
             1 if single_try else retry.chain_attempts if len(lanes) > 1 else 1 + retry.max_retries
@@ -195,6 +194,8 @@ class Fetcher:
             self._convict(lane)
             return
         blame(lane, landing, failure := failures[0], now, self._context.notify)
+        if health.in_doubt:  # bad queries come in blocks, so try one from further on
+            self._untried.bring_last_forward()
         if health.open or failure.kind == "rate_limited":
             self._silence.failed(health.failing_since or now, now, landing.retry_after)
             if self._silence.too_long(now) and not self.halted:

@@ -27,6 +27,10 @@ class Health:
         return self.probe_at is not None
 
     @property
+    def in_doubt(self) -> bool:
+        return self.failures + self.rejections > 1
+
+    @property
     def rejects_everything(self) -> bool:
         return self.rejections >= (REJECTIONS_ONCE_PROVEN if self.proven else TRIP_AFTER)
 

@@ -67,6 +67,10 @@ class Queue:
         del self.tiers[job.priority][job]
         job.queue = None
 
+    def bring_last_forward(self) -> None:
+        for tier in filter(None, self.tiers.values()):
+            tier.move_to_end(next(reversed(tier)), last=False)
+
     def drain(self) -> list[Job]:
         jobs = [job for tier in self.tiers.values() for job in tier]
         for job in jobs:

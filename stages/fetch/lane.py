@@ -216,14 +216,16 @@ class Lane:
 
     async def _fly(self, account: Account, key: Key, draft: _Draft, grant: Grant, router: Router) -> None:
         assert grant.permit
-        probe = self.health.open
+        before = self.health.open, self.health.in_doubt
         landing = await self.sender.send(account, key, draft.jobs, draft.claims, grant.permit)
-        landing.probe = probe
+        landing.probe, landing.in_doubt = before
         account.in_flight -= 1
         self.in_flight -= 1
         router.landed(self, landing)
 
     def _free_connections(self, account: Account) -> int:
+        if self.health.rejects_everything:  # those in flight may yet show otherwise
+            return 0
         free = account.state.pacer.concurrency(account.policy) - account.in_flight
         if self.health.open or (not self.health.proven and self._context.budget.limit_usd is not None):
             return min(free, 1 - self.in_flight)  # one probe; or one request to learn the real price from

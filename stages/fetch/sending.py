@@ -58,7 +58,8 @@ class Landing:
     costs: list[float]
     latency_s: float
     retry_after: float | None
-    probe: bool = False
+    probe: bool = False  # how the provider stood when it was sent
+    in_doubt: bool = False
 
 
 class Sender:

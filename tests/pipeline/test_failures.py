@@ -181,6 +181,25 @@ async def test_a_wrong_url_fails_no_row_of_a_tiny_list_either(autojump_clock, an
     assert statuses(await mill(["one"], Providers(a=answer))) == {"pending": 1}
 
 
+@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize("good_first", [0, 20])
+async def test_a_block_of_bad_queries_does_not_stop_the_rest(autojump_clock, status, good_first):
+    rows = numbered(good_first, "early") + numbered(100, "bad") + numbered(400, "late")
+    results = await mill(rows, Providers(a=poisoned(lambda: error(status))), each={"rate": "unlimited"})
+    assert statuses(results)["ok"] == good_first + 400
+    if status == 400:
+        assert statuses(results)["failed"] == 100
+
+
+async def test_a_provider_that_begins_to_reject_everything_is_retired(autojump_clock):
+    providers = Providers(
+        a=lambda query: error(400) if len(providers.calls) > 20 else hits(query), latency=0.001
+    )
+    results = await mill(numbered(500), providers)
+    assert statuses(results) == {"ok": 20, "pending": 480}
+    assert len(providers.calls) == 70
+
+
 async def test_a_spent_key_hands_over_to_the_next(autojump_clock, monkeypatch):
     monkeypatch.setenv("KEY_B", "second-key-0123456789")
 
