@@ -22,7 +22,7 @@ lint: .venv/.with-dev
 # The page figures also need ARTICLES=FOLDER; benchmarks/pages.py says what goes in it.
 bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/speed.py
-	$(BIN)/python benchmarks/limits.py
+	$(BIN)/python benchmarks/limits.py --seed 100
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/similar.py
 ifdef ARTICLES
