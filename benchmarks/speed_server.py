@@ -2,14 +2,15 @@
 
 import json
 import shutil
-import socket
-import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+
+from support.servers import free_port, serving
 
 from querymill.stages.fetch.providers.base import Search
 from querymill.stages.fetch.providers.serper import Serper
@@ -57,30 +58,10 @@ def _exa(stamp: str) -> str:
     return json.dumps({"results": _hits("url", "highlights", stamp), "costDollars": {"total": 0.007}})
 
 
-def _free_port() -> int:
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return int(probe.getsockname()[1])
-
-
-@contextmanager
-def _serving(command: list[str], port: int) -> Iterator[str]:
-    with subprocess.Popen(command) as process:
-        try:
-            for _ in range(200):
-                with socket.socket() as probe:
-                    if not probe.connect_ex(("127.0.0.1", port)):
-                        break
-                time.sleep(0.05)
-            yield f"http://127.0.0.1:{port}"
-        finally:
-            process.terminate()
-
-
 @contextmanager
 def instant() -> Iterator[str]:
     """/one/search speaks Exa's protocol, and /batch/search answers a Serper batch of up to 50."""
-    nginx, port = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin"), _free_port()
+    nginx, port = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin"), free_port()
     if not nginx:
         sys.exit("This benchmark needs nginx.")
     item = json.dumps({"organic": _hits("link", "snippet", "$request_id"), "credits": 1})
@@ -90,15 +71,15 @@ def instant() -> Iterator[str]:
     config = _CONFIG.format(port=port, one=_exa("$request_id"), item=item, batches=batches)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "nginx.conf").write_text(config)
-        with _serving([nginx, "-p", folder, "-c", "nginx.conf", "-e", "/dev/null"], port) as url:
-            yield url
+        with serving([nginx, "-p", folder, "-c", "nginx.conf", "-e", "/dev/null"], port):
+            yield f"http://127.0.0.1:{port}"
 
 
 @contextmanager
 def slow() -> Iterator[str]:
     """/one/search again, 200 ms late, from aiohttp."""
-    with _serving([sys.executable, __file__, str(port := _free_port())], port) as url:
-        yield url
+    with serving([sys.executable, __file__, str(port := free_port())], port):
+        yield f"http://127.0.0.1:{port}"
 
 
 if __name__ == "__main__":

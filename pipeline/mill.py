@@ -23,14 +23,14 @@ from querymill.stages.batch import collect
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
 from querymill.stages.fetch.connections import Connections
-from querymill.stages.fetch.fetcher import STOPPED, Fetcher
+from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.sending import AttemptLog, Context, Sender
 from querymill.stages.limit.account import Account, Batching
 from querymill.stages.limit.budget import Budget
 from querymill.stages.pages.backlog import drain
 from querymill.stages.pages.reader import Service, open_reader
-from querymill.stages.records import Deferral, Outcome, PageRequest, Query
+from querymill.stages.records import Outcome, PageRequest, Query
 from querymill.stages.urls import as_url
 from querymill.state import open_store
 
@@ -123,13 +123,13 @@ class Mill:
                 await fetcher.landed_all()
             services.cancel_scope.cancel()
 
-    def stop(self, why: Deferral = STOPPED) -> None:
+    def stop(self) -> None:
         """Let requests in flight land, and leave everything else pending."""
         self._stopped.set()
         if self._parts.backlog:
             self._parts.backlog.stop()
         for fetcher in self.fetchers:
-            fetcher.halt(why)
+            fetcher.halt()
 
     def _fetch(self, queries: Sequence[Query]) -> None:
         searches = []

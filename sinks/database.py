@@ -61,7 +61,7 @@ def build(folder: Path) -> None:
 
 
 def _attach(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
-    connection.execute(f"ATTACH {_literal(str(path))} AS stored (READ_ONLY, TYPE duckdb)")
+    connection.execute(f"ATTACH {literal(str(path))} AS stored (READ_ONLY, TYPE duckdb)")
     [(version,)] = connection.execute("SELECT format_version FROM stored.querymill").fetchall()
     check_format(path, version, FORMAT_VERSION)
     for table in SCHEMAS:
@@ -93,9 +93,10 @@ def select_parts(folder: Path, table: str, *, numbered: bool = False) -> str:
 
 
 def _select(paths: list[Path]) -> str:
-    files = ", ".join(_literal(glob.escape(str(path.absolute()))) for path in paths)
+    files = ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths)
     return f"FROM read_parquet([{files}], hive_partitioning = false)"
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
+    """Text as an SQL string, for the places that take no parameter."""
     return "'" + text.replace("'", "''") + "'"

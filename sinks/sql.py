@@ -67,7 +67,9 @@ def prepared(
             connection = stack.enter_context(database.connect(folder))
             stack.enter_context(_stopping_at_ctrl_c(connection))
             if path:
-                connection.execute(f"ATTACH {_literal(path)} AS other (READ_ONLY, TYPE duckdb)")
+                connection.execute(
+                    f"ATTACH {database.literal(str(path.absolute()))} AS other (READ_ONLY, TYPE duckdb)"
+                )
                 variables["other"] = "other"
             for name, value in variables.items():
                 connection.execute(f'SET VARIABLE "{name}" = ?', [value])
@@ -151,11 +153,7 @@ def _database_file(folder: Path, stack: ExitStack) -> Path:
         path = folder if folder.is_file() else folder / database.NAME
         if not path.is_file():
             path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="querymill-")), database.NAME)
-            connection.execute(f"ATTACH {_literal(path)} AS snapshot")
+            connection.execute(f"ATTACH {database.literal(str(path.absolute()))} AS snapshot")
             for table in SCHEMAS:
                 connection.execute(f"CREATE TABLE snapshot.{table} AS FROM {table}")
     return path
-
-
-def _literal(path: Path) -> str:
-    return "'" + str(path.absolute()).replace("'", "''") + "'"

@@ -10,6 +10,7 @@ import trio
 from msgspec.structs import replace
 
 from querymill.stages.fetch.body import TooLarge
+from querymill.stages.fetch.causes import root_cause
 from querymill.stages.fetch.connections import Connections
 from querymill.stages.fetch.providers.base import Found, Provider, Reply, Search
 from querymill.stages.records import Failure
@@ -72,7 +73,7 @@ async def exchange(
     except (TooLarge, httpx.DecodingError) as error:
         return Exchange(Failure("bad_response", str(error)), possibly_billed=True)
     except (httpx.HTTPError, OSError) as error:
-        why = f"the connection broke: {root_cause(error) or type(error).__name__}"
+        why = f"the connection broke: {root_cause(error)}"
         return Exchange(Failure("network", why), possibly_billed=True)
 
     succeeded = 200 <= reply.status < 300
@@ -88,11 +89,3 @@ async def exchange(
         why = f"HTTP {reply.status}, but not a reply of {provider.kind}'s: {detail}"
         return Exchange(Failure("bad_response", why), reply, possibly_billed=succeeded)
     return Exchange(result, reply)
-
-
-def root_cause(error: BaseException) -> str:
-    """The words of the innermost error: httpx's own are often empty, as for a bad certificate."""
-    inner = (
-        error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__ or error.__context__
-    )
-    return (root_cause(inner) if inner else str(error)) or str(error)

@@ -14,6 +14,7 @@ import trio
 from msgspec import Struct
 
 from querymill.stages.fetch.body import ACCEPT_ENCODING, TooLarge, read_body
+from querymill.stages.fetch.causes import root_cause
 from querymill.stages.pages import guard
 from querymill.stages.pages.content import Document, Miss, Redirect
 from querymill.stages.pages.pool import Pool
@@ -100,7 +101,7 @@ class Downloader:
         except (httpx.InvalidURL, UnicodeError) as error:
             return Miss(f"not a URL that can be fetched: {error}")
         except (httpx.TransportError, OSError) as error:
-            detail = _cause(error)
+            detail = root_cause(error)
             if "CERTIFICATE_VERIFY_FAILED" in detail:
                 return Miss(f"an untrusted certificate: {detail}")
             return Miss(f"connection failed: {detail}{self._proxy_hint(hop)}", "retry")
@@ -207,17 +208,6 @@ def _spread(addresses: list[str]) -> list[str]:
     first = addresses[0]
     other = [address for address in addresses if (":" in address) != (":" in first)]
     return list(dict.fromkeys([first, *other[:1], *addresses]))[:_ADDRESSES_TRIED]
-
-
-def _cause(error: BaseException) -> str:
-    """The innermost error says the most: httpx's own often has no message."""
-    message = type(error).__name__
-    inner: BaseException | None = error
-    while inner is not None and not isinstance(inner, trio.Cancelled):
-        message = (isinstance(inner, OSError) and inner.strerror) or str(inner) or message
-        grouped = inner.exceptions[0] if isinstance(inner, ExceptionGroup) else None
-        inner = grouped or inner.__cause__ or inner.__context__
-    return message[:200]
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -14,8 +14,8 @@ from support.servers import program
 import querymill
 from querymill.stages.fetch import connections
 from querymill.stages.fetch.body import TooLarge
+from querymill.stages.fetch.causes import root_cause
 from querymill.stages.fetch.connections import Connections
-from querymill.stages.fetch.exchange import root_cause
 from querymill.stages.fetch.providers.base import Request
 
 
