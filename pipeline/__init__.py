@@ -11,8 +11,8 @@ if TYPE_CHECKING:
     from querymill.api.client import Client
     from querymill.api.results import Result
     from querymill.api.streaming import stream
-    from querymill.approval import Action
     from querymill.runs.summary import Summary
+    from querymill.stages.approval import Action
     from querymill.stages.errors import (
         ConfigError,
         DeadlineExceeded,
@@ -52,7 +52,7 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Action": "approval",
+    "Action": "stages.approval",
     "Client": "api.client",
     "Hit": "stages.records",
     "Page": "stages.records",

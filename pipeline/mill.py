@@ -11,28 +11,28 @@ from typing import Protocol
 import httpx
 import trio
 
-from querymill.approval import Approve
-from querymill.endpoints import Endpoint
-from querymill.groups import plain_errors
-from querymill.page_backlog import PageBacklog
-from querymill.pages import PageLog, Pages, ServiceCalls, request_for, row_outcome
+from querymill.config.endpoints import Endpoint
+from querymill.config.setup import Setup
+from querymill.config.state import open_store
 from querymill.sandbox.process import embedded
 from querymill.sandbox.settings import ORIGIN
-from querymill.setup import Setup
+from querymill.stages.approval import Approve
 from querymill.stages.batch import collect
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
-from querymill.stages.fetch.connections import Connections
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.sending import AttemptLog, Context, Sender
+from querymill.stages.groups import plain_errors
+from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Batching
 from querymill.stages.limit.budget import Budget
 from querymill.stages.pages.backlog import drain
 from querymill.stages.pages.reader import Service, open_reader
+from querymill.stages.pages.rows import PageBacklog
+from querymill.stages.pages.stage import PageLog, Pages, ServiceCalls, request_for, row_outcome
 from querymill.stages.records import Outcome, PageRequest, Query
 from querymill.stages.urls import as_url
-from querymill.state import open_store
 
 PAGES_GRACE_S = 3  # after a stop, for pages that are already being fetched
 CLOSING_GRACE_S = 2  # for answers that nobody waits for any more to reach the cache
@@ -47,7 +47,7 @@ class Sink(AttemptLog, PageLog, Protocol):
 
 
 @dataclass(slots=True)
-class Parts:
+class Wiring:
     """What differs between a run into a folder, a stream and a client."""
 
     sink: Sink
@@ -65,7 +65,7 @@ class Parts:
 class Mill:
     pages: Pages
 
-    def __init__(self, setup: Setup, parts: Parts, context: Context) -> None:
+    def __init__(self, setup: Setup, parts: Wiring, context: Context) -> None:
         self._config = config = setup.config
         self._parts = parts
         self._stopped = trio.Event()
@@ -173,7 +173,7 @@ class Mill:
         self.pages.cancel_all()
 
 
-def _lane(endpoint: Endpoint, context: Context, parts: Parts) -> Lane:
+def _lane(endpoint: Endpoint, context: Context, parts: Wiring) -> Lane:
     provider, groups = endpoint.provider, endpoint.groups
     name = endpoint.name if provider.searches else f"{endpoint.name} pages"
     accounts = [
@@ -198,7 +198,7 @@ def _lane(endpoint: Endpoint, context: Context, parts: Parts) -> Lane:
 
 
 @asynccontextmanager
-async def open_mill(setup: Setup, parts: Parts) -> AsyncIterator[Mill]:
+async def open_mill(setup: Setup, parts: Wiring) -> AsyncIterator[Mill]:
     config, sink = setup.config, parts.sink
     with plain_errors():
         async with AsyncExitStack() as stack:
@@ -242,7 +242,7 @@ async def open_mill(setup: Setup, parts: Parts) -> AsyncIterator[Mill]:
 
 @asynccontextmanager
 async def serve(
-    setup: Setup, parts: Parts, on_end: Callable[[], None] = lambda: None
+    setup: Setup, parts: Wiring, on_end: Callable[[], None] = lambda: None
 ) -> AsyncIterator[tuple[Mill, trio.MemorySendChannel[list[Query]]]]:
     """Keep a pipeline flowing beside the block, which sends it queries and holds itself back."""
     to_mill, source = trio.open_memory_channel[list[Query]](math.inf)

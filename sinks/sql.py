@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 import duckdb
 
-from querymill.sinks import database
-from querymill.sinks.schema import SCHEMAS
+from querymill.sinks.folder import database
+from querymill.sinks.folder.schema import SCHEMAS
 from querymill.stages.errors import UsageError
 from querymill.stages.text import printable, storable
 

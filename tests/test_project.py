@@ -10,8 +10,8 @@ import pytest
 import typer.main
 
 from querymill.cli import app
-from querymill.config import Config, load_config
-from querymill.sinks.schema import SCHEMAS
+from querymill.config.file import Config, load_config
+from querymill.sinks.folder.schema import SCHEMAS
 
 ROOT = Path(__file__).parents[1]
 PAGES = {

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from datetime import date
 from typing import Any, TypedDict
 
-from querymill.config import ConfigSource
-from querymill.setup import Setup, make_setup
+from querymill.config.file import ConfigSource
+from querymill.config.setup import Setup, make_setup
 
 
 class SearchOptions(TypedDict, total=False):

@@ -9,12 +9,12 @@ from typing import NamedTuple, Unpack
 import duckdb
 
 from querymill.api.arguments import ListOptions, setup_for, split
-from querymill.approval import Approve
-from querymill.config import ConfigSource
+from querymill.config.file import ConfigSource
 from querymill.runs.run import Run, Watcher
 from querymill.runs.summary import Summary
-from querymill.sinks.database import connect
+from querymill.sinks.folder.database import connect
 from querymill.sources import open_source
+from querymill.stages.approval import Approve
 
 
 class RunResult(NamedTuple):

@@ -14,19 +14,20 @@ import trio
 
 from querymill.api.arguments import SearchOptions, setup_for
 from querymill.api.results import Handover, Result, result_of
-from querymill.approval import Approve
-from querymill.config import ConfigSource
-from querymill.mill import Mill, Parts, serve
-from querymill.pages import is_refused
+from querymill.config.file import ConfigSource
+from querymill.config.options import check_priority
+from querymill.config.setup import checked_options
+from querymill.config.state import open_cache
+from querymill.mill import Mill, Wiring, serve
 from querymill.runs.feed import approved
-from querymill.setup import checked_options
 from querymill.sources.reading import MAX_QUERY
-from querymill.sources.roles import check_priority
 from querymill.stages import errors
+from querymill.stages.approval import Approve
 from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.identity import search_key
 from querymill.stages.limit.budget import Budget
 from querymill.stages.pages.settings import Prefer
+from querymill.stages.pages.stage import is_refused
 from querymill.stages.records import (
     Answer,
     Deferral,
@@ -42,7 +43,6 @@ from querymill.stages.records import (
 from querymill.stages.research import Research, research
 from querymill.stages.text import storable
 from querymill.stages.urls import as_url, canonical
-from querymill.state import open_cache
 
 REVIVE_EVERY_S = 60  # a key that was refused, or a provider that was down, is tried again so often
 _REMEMBERED_HITS = 10_000
@@ -171,7 +171,7 @@ class Client:
     async def _serve(self) -> AsyncIterator[None]:
         sink = Handover(self._hand_over)
         with open_cache(self._setup, sink.notify) as cache:
-            parts = Parts(
+            parts = Wiring(
                 sink, self._budget, cache, approve=self._approve, transport=self._transport, bounded=False
             )
             try:

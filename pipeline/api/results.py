@@ -6,7 +6,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from querymill.notices import Notices, log
+from querymill.stages.notices import Notices, log
 from querymill.stages.records import Answer, Attempt, Deferral, Failure, Hit, Outcome, Page, Source
 
 

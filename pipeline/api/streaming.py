@@ -13,17 +13,17 @@ import trio
 
 from querymill.api.arguments import ListOptions, setup_for, split
 from querymill.api.results import Handover, Result, result_of
-from querymill.approval import Approve
-from querymill.config import ConfigSource
-from querymill.mill import Parts, serve
+from querymill.config.file import ConfigSource
+from querymill.config.state import open_cache
+from querymill.mill import Wiring, serve
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.index import Index
 from querymill.runs.similar import open_similar
 from querymill.sources import open_source
+from querymill.stages.approval import Approve
 from querymill.stages.errors import UsageError
 from querymill.stages.limit.budget import Budget
 from querymill.stages.records import Outcome, Query, Row
-from querymill.state import open_cache
 
 
 @asynccontextmanager
@@ -81,7 +81,7 @@ async def stream(
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         index = stack.enter_context(closing(Index(scratch / "index", setup.options, setup.priority)))
         sink = Handover(hand_over)
-        parts = Parts(
+        parts = Wiring(
             sink,
             Budget(setup.config.budget),
             cache=stack.enter_context(open_cache(setup, sink.notify)),

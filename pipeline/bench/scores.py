@@ -6,8 +6,8 @@ from pathlib import Path
 from duckdb import DuckDBPyConnection
 
 from querymill.bench.relevance import Qrels, judge
-from querymill.diagnosis import diagnose_account
-from querymill.sinks.database import connect
+from querymill.runs.diagnosis import diagnose_account
+from querymill.sinks.folder.database import connect
 
 # Sustained throughput is taken over the last three quarters of the answers, after a limiter's ramp-up.
 _REQUESTS = """

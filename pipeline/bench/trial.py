@@ -7,8 +7,8 @@ from pathlib import Path
 
 import msgspec
 
+from querymill.config.setup import Setup
 from querymill.runs.run import Run, Watcher
-from querymill.setup import Setup
 from querymill.stages.errors import ConfigError, InputError
 from querymill.stages.identity import search_key
 from querymill.stages.records import Row

@@ -63,7 +63,7 @@ def report(
     ] = None,
 ) -> None:
     """Write one self-contained HTML page about a run folder, and print its path."""
-    from querymill.reporting import write_report
+    from querymill.runs.report import write_report
 
     if output:
         _check_output(output, folder)
@@ -100,8 +100,8 @@ def _parameter(setting: str) -> tuple[str, str]:
 
 
 def _check_output(output: Path, *folders: Path | None) -> None:
-    from querymill.sinks import database, manifest
-    from querymill.sinks.schema import SCHEMAS
+    from querymill.sinks.folder import database, manifest
+    from querymill.sinks.folder.schema import SCHEMAS
 
     if output.is_dir():
         raise UsageError(f"{output}: is a folder. Give -o a file.")

@@ -71,7 +71,7 @@ def mcp(
     from querymill.api.client import Client
 
     try:
-        from querymill.agents import serve_tools
+        from querymill.api.mcp import serve_tools
     except ImportError:
         raise missing_extra("`querymill mcp`", "mcp") from None
     trio.run(serve_tools, Client(provider or None, config=config, budget=budget, cache=not no_cache), timeout)

@@ -53,8 +53,8 @@ def bench(
     from querymill.bench.scores import score
     from querymill.bench.trial import Trial
     from querymill.cli.terminal import Terminal, supervise
-    from querymill.config import load_config
-    from querymill.setup import make_setup
+    from querymill.config.file import load_config
+    from querymill.config.setup import make_setup
     from querymill.sources import open_source
 
     stated = load_config(config)[0]

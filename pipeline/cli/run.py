@@ -47,9 +47,9 @@ def run(
 ) -> None:
     """Search for every query in FILE. The same command resumes."""
     from querymill.cli.terminal import Terminal, supervise
+    from querymill.config.setup import make_setup
     from querymill.runs.plan import Plan
     from querymill.runs.run import Run
-    from querymill.setup import make_setup
     from querymill.sources import open_source
 
     setup = make_setup(

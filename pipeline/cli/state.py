@@ -18,9 +18,9 @@ def quota(config: flags.Config = None, as_json: flags.Json = False) -> None:
     import msgspec
     import trio
 
-    from querymill.config import load_config
-    from querymill.groups import plain_errors
-    from querymill.usage import read_usage
+    from querymill.config.file import load_config
+    from querymill.runs.usage import read_usage
+    from querymill.stages.groups import plain_errors
 
     with plain_errors():
         report = trio.run(read_usage, load_config(config)[0])
@@ -73,8 +73,8 @@ def quota(config: flags.Config = None, as_json: flags.Json = False) -> None:
 @cache.command()
 def stats(config: flags.Config = None, as_json: flags.Json = False) -> None:
     """Show the cache's size and hit rate."""
-    from querymill.config import load_config
-    from querymill.state import open_cache_store
+    from querymill.config.file import load_config
+    from querymill.config.state import open_cache_store
 
     settings = load_config(config)[0]
     with open_cache_store(settings) as store:
@@ -103,8 +103,8 @@ def clear(
     expired: Annotated[bool, typer.Option("--expired", help="Only what is no longer fresh.")] = False,
 ) -> None:
     """Remove cached answers and pages. Run folders and the quota ledger are not touched."""
-    from querymill.config import load_config
-    from querymill.state import open_cache_store
+    from querymill.config.file import load_config
+    from querymill.config.state import open_cache_store
 
     with open_cache_store(load_config(config)[0]) as store:
         print(f"Removed {store.clear(time.time() if expired else math.inf):,} entries.")

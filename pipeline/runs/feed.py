@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import trio
 
-from querymill.approval import Action, Approve, refusal
+from querymill.stages.approval import Action, Approve, refusal
 from querymill.stages.batch import WINDOW_SIZE
 from querymill.stages.records import Failure, Query, Row
 from querymill.stages.urls import as_url

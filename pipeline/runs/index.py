@@ -73,8 +73,8 @@ class Index:
         self._path.unlink(missing_ok=True)
 
     def load(self, folder: Path) -> None:
-        from querymill.sinks.database import connect, select_parts
-        from querymill.sinks.parts import scan
+        from querymill.sinks.folder.database import connect, select_parts
+        from querymill.sinks.folder.parts import scan
 
         self._folder = folder
         with connect(folder, small=True) as db:
@@ -195,7 +195,7 @@ class Index:
 
     def _read_answers(self, part: int) -> list[Finished]:
         """All the answers of an earlier run's part, read when a duplicate first needs one of them."""
-        from querymill.sinks.parts import part_path, read_part
+        from querymill.sinks.folder.parts import part_path, read_part
 
         assert self._folder
         hits = defaultdict(list)

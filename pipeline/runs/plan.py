@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from querymill.config.setup import Setup
 from querymill.runs.index import Index
-from querymill.setup import Setup
 from querymill.stages.cache.stage import Cache
 from querymill.stages.records import PRIORITIES, Options, Query, Row
 from querymill.stages.urls import as_url

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from querymill.runs.index import Index
 from querymill.runs.summary import Tally
-from querymill.sinks.journal import Journal
+from querymill.sinks.folder.journal import Journal
 from querymill.stages.dedup import Finished
 from querymill.stages.records import Attempt, Deferral, Failure, Outcome, Page
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import msgspec
 
+from querymill.config.setup import Setup
 from querymill.runs.plan import Spool
-from querymill.setup import Setup
-from querymill.sinks.database import connect
-from querymill.sinks.folder import Folder
-from querymill.sinks.parts import parts, scan
+from querymill.sinks.folder.database import connect
+from querymill.sinks.folder.parts import parts, scan
+from querymill.sinks.folder.writer import Folder
 from querymill.stages.errors import UsageError
 from querymill.stages.records import PageRequest
 from querymill.stages.urls import as_url

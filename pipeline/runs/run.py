@@ -16,10 +16,9 @@ from typing import Protocol
 import msgspec
 import trio
 
-from querymill.approval import Approve
-from querymill.mill import Mill, Parts, open_mill
-from querymill.notices import Notices, log
-from querymill.page_backlog import PageBacklog
+from querymill.config.setup import Setup
+from querymill.config.state import open_cache
+from querymill.mill import Mill, Wiring, open_mill
 from querymill.runs import resume
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.index import Index
@@ -27,19 +26,20 @@ from querymill.runs.plan import Plan, Spool, complete, survey
 from querymill.runs.recorder import Recorder
 from querymill.runs.similar import open_similar
 from querymill.runs.summary import Summary, Tally
-from querymill.setup import Setup
-from querymill.sinks import database
-from querymill.sinks.folder import Folder, open_folder
-from querymill.sinks.journal import Journal
-from querymill.sinks.manifest import read_manifest
-from querymill.sinks.parts import convert_all
+from querymill.sinks.folder import database
+from querymill.sinks.folder.journal import Journal
+from querymill.sinks.folder.manifest import read_manifest
+from querymill.sinks.folder.parts import convert_all
+from querymill.sinks.folder.writer import Folder, open_folder
+from querymill.stages.approval import Approve
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import FindSimilar
 from querymill.stages.errors import ConfigError, InputError, QuerymillError, StorageError, write_error
 from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.limit.budget import Budget
+from querymill.stages.notices import Notices, log
+from querymill.stages.pages.rows import PageBacklog
 from querymill.stages.records import Query, Row
-from querymill.state import open_cache
 
 PROGRESS_EVERY_S = 0.25
 COUNT_STREAM_FOR_S = 5  # once nothing more can be sent, a stream is read on for so long, to count its rows
@@ -210,7 +210,7 @@ class Run:
         folder, self.sending = work.folder, True
         journal = folder.open_journal(run_id)
         sink = Recorder(journal, work.index, self._tally, self._notify)
-        parts = Parts(sink, work.budget, work.cache, sink, find_similar, work.backlog, self.approve)
+        parts = Wiring(sink, work.budget, work.cache, sink, find_similar, work.backlog, self.approve)
         parts.scope = folder.manifest["id"]
         try:
             trio.run(self._pipeline, work, parts, journal)
@@ -235,7 +235,7 @@ class Run:
         except OSError as error:
             self._trouble(write_error(folder.path, error))
 
-    async def _pipeline(self, work: _Work, parts: Parts, journal: Journal) -> None:
+    async def _pipeline(self, work: _Work, parts: Wiring, journal: Journal) -> None:
         feeding = trio.CancelScope()
 
         def stop() -> None:
@@ -286,7 +286,7 @@ class Run:
             for warning in self.source.warnings:
                 self._notify(warning)
 
-    async def _watch(self, mill: Mill, parts: Parts, stream: trio.CancelScope | None) -> None:
+    async def _watch(self, mill: Mill, parts: Wiring, stream: trio.CancelScope | None) -> None:
         while True:
             self._tally.pages_to_do = parts.backlog.added if parts.backlog else 0
             self.watcher.progress(self._tally)

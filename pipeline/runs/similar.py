@@ -6,7 +6,7 @@ from pathlib import Path
 
 import trio
 
-from querymill.setup import Setup
+from querymill.config.setup import Setup
 from querymill.stages.dedup import FindSimilar
 from querymill.stages.identity import options_key, search_key
 from querymill.stages.records import Query
@@ -18,7 +18,7 @@ def open_similar(setup: Setup, scratch: Path, folder: Path | None) -> Iterator[F
     if not setup.config.similar.enabled:
         yield None
         return
-    from querymill.sinks.parts import scan
+    from querymill.sinks.folder.parts import scan
     from querymill.stages.similar.index import SimilarIndex
 
     async def find(queries: Sequence[Query]) -> list[str | None]:

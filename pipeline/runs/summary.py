@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from querymill.sinks.database import connect
+from querymill.sinks.folder.database import connect
 
 
 @dataclass(slots=True)

@@ -31,7 +31,7 @@ _HOME = "querymill's sandbox, a simulated search provider. POST /search, POST /c
 _encode = msgspec.json.encode
 
 
-class Request(Struct):
+class Incoming(Struct):
     method: str
     path: str
     headers: Mapping[str, str]  # names in lower case
@@ -39,7 +39,7 @@ class Request(Struct):
     origin: str  # what the URLs of hits start with
 
 
-class Reply(Struct):
+class Served(Struct):
     """What to send, and when. The verdict is in; a body that takes work is left as a function to call."""
 
     status: int
@@ -81,7 +81,7 @@ class Sandbox:
         if changes.keys() & {"enforcer", "rate", "burst", "count_rejected"}:
             self._new_enforcer()
 
-    def receive(self, now: float, request: Request) -> Reply:
+    def receive(self, now: float, request: Incoming) -> Served:
         if request.method in ("GET", "HEAD"):
             return self._get(request.path)
         if request.method != "POST" or request.path not in ("/search", "/contents"):
@@ -112,7 +112,7 @@ class Sandbox:
         kind = ENFORCERS[settings.enforcer]
         self._enforcer = rate and kind(rate.count, rate.period_s, settings.burst, settings.count_rejected)
 
-    def _search(self, now: float, request: Request, body: exa.SearchBody) -> Reply:
+    def _search(self, now: float, request: Incoming, body: exa.SearchBody) -> Served:
         settings, stats = self.settings, self.stats
         if settings.quota is not None and stats.billed >= settings.quota:
             return self._error(402, "The simulated quota is spent")
@@ -139,13 +139,13 @@ class Sandbox:
             status = 500 if fault == "error" else 503
             return msgspec.structs.replace(self._error(status, "A simulated fault", headers), delay=delay)
         if fault == "drop":
-            return Reply(0, b"", {}, delay, "drop")
+            return Served(0, b"", {}, delay, "drop")
         stats.billed += 1
         stats.cost_usd += settings.price
         if body.query in stats.queries or len(stats.queries) < MAX_COUNTED_QUERIES:
             stats.queries[body.query] = stats.queries.get(body.query, 0) + 1
         if fault == "hang":
-            return Reply(0, b"", {}, delay, "hang")
+            return Served(0, b"", {}, delay, "hang")
         envelope = self._envelope(settings.price)
 
         def render() -> bytes:
@@ -154,7 +154,7 @@ class Sandbox:
 
         return _reply(200, render() if settings.canned else render, headers, delay)
 
-    def _contents(self, request: Request, body: exa.ContentsBody) -> Reply:
+    def _contents(self, request: Incoming, body: exa.ContentsBody) -> Served:
         results, statuses = exa.contents(self._corpus, request.origin, body)
         cost = self.settings.page_price * len(results)
         self.stats.pages += len(results)
@@ -166,7 +166,7 @@ class Sandbox:
         """With no price it names none, and the client's own `cost` setting applies."""
         return {"requestId": self._request_id()} | ({"costDollars": {"total": cost_usd}} if cost_usd else {})
 
-    def _get(self, path: str) -> Reply:
+    def _get(self, path: str) -> Served:
         if path == "/stats":
             return _reply(200, _encode(self.stats), {})
         if path in ("/", "/robots.txt"):
@@ -177,7 +177,7 @@ class Sandbox:
             return _reply(200, article.html().encode(), {"content-type": "text/html; charset=utf-8"})
         return self._error(404, "No such page")
 
-    def _error(self, status: int, message: str, headers: dict[str, str] | None = None) -> Reply:
+    def _error(self, status: int, message: str, headers: dict[str, str] | None = None) -> Served:
         body = {"requestId": self._request_id(), "error": message, "tag": _ERRORS[status]}
         return _reply(status, _encode(body), headers or {}, self.settings.latency)
 
@@ -197,5 +197,5 @@ class Sandbox:
 
 def _reply(
     status: int, body: bytes | Callable[[], bytes], headers: dict[str, str], delay: float = 0
-) -> Reply:
-    return Reply(status, body, {"content-type": "application/json", "x-simulated": "true"} | headers, delay)
+) -> Served:
+    return Served(status, body, {"content-type": "application/json", "x-simulated": "true"} | headers, delay)

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from querymill.sandbox.corpus import Corpus, Document
+from querymill.sandbox.corpus import Corpus, Indexed
 from querymill.stages.urls import bare_domain, within
 
 
@@ -75,7 +75,7 @@ def contents(
     return results, statuses
 
 
-def _result(corpus: Corpus, origin: str, document: Document, wanted: Contents | None) -> dict[str, Any]:
+def _result(corpus: Corpus, origin: str, document: Indexed, wanted: Contents | None) -> dict[str, Any]:
     url = origin + document.path
     result: dict[str, Any] = {"id": url, "url": url, "title": document.title}
     if document.published:

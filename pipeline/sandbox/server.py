@@ -10,7 +10,7 @@ from http import HTTPStatus
 import h11
 import trio
 
-from querymill.sandbox.core import MAX_BODY, Request, Sandbox
+from querymill.sandbox.core import MAX_BODY, Incoming, Sandbox
 from querymill.sandbox.settings import SandboxSettings
 
 
@@ -55,7 +55,7 @@ class _Server:
             except h11.RemoteProtocolError as error:
                 await stream.send_all(_response(http, error.error_status_hint, {"connection": "close"}, b""))
 
-    async def _answer(self, http: h11.Connection, stream: trio.SocketStream, request: Request) -> bool:
+    async def _answer(self, http: h11.Connection, stream: trio.SocketStream, request: Incoming) -> bool:
         """Returns whether the connection can take another request."""
         arrived = trio.current_time()
         reply = self._sandbox.receive(arrived + self._offset, request)
@@ -72,7 +72,7 @@ class _Server:
         return http.our_state is h11.DONE and http.their_state is h11.DONE
 
 
-async def _read(http: h11.Connection, stream: trio.SocketStream, origin: str) -> Request | None:
+async def _read(http: h11.Connection, stream: trio.SocketStream, origin: str) -> Incoming | None:
     """The next request, or None if the client has left. Of a body that is too long, only enough is kept."""
     head, body = None, bytearray()
     while True:
@@ -89,7 +89,7 @@ async def _read(http: h11.Connection, stream: trio.SocketStream, origin: str) ->
         elif isinstance(event, h11.EndOfMessage) and head:
             headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
             path = head.target.decode("latin-1").partition("?")[0]
-            return Request(head.method.decode(), path, headers, bytes(body), origin)
+            return Incoming(head.method.decode(), path, headers, bytes(body), origin)
         else:
             return None
 

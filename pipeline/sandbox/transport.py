@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import httpx
 import trio
 
-from querymill.sandbox.core import Request, Sandbox, Stats
+from querymill.sandbox.core import Incoming, Sandbox, Stats
 from querymill.sandbox.settings import ORIGIN, SandboxSettings
 
 
@@ -55,7 +55,7 @@ class SandboxTransport(httpx.AsyncBaseTransport):
             self._epoch = time.time() - now
         self._sandbox.epoch = self._epoch
         reply = self._sandbox.receive(
-            now, Request(request.method, request.url.path, request.headers, body, ORIGIN)
+            now, Incoming(request.method, request.url.path, request.headers, body, ORIGIN)
         )
         self.log.append(Seen(now, reply.query, reply.status))
         delay = math.inf if reply.fault == "hang" else reply.delay

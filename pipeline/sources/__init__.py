@@ -12,12 +12,12 @@ from contextlib import ExitStack
 from pathlib import PurePath
 from typing import Self
 
+from querymill.config.options import ROLES, shown
 from querymill.sources.decoding import Text
 from querymill.sources.jsons import looks_like_json, read_json
 from querymill.sources.lines import read_lines
 from querymill.sources.objects import read_arrow, read_iterable, read_parquet
 from querymill.sources.reading import Reading
-from querymill.sources.roles import ROLES, shown
 from querymill.sources.sheets import read_workbook
 from querymill.sources.streams import Bytes
 from querymill.stages.errors import InputError

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
+from querymill.config.options import ROLES, shown
 from querymill.sources.reading import Reading
-from querymill.sources.roles import ROLES, shown
 
 Kind: TypeAlias = Literal["empty", "number", "date", "flag", "code", "url", "other", "text"]
 

@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable, Iterator
 from itertools import chain
 
+from querymill.config.options import shown
 from querymill.sources.reading import MAX_ROW, OVERSIZED, Reading
-from querymill.sources.roles import shown
 from querymill.sources.streams import CHUNK, Bytes
 
 _MARK = "querymill.mark"

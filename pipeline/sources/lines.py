@@ -5,12 +5,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import islice, pairwise
 
+from querymill.config.options import shown
 from querymill.sources.columns import kind, names_id, names_query
 from querymill.sources.decoding import Text
 from querymill.sources.delimited import Broken, Record, Splitter
 from querymill.sources.layout import Layout, column_kinds, filled, find_layout, first_block, is_comment
 from querymill.sources.reading import SAMPLE_ROWS, Reading
-from querymill.sources.roles import shown
 from querymill.sources.rows import bad_row, make_row
 from querymill.sources.tables import Table
 from querymill.stages.records import Row

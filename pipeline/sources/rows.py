@@ -8,8 +8,8 @@ from typing import Any
 
 import msgspec
 
+from querymill.config.options import check_option, check_priority, shown
 from querymill.sources.reading import MAX_DEPTH, MAX_QUERY, OVERSIZED, TOO_LONG, Reading
-from querymill.sources.roles import check_option, check_priority, shown
 from querymill.stages.records import Row
 from querymill.stages.text import storable
 

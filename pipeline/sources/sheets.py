@@ -8,10 +8,10 @@ from itertools import chain, dropwhile, islice
 from typing import Any, BinaryIO
 from xml.etree.ElementTree import ParseError
 
+from querymill.config.options import shown
 from querymill.sources.delimited import Record
 from querymill.sources.layout import filled, find_layout
 from querymill.sources.reading import SAMPLE_ROWS, Reading
-from querymill.sources.roles import shown
 from querymill.sources.rows import DateCell, number_text
 from querymill.sources.tables import Table
 from querymill.sources.xlsx import check_size, padded_cells

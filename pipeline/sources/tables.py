@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import chain
 
+from querymill.config.options import shown
 from querymill.sources.columns import assign, kind
 from querymill.sources.delimited import Broken, Record
 from querymill.sources.layout import Layout, column_kinds, filled, first_block, is_comment
 from querymill.sources.reading import Reading
-from querymill.sources.roles import shown
 from querymill.sources.rows import as_json, bad_row, make_row, obey
 from querymill.stages.records import Row
 from querymill.stages.text import storable

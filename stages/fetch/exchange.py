@@ -9,10 +9,10 @@ import httpx
 import trio
 from msgspec.structs import replace
 
-from querymill.stages.fetch.body import TooLarge
-from querymill.stages.fetch.causes import root_cause
-from querymill.stages.fetch.connections import Connections
 from querymill.stages.fetch.providers.base import Found, Provider, Reply, Search
+from querymill.stages.http.body import TooLarge
+from querymill.stages.http.causes import root_cause
+from querymill.stages.http.connections import Connections
 from querymill.stages.records import Failure
 from querymill.stages.text import printable
 

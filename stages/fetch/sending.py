@@ -6,11 +6,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
-from querymill.stages.fetch.connections import Connections
 from querymill.stages.fetch.exchange import Exchange, exchange, redact
 from querymill.stages.fetch.jobs import Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
 from querymill.stages.fetch.retry import RetrySettings
+from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Claim, Key
 from querymill.stages.limit.budget import Budget
 from querymill.stages.limit.headers import read_signals

@@ -13,13 +13,13 @@ import httpx
 import trio
 from msgspec import Struct
 
-from querymill.stages.fetch.body import ACCEPT_ENCODING, TooLarge, read_body
-from querymill.stages.fetch.causes import root_cause
+from querymill.stages.http.body import ACCEPT_ENCODING, TooLarge, read_body
+from querymill.stages.http.causes import root_cause
 from querymill.stages.pages import guard
 from querymill.stages.pages.content import Document, Miss, Redirect
 from querymill.stages.pages.pool import Pool
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.pages.worker import Job
+from querymill.stages.pages.worker import Chore
 from querymill.stages.records import Deferral
 
 Reply: TypeAlias = Document | Miss | Redirect | Deferral
@@ -74,7 +74,7 @@ class Downloader:
             if hop.robots:
                 return Document(body.data[:_ROBOTS_BYTES].decode("utf-8-sig", "replace"), "text/plain")
             least, timeout = self._settings.min_length, self._settings.extract_timeout
-            job = Job(body.data, body.content_type, hop.url, least, hop.forum, timeout)
+            job = Chore(body.data, body.content_type, hop.url, least, hop.forum, timeout)
             reply = await self._pool.extract(job)
             return Redirect(reply.url, body.seconds) if isinstance(reply, Redirect) else reply
 

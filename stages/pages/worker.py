@@ -22,7 +22,7 @@ from querymill.stages.pages.content import Document, Miss, Redirect
 _MEMORY_LIMIT = 4 << 30
 
 
-class Job(msgspec.Struct, array_like=True):
+class Chore(msgspec.Struct, array_like=True):
     body: bytes
     content_type: str
     url: str
@@ -56,7 +56,7 @@ def serve(extract: Callable[[bytes, str, str, int, bool], Document | Miss | Redi
     while True:
         replies.write(frame(reply))
         replies.flush()
-        job = msgspec.msgpack.decode(jobs.get(), type=Job)
+        job = msgspec.msgpack.decode(jobs.get(), type=Chore)
         # The parent enforces the timeout. This is for an orphan stuck in C code that holds the GIL.
         faulthandler.dump_traceback_later(job.timeout + 5, exit=True)
         try:

@@ -11,10 +11,10 @@ from querymill.stages.pages import walls
 from querymill.stages.pages.content import count_tokens
 from querymill.stages.records import Answer, Deferral, Page
 from querymill.stages.research.findings import Lead, Research, Source
-from querymill.stages.research.gather import Gathering, Read, Reading, Search
+from querymill.stages.research.gather import Consulted, Gathering, Read, Search
 from querymill.stages.research.question import Question
-from querymill.stages.research.quoting import Summary, key_passages, openings, overlap, summarise
-from querymill.stages.research.ranking import Ranking, Text, Unit
+from querymill.stages.research.quoting import Extract, key_passages, openings, overlap, summarise
+from querymill.stages.research.ranking import Ranking, SourceText, Unit
 from querymill.stages.urls import bare_domain
 
 _Confidence: TypeAlias = Literal["low", "medium", "high"]
@@ -116,19 +116,19 @@ def _compose(question: str, asked: Question, got: Gathering, max_tokens: int, no
     )
 
 
-def _text(reading: Reading, second_hand: bool) -> Text | None:
+def _text(reading: Consulted, second_hand: bool) -> SourceText | None:
     hit = reading.hit
     if page := reading.page:
         markdown = page.content_type in ("text/html", "text/markdown", None)
         published_at = page.published_at or hit.published_at
-        return Text(page.text or "", markdown, page.title or hit.title, hit.domain, published_at)
+        return SourceText(page.text or "", markdown, page.title or hit.title, hit.domain, published_at)
     excerpt = hit.text or hit.snippet
     if second_hand and excerpt and not walls.fault(excerpt, hit.title, 20):
-        return Text(excerpt, True, hit.title, hit.domain, hit.published_at)
+        return SourceText(excerpt, True, hit.title, hit.domain, hit.published_at)
     return None
 
 
-def _source(number: int, reading: Reading) -> Source:
+def _source(number: int, reading: Consulted) -> Source:
     hit, page = reading.hit, reading.result
     if isinstance(page, Deferral):
         return Source(number, hit.url, hit.title, None, "pending", error=page.message)
@@ -145,7 +145,7 @@ def _source(number: int, reading: Reading) -> Source:
     )
 
 
-def _fate(number: int, reading: Reading) -> list[str]:
+def _fate(number: int, reading: Consulted) -> list[str]:
     page = reading.result
     if isinstance(page, Deferral):
         return [f"[{number}] was not read: {page.message}"]
@@ -161,7 +161,7 @@ def _nothing(ranking: Ranking, got: Gathering) -> tuple[_Confidence, str]:
     return "low", "No source could be read." if got.readings else "There were no sources to read."
 
 
-def _confidence(ranking: Ranking, summary: Summary, got: Gathering, now: float) -> tuple[_Confidence, str]:
+def _confidence(ranking: Ranking, summary: Extract, got: Gathering, now: float) -> tuple[_Confidence, str]:
     """How well the sources' words fit the question. It cannot know whether they are true."""
     read = sum(reading.page is not None for reading in got.readings)
     question = ranking.question

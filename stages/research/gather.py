@@ -18,7 +18,7 @@ MAX_URLS = 20
 
 
 @dataclass(slots=True)
-class Reading:
+class Consulted:
     hit: Hit
     result: Page | Deferral = field(default=Deferral("stopped", "the time ran out"))
 
@@ -30,7 +30,7 @@ class Reading:
 
 @dataclass(slots=True)
 class Gathering:
-    readings: list[Reading] = field(default_factory=list)
+    readings: list[Consulted] = field(default_factory=list)
     unread: list[Hit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outcome: Outcome | None = None
@@ -79,7 +79,7 @@ class Gathering:
         outcome = self.outcome
         provider = outcome.result.provider if outcome and isinstance(outcome.result, Answer) else None
 
-        async def fill_one_place(reading: Reading | None) -> None:
+        async def fill_one_place(reading: Consulted | None) -> None:
             while reading:
                 hit = reading.hit
                 request = PageRequest(hit.url, hit.canonical_url, provider, hit.provider_id, "interactive")
@@ -93,10 +93,10 @@ class Gathering:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None  # callers catch what their own `read` raises
 
-    def _next(self, most: int) -> Reading | None:
+    def _next(self, most: int) -> Consulted | None:
         if not self.unread or len(self.readings) >= most:
             return None
-        self.readings.append(Reading(self.unread.pop(0)))
+        self.readings.append(Consulted(self.unread.pop(0)))
         return self.readings[-1]
 
 

@@ -50,7 +50,7 @@ _BACK_MATTER = re.compile(
 
 
 @dataclass(slots=True)
-class Block:
+class TextBlock:
     kind: Literal["prose", "item", "code", "row"]
     parts: list[str]  # sentences, or the one listing or table row
     heading: str | None
@@ -87,7 +87,7 @@ def sentences(text: str) -> list[str]:
     return [*found, text[start:]] if text[start:] else found
 
 
-def blocks(text: str, *, markdown: bool, wanted: Iterable[str] = ()) -> list[Block]:
+def blocks(text: str, *, markdown: bool, wanted: Iterable[str] = ()) -> list[TextBlock]:
     """Cut a page up, leaving out boilerplate. Of a very long one, the parts with most `wanted` terms."""
     text = _shortened(text, list(wanted))
     if markdown:
@@ -101,14 +101,14 @@ def _kept(paragraph: str) -> list[str]:
     return [sentence for sentence in found if not (_BOILERPLATE.search(sentence) or _RULED.search(sentence))]
 
 
-def _plain(text: str) -> Iterator[Block]:
+def _plain(text: str) -> Iterator[TextBlock]:
     heading, section = None, 0
     for chunk in re.split(r"\n\s*\n", text):
         for paragraph in _paragraphs(chunk):
             if _NUMBERED_HEADING.fullmatch(paragraph):
                 heading, section = paragraph, section + 1
             else:
-                yield Block(
+                yield TextBlock(
                     "item" if _BULLET.match(paragraph) else "prose", _kept(paragraph), heading, section
                 )
 
@@ -155,7 +155,7 @@ def _goes_on(text: str) -> bool:
     return text[:1].islower() or text[:2] in (", ", ". ", "; ", ".")
 
 
-def _markdown(text: str) -> Iterator[Block]:
+def _markdown(text: str) -> Iterator[TextBlock]:
     from markdown_it import MarkdownIt
 
     tokens = MarkdownIt("commonmark", {"html": False}).enable(["table", "strikethrough"]).parse(text)
@@ -174,13 +174,13 @@ def _markdown(text: str) -> Iterator[Block]:
         elif skipping:
             continue
         elif token.type in ("fence", "code_block") and token.content.strip():
-            yield Block("code", [token.content.strip("\n")], heading, section)
+            yield TextBlock("code", [token.content.strip("\n")], heading, section)
         elif token.type == "table_open":
             header = None
         elif token.type == "tr_close":
             row, cells = " | ".join(filter(None, cells)), []
             if header is not None and row:
-                yield Block("row", [row], heading, section, header)
+                yield TextBlock("row", [row], heading, section, header)
             header = row if header is None else header
         elif token.type == "inline" and parent in ("th_open", "td_open"):
             cells.append(" ".join(_inline(token)[0].split()))
@@ -188,7 +188,7 @@ def _markdown(text: str) -> Iterator[Block]:
             words, linked = _inline(token)
             if linked < 0.8 * len(words):
                 for paragraph in _paragraphs(words):
-                    yield Block("item" if lists else "prose", _kept(paragraph), heading, section)
+                    yield TextBlock("item" if lists else "prose", _kept(paragraph), heading, section)
 
 
 def _inline(token: "Token") -> tuple[str, int]:

@@ -8,7 +8,7 @@ from itertools import groupby
 
 from querymill.stages.pages.content import count_tokens
 from querymill.stages.research.findings import Passage
-from querymill.stages.research.ranking import Ranking, Text, Unit
+from querymill.stages.research.ranking import Ranking, SourceText, Unit
 
 _SENTENCES = 5
 _SUMMARY_TOKENS = 300
@@ -17,7 +17,7 @@ _PASSAGE_TOKENS = 220
 
 
 @dataclass(slots=True)
-class Summary:
+class Extract:
     units: list[Unit] = field(default_factory=list)
     conflicts: list[tuple[int, int]] = field(default_factory=list)  # sources that differ only in figures
 
@@ -41,9 +41,9 @@ def _conflict(one: Unit, other: Unit) -> bool:
     return one.source is not other.source and bool(figures[0] - figures[1] and figures[1] - figures[0])
 
 
-def summarise(ranking: Ranking, max_tokens: int) -> Summary:
+def summarise(ranking: Ranking, max_tokens: int) -> Extract:
     """Take the best sentences in turn, each time marking down those that say the same again."""
-    summary = Summary()
+    summary = Extract()
     room = min(max_tokens, _SUMMARY_TOKENS, max(100, max_tokens // 3))
     pool = sorted((unit for unit in ranking.units if unit.statement), key=lambda unit: -unit.score)[:200]
     floor = pool[0].score * (0.3 if ranking.overview else 0.45) if pool else 0
@@ -111,7 +111,7 @@ def _size(units: list[Unit]) -> int:
     return sum(count_tokens(f"{_cited(unit)} ") for unit in units)
 
 
-def key_passages(ranking: Ranking, summary: Summary, room: int) -> list[Passage]:
+def key_passages(ranking: Ranking, summary: Extract, room: int) -> list[Passage]:
     """The best units with what surrounds them, never across a heading."""
     seeds = sorted((unit for unit in ranking.units if unit.score), key=lambda unit: -unit.score)[:100]
     each = _PASSAGES if len(ranking.texts) == 1 else _PASSAGES // 2
@@ -175,7 +175,7 @@ def _around(seed: Unit, used: list[Unit], usual: int, most: int) -> list[Unit]:
     return units
 
 
-def openings(texts: list[Text], room: int) -> tuple[list[Passage], list[int]]:
+def openings(texts: list[SourceText], room: int) -> tuple[list[Passage], list[int]]:
     """Each text from its start, in whole sections while they fit. Also returns the sources that were cut."""
     passages: dict[int, list[Passage]] = {}
     cut = []

@@ -9,7 +9,7 @@ from datetime import datetime
 from itertools import pairwise
 
 from querymill.stages.records import Hit
-from querymill.stages.research.prose import Block, blocks, is_statement
+from querymill.stages.research.prose import TextBlock, blocks, is_statement
 from querymill.stages.research.question import Question, terms
 
 # An opening that leans on the sentence before it.
@@ -22,7 +22,7 @@ _LEANS = re.compile(
 
 
 @dataclass(slots=True, eq=False)
-class Text:
+class SourceText:
     """What can be quoted from one source."""
 
     content: str
@@ -33,7 +33,7 @@ class Text:
     place: int = 0  # among the hits, from 0
     id: int = 0
     score: float = 0.0
-    blocks: list[Block] = field(default_factory=list)
+    blocks: list[TextBlock] = field(default_factory=list)
     units: list["Unit"] = field(default_factory=list)
 
 
@@ -42,7 +42,7 @@ class Unit:
     """A sentence, a listing or a table row."""
 
     text: str
-    source: Text
+    source: SourceText
     block: int
     position: int
     terms: list[str]
@@ -93,7 +93,7 @@ def rank_hits(hits: list[Hit], question: Question, now: float) -> list[Hit]:
 class Ranking:
     """Scores every unit and every text. `texts` ends up best first."""
 
-    def __init__(self, question: Question, texts: list[Text], now: float) -> None:
+    def __init__(self, question: Question, texts: list[SourceText], now: float) -> None:
         self.question = question
         for text in texts:
             _cut(text, question)
@@ -133,7 +133,7 @@ class Ranking:
         """How much of the question these terms cover, from 0 to 1."""
         return sum(self._weights[term] for term in sorted(self._weights.keys() & set(found)))
 
-    def _match(self, text: Text) -> None:
+    def _match(self, text: SourceText) -> None:
         sections: defaultdict[int, set[str]] = defaultdict(set)
         for unit in text.units:
             sections[text.blocks[unit.block].section].update(unit.terms)
@@ -179,7 +179,7 @@ class Ranking:
         news = len(set(unit.terms) - self._weights.keys())
         return form * min(1.0, 0.55 + 0.15 * news) / (1 + max(0, len(unit.terms) - 25) / 80)
 
-    def _corroborate(self, texts: list[Text]) -> None:
+    def _corroborate(self, texts: list[SourceText]) -> None:
         """Favour a sentence whose new words also stand in the best sentences of other sources."""
         best = {text: sorted(text.units, key=lambda unit: -unit.score)[:5] for text in texts}
         said = {text: {term for unit in best[text] if unit.score for term in unit.terms} for text in texts}
@@ -190,7 +190,7 @@ class Ranking:
                 unit.score *= 1 + 0.3 * len(news & elsewhere) / max(4, len(news))
 
 
-def _cut(text: Text, question: Question) -> None:
+def _cut(text: SourceText, question: Question) -> None:
     text.blocks = blocks(text.content, markdown=text.markdown, wanted=question.words)
     for index, block in enumerate(text.blocks):
         for part in block.parts:
@@ -201,12 +201,12 @@ def _cut(text: Text, question: Question) -> None:
             text.units.append(Unit(part, text, index, len(text.units), terms(part), statement, leans))
 
 
-def _labels(text: Text) -> set[str]:
+def _labels(text: SourceText) -> set[str]:
     labels = {text.title, *(label for block in text.blocks for label in (block.heading, block.header))}
     return set(terms(" ".join(filter(None, labels))))
 
 
-def _score_by_theme(text: Text) -> None:
+def _score_by_theme(text: SourceText) -> None:
     """With nothing asked, the best sentences come early and use the words of the title and the whole."""
     counts = Counter(term for unit in text.units for term in set(unit.terms))
     title = set(terms(text.title or ""))

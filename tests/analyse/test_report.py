@@ -8,11 +8,11 @@ from support.servers import program
 from typer.testing import CliRunner
 
 from querymill.cli import app
-from querymill.diagnosis import diagnose_account
-from querymill.reporting import write_report
+from querymill.runs.diagnosis import diagnose_account
+from querymill.runs.report import write_report
 from querymill.sandbox.enforcers import ENFORCERS
-from querymill.sinks.database import connect
-from querymill.sinks.report_data import gather
+from querymill.sinks.folder.database import connect
+from querymill.sinks.report.data import gather
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Failure
 

@@ -13,10 +13,10 @@ from support.servers import program
 
 import querymill
 from querymill.stages.fetch import connections
-from querymill.stages.fetch.body import TooLarge
-from querymill.stages.fetch.causes import root_cause
-from querymill.stages.fetch.connections import Connections
 from querymill.stages.fetch.providers.base import Request
+from querymill.stages.http.body import TooLarge
+from querymill.stages.http.causes import root_cause
+from querymill.stages.http.connections import Connections
 
 
 async def serve(nursery, body=b"{}", headers=b"", tls=None):

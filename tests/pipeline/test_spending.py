@@ -21,7 +21,7 @@ ROLES = {"tenant": "tenant", "priority": "priority"}
 
 @pytest.fixture(autouse=True)
 def fixed_date(monkeypatch):
-    monkeypatch.setattr("querymill.state.MemoryStore", lambda: MemoryStore(NOON_ON_THE_FIRST))
+    monkeypatch.setattr("querymill.config.state.MemoryStore", lambda: MemoryStore(NOON_ON_THE_FIRST))
 
 
 def rows(count, tenant="", priority="normal"):

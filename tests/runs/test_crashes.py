@@ -14,9 +14,9 @@ from support.command import querymill, spawned, until
 from support.folders import attempt, row
 from support.sandbox import sandbox
 
-from querymill.sinks import database, parts
-from querymill.sinks.folder import open_folder
-from querymill.sinks.journal import Journal
+from querymill.sinks.folder import database, parts
+from querymill.sinks.folder.journal import Journal
+from querymill.sinks.folder.writer import open_folder
 
 EVERY_ROW = "SELECT count(*), count(DISTINCT query_id), count(DISTINCT query) FROM {queries}"
 

@@ -16,7 +16,7 @@ from support.nginx import limit_req
 from support.sandbox import sandbox
 from support.site import article, site
 
-from querymill.sinks.schema import SCHEMAS
+from querymill.sinks.folder.schema import SCHEMAS
 
 
 def test_the_main_job_on_the_embedded_sandbox(job, tmp_path):

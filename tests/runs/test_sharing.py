@@ -70,7 +70,7 @@ class TestInVirtualTime:
     @pytest.fixture
     async def shared(self, monkeypatch):
         store = MemoryStore()
-        monkeypatch.setattr("querymill.state.MemoryStore", lambda: store)
+        monkeypatch.setattr("querymill.config.state.MemoryStore", lambda: store)
 
     @staticmethod
     async def work(providers, queries, priority):

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from querymill.sources.roles import check_option
+from querymill.config.options import check_option
 from querymill.stages.errors import InputError
 
 CASES = Path(__file__).parent.parent / "cases" / "inputs"

@@ -2,9 +2,9 @@
 
 import json
 
-from querymill.sinks import database
-from querymill.sinks.folder import open_folder
-from querymill.sinks.parts import convert_all
+from querymill.sinks.folder import database
+from querymill.sinks.folder.parts import convert_all
+from querymill.sinks.folder.writer import open_folder
 from querymill.stages.records import Answer, Attempt, Failure, Hit, Options, Outcome, Query
 from querymill.stages.urls import canonical
 

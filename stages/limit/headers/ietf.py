@@ -6,7 +6,7 @@ from typing import Any
 
 import http_sf
 
-from querymill.stages.limit.headers.values import Reply, count, number
+from querymill.stages.limit.headers.values import Heard, count, number
 from querymill.stages.limit.signals import Window
 
 _LONGEST_FIELD = 4096
@@ -14,7 +14,7 @@ _LONGEST_FIELD = 4096
 Item = tuple[Any, Mapping[str, Any]]
 
 
-def windows(reply: Reply) -> list[Window]:
+def windows(reply: Heard) -> list[Window]:
     state = reply.get("ratelimit")
     policies = _policies(reply.get("ratelimit-policy"))
     # Each counter is (the key of its policy, limit, remaining, seconds to reset).

@@ -1,9 +1,9 @@
 """Retry-After, in seconds or as a date, and its cousin in milliseconds."""
 
-from querymill.stages.limit.headers.values import Reply, http_date, number, wait
+from querymill.stages.limit.headers.values import Heard, http_date, number, wait
 
 
-def retry_after(reply: Reply) -> float | None:
+def retry_after(reply: Heard) -> float | None:
     if (ms := number(reply.get("retry-after-ms"))) is not None and wait(ms / 1000) is not None:
         return ms / 1000
     text = reply.get("retry-after")

@@ -47,7 +47,7 @@ def epoch(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
-class Reply(Struct, frozen=True):
+class Heard(Struct, frozen=True):
     """One reply's headers, and when it arrived."""
 
     headers: Mapping[str, str]

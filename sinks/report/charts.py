@@ -11,7 +11,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
-from querymill.sinks.report_data import Record
+from querymill.sinks.report.data import Record
 
 # Each colour is replaced by the CSS variable of its name, so the charts follow a light or dark page.
 _COLOURS = {

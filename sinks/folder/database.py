@@ -7,11 +7,11 @@ from pathlib import Path
 
 import duckdb
 
-from querymill.sinks.journal import segments
-from querymill.sinks.manifest import read_manifest
-from querymill.sinks.parts import parts
-from querymill.sinks.schema import FORMAT_VERSION, SCHEMAS
-from querymill.sinks.segment import read_segment
+from querymill.sinks.folder.journal import segments
+from querymill.sinks.folder.manifest import read_manifest
+from querymill.sinks.folder.parts import parts
+from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
+from querymill.sinks.folder.segment import read_segment
 from querymill.stages.errors import StorageError, UsageError, check_format
 
 NAME = "results.duckdb"

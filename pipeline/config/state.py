@@ -3,8 +3,8 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
 
-from querymill.config import Config, home
-from querymill.setup import Setup, shown_url
+from querymill.config.file import Config, home
+from querymill.config.setup import Setup, shown_url
 from querymill.stages.cache.stage import Cache
 from querymill.stages.cache.store import CacheStore
 from querymill.stages.errors import missing_extra

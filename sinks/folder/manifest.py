@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 from typing import Any
 
-from querymill.sinks.schema import FORMAT_VERSION
+from querymill.sinks.folder.schema import FORMAT_VERSION
 from querymill.stages.errors import StorageError, check_format
 
 NAME = "querymill.json"

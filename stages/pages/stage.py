@@ -6,7 +6,7 @@ from typing import Protocol
 import trio
 from msgspec.structs import replace
 
-from querymill.approval import Action, Approve, refusal
+from querymill.stages.approval import Action, Approve, refusal
 from querymill.stages.cache.stage import Cache
 from querymill.stages.fetch.fetcher import STOPPED, Fetcher
 from querymill.stages.fetch.lane import Lane

@@ -8,9 +8,9 @@ from importlib.metadata import version
 import httpx
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.fetch.body import ACCEPT_ENCODING, read_body
-from querymill.stages.fetch.direct import DirectConnection
 from querymill.stages.fetch.providers.base import Reply, Request
+from querymill.stages.http.body import ACCEPT_ENCODING, read_body
+from querymill.stages.http.keepalive import DirectConnection
 
 MAX_REPLY_BYTES = 32 * 2**20
 KEEPALIVE_S = 4  # under the 5 s at which many servers hang up

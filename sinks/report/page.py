@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from html import escape
 from itertools import groupby
 
-from querymill.sinks import report_charts as charts
-from querymill.sinks.report_data import MAX_CHARTS, MAX_ROWS, Account, Facts
-from querymill.sinks.report_style import CSS
+from querymill.sinks.report import charts
+from querymill.sinks.report.data import MAX_CHARTS, MAX_ROWS, Facts, Traffic
+from querymill.sinks.report.style import CSS
 from querymill.stages.text import printable
 
 _MAX_TEXT = 300
@@ -115,7 +115,7 @@ def _rates(facts: Facts, diagnoses: Mapping[str, str]) -> str:
     return html or _note("No request was sent.")
 
 
-def _account(account: Account, facts: Facts, diagnoses: Mapping[str, str]) -> str:
+def _account(account: Traffic, facts: Facts, diagnoses: Mapping[str, str]) -> str:
     about, length = account.facts, account.facts["last"] - account.facts["first"]
     notes = [
         "pages" if about["reads_pages"] else "",

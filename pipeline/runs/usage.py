@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from querymill.config import Config
+from querymill.config.file import Config
+from querymill.config.state import open_cache_store, open_store
 from querymill.stages.limit.account import decode_usage, learned_limit
 from querymill.stages.limit.quota import DAY_S, Quota, Standing, Usage, day_of, total
-from querymill.state import open_cache_store, open_store
 
 SHOWN_DAYS = 14
 

@@ -4,11 +4,11 @@ from pathlib import Path
 
 import duckdb
 
-from querymill.diagnosis import diagnose_account
-from querymill.sinks import database
+from querymill.runs.diagnosis import diagnose_account
 from querymill.sinks.export import replacing
-from querymill.sinks.report import render
-from querymill.sinks.report_data import MAX_CHARTS, gather
+from querymill.sinks.folder import database
+from querymill.sinks.report.data import MAX_CHARTS, gather
+from querymill.sinks.report.page import render
 from querymill.stages.errors import StorageError
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 import trio
 
-from querymill.pages import PageLog, request_for, row_outcome
 from querymill.stages.pages.backlog import Backlog
+from querymill.stages.pages.stage import PageLog, request_for, row_outcome
 from querymill.stages.records import Answer, Deferral, Outcome, Page, PageRequest, Query
 from querymill.stages.urls import as_url
 

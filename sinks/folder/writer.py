@@ -14,11 +14,19 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import trio
 
-from querymill.sinks import database, manifest
-from querymill.sinks.journal import Journal
-from querymill.sinks.parts import convert, convert_all, create_tables, part_path, parts, read_part, write_part
-from querymill.sinks.schema import SCHEMAS
-from querymill.sinks.segment import read_segment
+from querymill.sinks.folder import database, manifest
+from querymill.sinks.folder.journal import Journal
+from querymill.sinks.folder.parts import (
+    convert,
+    convert_all,
+    create_tables,
+    part_path,
+    parts,
+    read_part,
+    write_part,
+)
+from querymill.sinks.folder.schema import SCHEMAS
+from querymill.sinks.folder.segment import read_segment
 from querymill.stages.errors import StorageError, UsageError, write_error
 
 SEGMENT_BYTES = 8 * 2**20

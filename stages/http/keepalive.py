@@ -12,8 +12,8 @@ from typing import Any
 import httpcore
 import httpx
 
-from querymill.stages.fetch.body import decoded, read_limited
 from querymill.stages.fetch.providers.base import Reply, Request
+from querymill.stages.http.body import decoded, read_limited
 
 _ERRORS = (
     httpcore.NetworkError,

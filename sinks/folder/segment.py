@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from querymill.sinks.schema import SCHEMAS, TIME
+from querymill.sinks.folder.schema import SCHEMAS, TIME
 
 _BLOCK_BYTES = 2**20
 _EPOCH_SECONDS = {"started_at", "finished_at", "ended_at", "reset_at"}

@@ -7,9 +7,9 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from querymill.sinks.journal import segments, sync_directory
-from querymill.sinks.schema import SCHEMAS
-from querymill.sinks.segment import read_segment
+from querymill.sinks.folder.journal import segments, sync_directory
+from querymill.sinks.folder.schema import SCHEMAS
+from querymill.sinks.folder.segment import read_segment
 from querymill.stages.errors import StorageError
 
 

@@ -27,12 +27,12 @@ WITH spans AS (
 """
 
 
-class Table(NamedTuple):
+class Listing(NamedTuple):
     rows: list[Record]
     cut: bool  # there were more than MAX_ROWS
 
 
-class Account(NamedTuple):
+class Traffic(NamedTuple):
     """One account's requests. Each step has `t`, `seconds`, `sent`, `accepted`, `throttled` and `pace`."""
 
     facts: Record
@@ -41,12 +41,12 @@ class Account(NamedTuple):
 
 class Facts(NamedTuple):
     summary: Record
-    accounts: list[Account]  # the busiest first; only the first MAX_CHARTS have steps
+    accounts: list[Traffic]  # the busiest first; only the first MAX_CHARTS have steps
     running_s: float
     resumed_at: list[float]
     latencies: list[Record]  # `provider`, `low`, `high`, `requests`
     spend: list[Record]  # `t`, `usd` so far
-    tables: dict[str, Table]
+    tables: dict[str, Listing]
     simulated: bool
 
 
@@ -56,10 +56,10 @@ def gather(connection: DuckDBPyConnection) -> Facts:
         names = [column[0] for column in cursor.description]
         return [dict(zip(names, row, strict=True)) for row in cursor.fetchall()]
 
-    def table(sql: str) -> Table:
+    def table(sql: str) -> Listing:
         relation = connection.sql(sql).limit(MAX_ROWS + 1)
         rows = [dict(zip(relation.columns, row, strict=True)) for row in relation.fetchall()]
-        return Table(rows[:MAX_ROWS], len(rows) > MAX_ROWS)
+        return Listing(rows[:MAX_ROWS], len(rows) > MAX_ROWS)
 
     spans = records(f"{_TIMELINE} SELECT offset_us / 1e6 AS t, length_us / 1e6 AS s FROM offsets ORDER BY t")
     running_s = sum(span["s"] for span in spans)
@@ -73,7 +73,7 @@ def gather(connection: DuckDBPyConnection) -> Facts:
             steps = records(
                 _STEPS, facts["account"], facts["provider"], facts["first"], length / count, count
             )
-        accounts.append(Account(facts, steps))
+        accounts.append(Traffic(facts, steps))
     names = ("savings", "latency", "errors_by_kind", "retries", "cost")
     tables = {name: table(analyses()[name].sql) for name in names}
     tables |= {"top_domains": table(_DOMAINS), "runs": table(_RUNS), "pages": table(_PAGES)}

@@ -7,9 +7,9 @@ from typing import Any
 
 import msgspec
 
-from querymill.config import Config, ConfigSource, load_config, suggestion
-from querymill.endpoints import Endpoint, make_endpoint, read_settings
-from querymill.sources.roles import check_option, check_priority
+from querymill.config.endpoints import Endpoint, make_endpoint, read_settings
+from querymill.config.file import Config, ConfigSource, load_config, suggestion
+from querymill.config.options import check_option, check_priority
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.exchange import redact
 from querymill.stages.pages.settings import DIRECT

@@ -1,0 +1,1 @@
+"""Settings: the file, the checks on options, and the providers and shared state that they name."""

@@ -1,0 +1,1 @@
+"""The run folder: its journal, Parquet parts, schemas and database."""
