@@ -5,6 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Self
+
+import msgspec
 
 from querymill.stages.errors import StorageError, check_format, write_error
 
@@ -44,6 +47,33 @@ def open_scratch(path: Path, schema: str, cache_mb: int) -> sqlite3.Connection:
         f"PRAGMA cache_size = -{cache_mb}000; {schema} BEGIN"
     )
     return db
+
+
+class Scratch:
+    """The owner of a scratch file, which goes when it is closed."""
+
+    def __init__(self, path: Path, schema: str, cache_mb: int) -> None:
+        self._path = path
+        self.db = open_scratch(path, schema, cache_mb)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def shrink(self) -> None:
+        """Give back the memory that made filling it quick."""
+        self.db.execute("PRAGMA cache_size = -8000")
+
+    def close(self) -> None:
+        self.db.close()
+        self._path.unlink(missing_ok=True)
+
+
+def as_json(values: object) -> tuple[str]:
+    """Many values as the one parameter of `json_each`, which is several times quicker than binding each."""
+    return (msgspec.json.encode(values).decode(),)
 
 
 @contextmanager
