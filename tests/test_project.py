@@ -3,6 +3,7 @@
 import ast
 import re
 import tomllib
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -90,3 +91,9 @@ def test_layers_import_downwards_and_nothing_in_a_circle():
             name
         )
     TopologicalSorter(graph).prepare()
+
+
+def test_no_class_name_means_two_things():
+    trees = (ast.parse(path.read_text(encoding="utf-8")) for path in MODULES.values())
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert [name for name, count in names.items() if count > 1 and not name.startswith("_")] == []

@@ -1,0 +1,72 @@
+"""What programs can be written against, one fact a line. `make_fixtures.py` records it for a release."""
+
+import dataclasses
+import inspect
+import typing
+from importlib import import_module
+
+import typer.main
+
+import querymill
+from querymill.cli import app
+
+# Besides `querymill.__all__`, the docs promise these.
+DOCUMENTED = {
+    "querymill.stages.fetch.providers.base": (
+        "Found Profile Provider ProviderSettings RawHit Reply Request Search"
+    ),
+    "querymill.stages.fetch.providers.wire": "bearer get given hits objects post",
+    "querymill.stages.records": "Failure Options",
+    "querymill.stages.text": "load_json",
+    "querymill.sandbox.process": "embedded",
+    "querymill.sandbox.settings": "SandboxSettings",
+    "querymill.sandbox.transport": "SandboxTransport",
+}
+
+
+def surface():
+    facts = set(_of_command("querymill", typer.main.get_command(app)))
+    for module, names in (DOCUMENTED | {"querymill": " ".join(querymill.__all__)}).items():
+        for name in names.split():
+            facts.update(_of_value(f"{module}.{name}", getattr(import_module(module), name)))
+    return facts
+
+
+def _of_command(name, command):
+    yield name
+    arguments = [each for each in command.params if each.param_type_name == "argument"]
+    yield from (f"{name} argument {place}" for place in range(len(arguments)))
+    for option in command.params:
+        yield from (f"{name} {flag}" for flag in option.opts + option.secondary_opts if flag.startswith("-"))
+    for word, inner in getattr(command, "commands", {}).items():
+        yield from _of_command(f"{name} {word}", inner)
+
+
+def _of_value(name, value):
+    yield name
+    if not inspect.isclass(value):
+        yield from _of_parameters(name, value)
+        return
+    if issubclass(value, Exception):
+        yield from (f"{name} is a {base.__name__}" for base in value.__mro__[1:])
+    elif not inspect.isabstract(value):
+        yield from _of_parameters(name, value)
+    members = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
+    for member in {*members, *vars(value)}:
+        if not member.startswith("_"):
+            yield f"{name}.{member}"
+            if inspect.isfunction(method := getattr(value, member, None)):
+                yield from _of_parameters(f"{name}.{member}", method)
+
+
+def _of_parameters(name, function):
+    for place, parameter in enumerate(inspect.signature(function).parameters.values()):
+        if parameter.kind is parameter.VAR_KEYWORD:
+            for table in typing.get_args(parameter.annotation):
+                yield from (f"{name}({key}=)" for key in table.__optional_keys__)
+            continue
+        yield f"{name}({parameter.name}=)"
+        if parameter.kind is not parameter.KEYWORD_ONLY:
+            yield f"{name}({parameter.name} at {place})"
+        if parameter.default is not parameter.empty:
+            yield f"{name}({parameter.name} is optional)"
