@@ -10,7 +10,7 @@ from hashlib import blake2b
 
 import msgspec
 
-from querymill.stages.records import Options, Row
+from querymill.stages.records import Options, Query, Row, UrlQuery
 from querymill.stages.urls import as_url
 
 _PLAIN = re.compile(r"[a-z0-9]+(?: [a-z0-9]+)*")
@@ -48,10 +48,17 @@ def options_key(options: Options) -> str:
     return _encode(options).decode()
 
 
+def identified(query: Query, variant: str = "") -> Query:
+    """Give a new query its key of 32 hex digits, and decide whether it is a search or a URL to read."""
+    url = as_url(query.text)
+    query.key = _key(url or f"{normal(query.text)}\n{options_key(query.options)}{variant}")
+    if url and not query.problem:
+        return UrlQuery(**msgspec.structs.asdict(query), url=url)
+    return query
+
+
 def search_key(text: str, options: Options, variant: str = "") -> str:
-    """32 hex digits. A URL is read, not searched, so its options do not matter."""
-    same = as_url(text) or f"{normal(text)}\n{options_key(options)}{variant}"
-    return blake2b(same.encode(), digest_size=16).hexdigest()
+    return identified(Query("", text, options), variant).key
 
 
 def row_number(row: Row, variant: str = "") -> int:
@@ -71,6 +78,10 @@ def to_id(number: int) -> str:
 def from_id(digits: str) -> int:
     """The number behind a query id, or behind the first half of a search key."""
     return int(digits[:16], 16) - 2**63
+
+
+def _key(same: str) -> str:
+    return blake2b(same.encode(), digest_size=16).hexdigest()
 
 
 def _number(data: bytes) -> int:

@@ -53,7 +53,7 @@ class Row(Struct, gc=False):
     problem: str | None = None  # why the row cannot be searched; it then fails as `bad_input`
 
 
-class Failure(Struct, frozen=True):
+class Failure(Struct, frozen=True, tag=True):
     """Why an attempt gave no answer."""
 
     kind: FailureKind
@@ -63,7 +63,7 @@ class Failure(Struct, frozen=True):
     cost_usd: float = 0.0  # what the provider charges for it all the same
 
 
-class Query(Struct, array_like=True, gc=False):
+class Query(Struct, array_like=True, gc=False, tag=True):
     """A row with its identity and its final options."""
 
     query_id: str
@@ -79,6 +79,12 @@ class Query(Struct, array_like=True, gc=False):
     empty_at: tuple[str, ...] = ()  # providers that found nothing for it in an earlier run
     correlation_id: str | None = None
     abandoned: bool = False  # its caller has stopped waiting
+
+
+class UrlQuery(Query):
+    """A row that names a page to read instead of a search."""
+
+    url: str = ""  # canonical
 
 
 class Hit(Struct, omit_defaults=True, gc=False):
@@ -108,7 +114,7 @@ class Answer(Struct, omit_defaults=True, gc=False):
     whole: bool = True  # false if a later page or a fallback was due and gave nothing; then it is not cached
 
 
-class Deferral(Struct, frozen=True):
+class Deferral(Struct, frozen=True, tag=True):
     """Why a search stays pending."""
 
     kind: Literal["auth", "quota", "budget", "tenant", "tier", "outage", "misconfigured", "stopped"]
