@@ -8,7 +8,8 @@ from pathlib import Path
 import msgspec
 
 from querymill.config.setup import Setup
-from querymill.runs.run import Run, Watcher
+from querymill.runs.run import Run
+from querymill.runs.watcher import Watcher
 from querymill.stages.errors import ConfigError, InputError
 from querymill.stages.identity import search_key
 from querymill.stages.records import Row

@@ -18,8 +18,9 @@ from rich.text import Text
 
 from querymill.cli.wording import plan_lines, progress_line, summary_lines
 from querymill.runs.plan import Plan
-from querymill.runs.run import Run, Watcher
+from querymill.runs.run import Run
 from querymill.runs.summary import Summary, Tally
+from querymill.runs.watcher import Watcher
 from querymill.stages.text import printable
 
 PLAIN_LINE_EVERY_S = 5
@@ -28,6 +29,8 @@ RATE_OVER_S = 15
 
 class Terminal(Watcher):
     """A live line in a terminal, plain lines elsewhere; all on stderr."""
+
+    progress_every_s = 0.25
 
     def __init__(self, *, ask: bool, plans: bool = True) -> None:
         self.asks = bool(ask and sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())

@@ -88,7 +88,7 @@ class Index:
                     self._db.execute(insert, (msgspec.json.encode(dict(pairs)).decode(),))
             for query_id, provider in db.execute(_EMPTIES).fetchall():
                 self._empty_at[query_id] = (*self._empty_at.get(query_id, ()), provider)
-        for _, table in scan(folder, "pages", _PAGE_COLUMNS):
+        for table in scan(folder, "pages", _PAGE_COLUMNS):
             for row in table.to_pylist():
                 self.remember_page(Page("", **row))
 

@@ -1,23 +1,32 @@
 """Reading a list through once before anything is sent: what is left to do, and what it will cost."""
 
-import struct
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from pathlib import Path
-
-import msgspec
+from typing import Protocol
 
 from querymill.config.setup import Setup
-from querymill.runs.index import Index
-from querymill.stages.cache.stage import Cache
-from querymill.stages.records import PRIORITIES, Options, Query, Row
+from querymill.runs.workspace import Workspace
+from querymill.stages.errors import ConfigError
+from querymill.stages.fetch.fetcher import NO_PROVIDER
+from querymill.stages.records import Options, Row
 from querymill.stages.urls import as_url
 
 _CHUNK = 16_384
 _QUICK_LOOK_UPS = 50_000  # a plan that nobody is asked about should not hold a long run up
-_LENGTH = struct.Struct("<Q")
+
+
+class Rows(Protocol):
+    """A query list, as `sources.open_source` gives it."""
+
+    @property
+    def streaming(self) -> bool: ...
+    @property
+    def description(self) -> str: ...
+    @property
+    def warnings(self) -> Sequence[str]: ...
+    def __iter__(self) -> Iterator[Row]: ...
 
 
 @dataclass(slots=True)
@@ -46,49 +55,34 @@ class Plan:
         return self.distinct - self.cached
 
 
-class Spool:
-    """The rows to do, on disk, so that the urgent ones can go first wherever they stood."""
-
-    def __init__(self, directory: Path) -> None:
-        self._paths = {tier: directory / f"{tier}.spool" for tier in PRIORITIES}
-        for path in self._paths.values():
-            path.write_bytes(b"")
-
-    def add(self, queries: list[Query]) -> None:
-        for tier, path in self._paths.items():
-            if chosen := [query for query in queries if query.priority == tier]:
-                with path.open("ab") as file:
-                    file.write(_LENGTH.pack(len(data := msgspec.msgpack.encode(chosen))) + data)
-
-    def windows(self, size: int) -> Iterator[list[Query]]:
-        decode = msgspec.msgpack.Decoder(list[Query]).decode
-        for path in self._paths.values():
-            with path.open("rb") as file:
-                while header := file.read(_LENGTH.size):
-                    queries = decode(file.read(_LENGTH.unpack(header)[0]))
-                    for start in range(0, len(queries), size):
-                        yield queries[start : start + size]
+def make_plan(
+    rows: Rows, setup: Setup, work: Workspace, check: Callable[[], None], *, thorough: bool
+) -> Plan:
+    """`check` may raise to end it. A `thorough` plan looks every search up in the cache."""
+    plan = Plan([each.name for each in setup.chain], streaming=not work.spool)
+    if work.spool:
+        _survey(plan, iter(rows), setup, work, check, thorough)
+        work.tally.rows_to_do = plan.rows - plan.rows_done
+    work.ids.shrink()
+    work.answers.shrink()
+    _complete(plan, setup, work.backlog.waiting, work.budget.spent_usd)
+    if plan.distinct and not setup.chain:
+        raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
+    return plan
 
 
-def survey(
-    plan: Plan,
-    rows: Iterable[Row],
-    setup: Setup,
-    index: Index,
-    cache: Cache | None,
-    spool: Spool,
-    check: Callable[[], None],
-    thorough: bool,
+def _survey(
+    plan: Plan, rows: Iterator[Row], setup: Setup, work: Workspace, check: Callable[[], None], thorough: bool
 ) -> None:
-    """Count the rows into the plan, and spool those that are left to do. `check` may raise to end it."""
-    remaining = iter(rows)
+    """Count the rows into the plan, and spool those that are left to do."""
+    assert work.spool
     by_options = Counter[Options]()
-    consult = cache if cache and not cache.is_empty() else None
-    while chunk := list(islice(remaining, _CHUNK)):
+    consult = work.cache if work.cache and not work.cache.is_empty() else None
+    while chunk := list(islice(rows, _CHUNK)):
         check()
-        queries = index.identify(chunk)
-        spool.add(queries)
-        new = index.first_of_their_search(queries)
+        queries = work.ids.identify(chunk)
+        work.spool.add(queries)
+        new = work.answers.first_of_their_search(queries)
         searches = [query for query in new if not as_url(query.text)]
         if consult and not thorough and plan.distinct >= _QUICK_LOOK_UPS:
             consult, plan.estimate_is_high = None, True
@@ -119,7 +113,7 @@ def _price(plan: Plan, setup: Setup, by_options: Counter[Options]) -> None:
     by_options.clear()
 
 
-def complete(plan: Plan, setup: Setup, unread_hits: int, spent_usd: float) -> None:
+def _complete(plan: Plan, setup: Setup, unread_hits: int, spent_usd: float) -> None:
     """Add the pages, the budget and what the providers cannot honour."""
     config = setup.config
     plan.pages = plan.urls + unread_hits + plan.distinct * config.pages.top

@@ -4,8 +4,7 @@ import sqlite3
 import time
 from collections.abc import Callable, Sequence
 
-from querymill.runs.index import Index
-from querymill.runs.summary import Tally
+from querymill.runs.workspace import Workspace
 from querymill.sinks.folder.journal import Journal
 from querymill.stages.dedup import Finished
 from querymill.stages.records import Attempt, Deferral, Failure, Outcome, Page
@@ -14,11 +13,11 @@ _MAX_REASONS = 20
 
 
 class Recorder:
-    def __init__(self, journal: Journal, index: Index, tally: Tally, notify: Callable[[str], None]) -> None:
+    def __init__(self, journal: Journal, work: Workspace, notify: Callable[[str], None]) -> None:
         self.notify = notify
         self._journal = journal
-        self._index = index
-        self._tally = tally
+        self._work = work
+        self._tally = work.tally
 
     def sent(self, attempt: Attempt) -> None:
         self._journal.sent(attempt)
@@ -48,24 +47,24 @@ class Recorder:
             return
         self._journal.page(page, time.time())
         self._tally.pages_done += 1
-        self._index.remember_page(page)
+        self._work.pages.remember(page)
 
     def known_page(self, canonical_url: str) -> Page | None:
-        return self._index.known_page(canonical_url)
+        return self._work.pages.find(canonical_url)
 
-    # The dedup memory. If the disk fills under the index, the run winds down and drops nothing in flight.
+    # The dedup memory. If the disk fills under it, the run winds down and drops nothing in flight.
 
     def remember(self, searches: Sequence[Finished]) -> None:
         try:
             if not self._journal.trouble:
-                self._index.remember(searches)
+                self._work.answers.remember(searches)
         except sqlite3.Error as error:
             self._journal.give_up_reserve(OSError(error))
 
     async def recall(self, keys: Sequence[str]) -> dict[str, Finished]:
         try:
             if not self._journal.trouble:
-                return await self._index.recall(keys)
+                return await self._work.answers.recall(keys)
         except sqlite3.Error as error:
             self._journal.give_up_reserve(OSError(error))
         return {}

@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 
 from querymill.config.setup import Setup
-from querymill.runs.plan import Spool
-from querymill.sinks.folder.database import connect
+from querymill.runs.workspace import Workspace
+from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import parts, scan
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.errors import UsageError
@@ -21,6 +21,34 @@ FROM results JOIN queries USING (query_id)
 ANTI JOIN (FROM pages WHERE status = 'ok' OR NOT $retry_failed) USING (canonical_url)
 WHERE rank <= $top
 """
+_NUMBER = "(('0x' || left({}, 16))::UBIGINT::HUGEINT - 9223372036854775808)::BIGINT"  # `identity.from_id`
+_FINISHED = f"SELECT {_NUMBER.format('query_id')}, status = 'failed' FROM rows"
+_ANSWERED = f"""
+SELECT {_NUMBER.format("search_key")}, part FROM rows
+WHERE status <> 'failed' AND source IN ('provider', 'cache')
+"""
+_EMPTY_AT = """
+SELECT query_id, list(provider) FROM (SELECT unnest(empty_query_ids) AS query_id, provider FROM attempts)
+ANTI JOIN queries USING (query_id) GROUP BY ALL
+"""
+
+
+def load(work: Workspace, top: int, retry_failed: bool) -> None:
+    """Fill the scratch files from the parts, so that they cannot disagree with them."""
+    folder = work.folder
+
+    def batches(select: str) -> Iterator[dict[int, Any]]:
+        db.execute(f"{select} ORDER BY 1")  # SQLite appends several times quicker than it inserts
+        while pairs := db.fetchmany(20_000):
+            yield dict(pairs)
+
+    with connect(folder.path, small=True) as db:
+        db.execute(f"CREATE VIEW rows AS {select_parts(folder.path, 'queries', numbered=True)}")
+        empty_at = {query_id: tuple(providers) for query_id, providers in db.execute(_EMPTY_AT).fetchall()}
+        work.ids.load(batches(_FINISHED), empty_at)
+        work.answers.load(batches(_ANSWERED))
+    if top:
+        work.backlog.add(_unread_hits(folder, top, retry_failed))
 
 
 def _search_options(setup: Setup) -> dict[str, Any]:
@@ -52,24 +80,27 @@ def check_options(folder: Folder, setup: Setup) -> None:
 
 def spent_usd(folder: Folder) -> float:
     return math.fsum(
-        sum(rows.to_pydict()["cost_usd"]) for _, rows in scan(folder.path, "attempts", ["cost_usd"])
+        sum(rows["cost_usd"].to_pylist()) for rows in scan(folder.path, "attempts", ["cost_usd"])
     )
 
 
-def failures_to_replace(folder: Folder, spool: Spool, top: int) -> list[str]:
-    """The ids of the failed rows, and the URLs of the failed pages, that are about to be tried again."""
+def forget_failures(work: Workspace, top: int) -> None:
+    """Remove the failed rows and pages that are about to be tried again."""
+    assert work.spool
+    folder = work.folder
     keys: list[str] = []
-    urls = {hit.canonical_url for hit in unread_hits(folder, top, True)}
-    for window in spool.windows(4096):
+    urls = {hit.canonical_url for hit in _unread_hits(folder, top, True)}
+    for window in work.spool.windows(4096):
         keys += (query.query_id for query in window if query.failed_before)
         urls.update(filter(None, (as_url(query.text) for query in window)))
-    for _, rows in scan(folder.path, "pages", ["canonical_url", "status"]):
+    for rows in scan(folder.path, "pages", ["canonical_url", "status"]):
         keys += [
             row["canonical_url"]
             for row in rows.to_pylist()
             if row["status"] == "failed" and row["canonical_url"] in urls
         ]
-    return keys
+    folder.forget(keys)
+    work.pages.forget(keys)
 
 
 def count_unread(folder: Folder, top: int) -> int:
@@ -78,7 +109,7 @@ def count_unread(folder: Folder, top: int) -> int:
         return int(db.execute(count, {"top": top, "retry_failed": False}).fetchall()[0][0])
 
 
-def unread_hits(folder: Folder, top: int, retry_failed: bool) -> Iterator[PageRequest]:
+def _unread_hits(folder: Folder, top: int, retry_failed: bool) -> Iterator[PageRequest]:
     with connect(folder.path, small=True) as db:
         db.execute(_UNREAD, {"top": top, "retry_failed": retry_failed})
         while rows := db.fetchmany(4096):

@@ -1,90 +1,48 @@
-"""One invocation of a run, from the plan to `results.duckdb`."""
+"""One invocation of a run, step by step: open the folder, plan, send, and sum up."""
 
 import math
 import sqlite3
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Protocol
+from typing import Any
 
+import httpx
 import msgspec
 import trio
 
 from querymill.config.setup import Setup
 from querymill.config.state import open_cache
-from querymill.mill import Mill, Wiring, open_mill
+from querymill.mill import Wiring
 from querymill.runs import resume
-from querymill.runs.feed import RowPump, approved
-from querymill.runs.index import Index
-from querymill.runs.plan import Plan, Spool, complete, survey
+from querymill.runs.answers import FolderAnswers
+from querymill.runs.dispatch import Brake, Dispatch
+from querymill.runs.ids import RowIds
+from querymill.runs.known_pages import KnownPages
+from querymill.runs.plan import Plan, Rows, make_plan
 from querymill.runs.recorder import Recorder
 from querymill.runs.similar import open_similar
-from querymill.runs.summary import Summary, Tally
+from querymill.runs.spool import Spool
+from querymill.runs.summary import Summary
+from querymill.runs.watcher import Watcher
+from querymill.runs.workspace import Workspace
 from querymill.sinks.folder import database
-from querymill.sinks.folder.journal import Journal
 from querymill.sinks.folder.manifest import read_manifest
 from querymill.sinks.folder.parts import convert_all
-from querymill.sinks.folder.writer import Folder, open_folder
+from querymill.sinks.folder.writer import open_folder
 from querymill.stages.approval import Approve
-from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import FindSimilar
-from querymill.stages.errors import ConfigError, InputError, QuerymillError, StorageError, write_error
-from querymill.stages.fetch.fetcher import NO_PROVIDER
+from querymill.stages.errors import QuerymillError, StorageError, write_error
 from querymill.stages.limit.budget import Budget
-from querymill.stages.notices import Notices, log
+from querymill.stages.notices import Notices
 from querymill.stages.pages.rows import PageBacklog
-from querymill.stages.records import Query, Row
 
-PROGRESS_EVERY_S = 0.25
-COUNT_STREAM_FOR_S = 5  # once nothing more can be sent, a stream is read on for so long, to count its rows
-
-
-class Rows(Protocol):
-    """A query list, as `sources.open_source` gives it."""
-
-    @property
-    def streaming(self) -> bool: ...
-    @property
-    def description(self) -> str: ...
-    @property
-    def warnings(self) -> Sequence[str]: ...
-    def __iter__(self) -> Iterator[Row]: ...
-
-
-class Watcher:
-    """Whoever follows a run. This one only logs."""
-
-    asks = False  # whether a person decides on the plan
-
-    def inform(self, message: str) -> None:
-        log.info("%s", message)
-
-    def warn(self, message: str) -> None:
-        log.warning("%s", message)
-
-    def confirm(self, plan: Plan) -> bool:
-        return True
-
-    def progress(self, tally: Tally) -> None:
-        pass
-
-
-@dataclass(slots=True)
-class _Work:
-    """What is open while a run lasts."""
-
-    folder: Folder
-    index: Index
-    spool: Spool | None  # None for a stream
-    backlog: PageBacklog
-    cache: Cache | None
-    budget: Budget
+__all__ = ["Rows", "Run", "Watcher"]
 
 
 @dataclass
@@ -99,222 +57,158 @@ class Run:
     variant: str = ""  # in a benchmark, the provider whose turn it is
     dedup: bool = True
     max_requests: float = math.inf
+    transport: httpx.AsyncBaseTransport | None = None
+    clock: trio.abc.Clock | None = None  # one that may jump, so the folder is then written without threads
 
     def __post_init__(self) -> None:
         self.interrupted = False
         self.sending = False
-        self._tally = Tally()
+        self._brake = Brake()
         self._troubles: list[str] = []
         self._notify = Notices(self.watcher.warn)
-        self._token: trio.lowlevel.TrioToken | None = None
-        self._stop: Callable[[], None] = lambda: None
 
     def interrupt(self) -> None:
         """Let requests in flight land, then end. Safe from any thread or signal handler."""
         self.interrupted = True
-        if self._token:
-            with suppress(trio.RunFinishedError):
-                self._token.run_sync_soon(lambda: self._stop())
+        self._brake.pull()
 
     def execute(self) -> Plan | Summary:
         """Blocks. Returns the plan alone after a dry run, or if the watcher declines it."""
+        with self.planned() as plan:
+            return plan if self.dry_run or not self.watcher.confirm(plan) else self.send()
+
+    @contextmanager
+    def planned(self) -> Iterator[Plan]:
+        """Hold the folder for the block. Unless the list is a stream, it is read here, on this thread."""
         if not self.dry_run:
             self.setup.require_keys()
         with ExitStack() as stack:
-            work = self._open(stack)
-            plan = self._plan(work)
-            if self.dry_run or not self.watcher.confirm(plan):
-                return plan
-            folder = work.folder
-            find_similar = stack.enter_context(open_similar(self.setup, folder.scratch, folder.path))
-            resume.keep_options(folder, self.setup)
-            if self.retry_failed and work.spool:
-                folder.forget(
-                    failures := resume.failures_to_replace(folder, work.spool, self.setup.config.pages.top)
-                )
-                work.index.forget_pages(failures)
-            run_id, settings = uuid.uuid4().hex[:12], self.setup.without_secrets()
-            row = {
-                "started_at": (started := time.time()),
-                "version": version("querymill"),
-                "settings": settings,
-            }
-            folder.record_run(run_id, row)
-            self._send(work, run_id, find_similar)
-            summary = self._summarise(work, started)
-            try:
-                ending = {"ended_at": time.time(), "summary": msgspec.json.encode(summary).decode()}
-                folder.record_run(run_id, row | ending)
-                database.build(folder.path)
-            except OSError as error:
-                self._trouble(write_error(folder.path, error))
-                summary.stop(self._troubles)
-            return summary
+            self._work = self._open(stack)
+            thorough = self.dry_run or self.watcher.asks
+            plan = make_plan(self.source, self.setup, self._work, self._check_interrupt, thorough=thorough)
+            self.watcher.inform(self.source.description)
+            for warning in (*self.source.warnings, *plan.warnings):
+                self._notify(warning)
+            yield plan
 
-    def _open(self, stack: ExitStack) -> _Work:
-        setup, config, path = self.setup, self.setup.config, self.out
+    def send(self) -> Summary:
+        """Carry the plan out, inside `planned` and on any thread. Blocks."""
+        folder, run_id = self._work.folder, uuid.uuid4().hex[:12]
+        with open_similar(self.setup, folder.scratch, folder.path) as find_similar:
+            resume.keep_options(folder, self.setup)
+            if self.retry_failed:
+                resume.forget_failures(self._work, self.setup.config.pages.top)
+            started, settings = time.time(), self.setup.without_secrets()
+            row = {"started_at": started, "version": version("querymill"), "settings": settings}
+            folder.record_run(run_id, row)
+            self._dispatch(run_id, find_similar)
+        self.watcher.progress(self._work.tally)
+        with self._surviving_write_errors():
+            convert_all(folder.path)
+        summary = self._summarise(started)
+        with self._surviving_write_errors():
+            ending = {"ended_at": time.time(), "summary": msgspec.json.encode(summary).decode()}
+            folder.record_run(run_id, row | ending)
+            database.build(folder.path)
+        summary.stop(self._troubles)
+        return summary
+
+    def _open(self, stack: ExitStack) -> Workspace:
+        setup, config, path, hold = self.setup, self.setup.config, self.out, stack.enter_context
         if self.dry_run and read_manifest(path) is None:
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        folder = stack.enter_context(open_folder(path))
+            path = Path(hold(tempfile.TemporaryDirectory()))
+        folder = hold(open_folder(path, _at_once if self.clock else trio.to_thread.run_sync))
         if not self.variant:
             resume.check_options(folder, setup)
-        index = Index(
-            folder.scratch / "index",
+        ids = RowIds(
+            folder.scratch / "ids",
             setup.options,
             setup.priority,
-            self.retry_failed,
-            self.variant,
-            self.dedup,
+            retry_failed=self.retry_failed,
+            variant=self.variant,
+            dedup=self.dedup,
         )
-        index.keeps_all = config.similar.enabled
-        stack.enter_context(closing(index)).load(path)
-        backlog = stack.enter_context(closing(PageBacklog(folder.scratch / "backlog")))
-        if config.pages.top:
-            backlog.add(resume.unread_hits(folder, config.pages.top, self.retry_failed))
         # Failed rows must all be known before they are replaced, so then even a stream is read first.
         streaming = self.source.streaming and not (self.dry_run or self.retry_failed)
-        return _Work(
+        work = Workspace(
             folder,
-            index,
+            hold(ids),
+            hold(FolderAnswers(folder, keeps_all=config.similar.enabled)),
+            hold(KnownPages(folder)),
+            hold(closing(PageBacklog(folder.scratch / "backlog"))),
             None if streaming else Spool(folder.scratch),
-            backlog,
-            stack.enter_context(open_cache(setup, self._notify)),
+            hold(open_cache(setup, self._notify)),
             Budget(config.budget, resume.spent_usd(folder), requests_left=self.max_requests),
         )
+        resume.load(work, config.pages.top, self.retry_failed)
+        return work
 
-    def _plan(self, work: _Work) -> Plan:
-        setup = self.setup
-        plan = Plan([each.name for each in setup.chain], streaming=not work.spool)
-        if work.spool:
-            survey(
-                plan,
-                self.source,
-                setup,
-                work.index,
-                work.cache,
-                work.spool,
-                self._check_interrupt,
-                self.dry_run or self.watcher.asks,
-            )
-            self._tally.rows_to_do = plan.rows - plan.rows_done
-        work.index.shrink()
-        complete(plan, setup, work.backlog.waiting, work.budget.spent_usd)
-        if plan.distinct and not setup.chain:
-            raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
-        self.watcher.inform(self.source.description)
-        for warning in (*self.source.warnings, *plan.warnings):
-            self._notify(warning)
-        return plan
-
-    def _send(self, work: _Work, run_id: str, find_similar: FindSimilar | None) -> None:
-        folder, self.sending = work.folder, True
-        journal = folder.open_journal(run_id)
-        sink = Recorder(journal, work.index, self._tally, self._notify)
-        parts = Wiring(sink, work.budget, work.cache, sink, find_similar, work.backlog, self.approve)
-        parts.scope = folder.manifest["id"]
+    def _dispatch(self, run_id: str, find_similar: FindSimilar | None) -> None:
+        work, self.sending = self._work, True
+        journal = work.folder.open_journal(run_id)
+        sink = Recorder(journal, work, self._notify)
+        wiring = Wiring(
+            sink,
+            work.budget,
+            cache=work.cache,
+            memory=sink,
+            find_similar=find_similar,
+            backlog=work.backlog,
+            approve=self.approve,
+            transport=self.transport,
+            scope=work.folder.manifest["id"],
+        )
+        dispatch = Dispatch(self.setup, self.source, work, wiring, journal, self.watcher, self._trouble)
         try:
-            trio.run(self._pipeline, work, parts, journal)
+            trio.run(dispatch.run, self._brake, clock=self.clock)
         except (OSError, sqlite3.Error, StorageError) as error:
-            if not self._token:  # nothing has been sent
+            if not self._brake.connected:  # nothing has been sent
                 raise
-            self._trouble(error if isinstance(error, StorageError) else write_error(folder.path, error))
+            self._trouble(error if isinstance(error, StorageError) else write_error(self.out, error))
         finally:
-            work.index.close()  # on a full disk, this makes room for the last answers
-            work.backlog.close()
+            work.drop_scratch()  # on a full disk, this makes room for the last answers
             if journal.trouble:
-                self._trouble(write_error(folder.path, journal.trouble))
+                self._trouble(write_error(self.out, journal.trouble))
             try:
                 journal.close()
             except OSError:
                 self._trouble(
                     StorageError("The last answers could not be written, so their rows are pending.")
                 )
-        self.watcher.progress(self._tally)
-        try:
-            convert_all(folder.path)
-        except OSError as error:
-            self._trouble(write_error(folder.path, error))
 
-    async def _pipeline(self, work: _Work, parts: Wiring, journal: Journal) -> None:
-        feeding = trio.CancelScope()
-
-        def stop() -> None:
-            feeding.cancel()
-            mill.stop()
-
-        async with open_mill(self.setup, parts) as mill, trio.open_nursery() as nursery:
-            self._token, self._stop = trio.lowlevel.current_trio_token(), stop
-            journal.on_trouble = partial(self._token.run_sync_soon, stop)
-            if self.interrupted:
-                stop()
-            to_mill, source = trio.open_memory_channel[list[Query]](1)
-            nursery.start_soon(work.folder.keep, journal)
-            nursery.start_soon(self._watch, mill, parts, None if work.spool else feeding)
-            nursery.start_soon(self._feed, to_mill, feeding, work, journal)
-            await mill.flow(source)
-            nursery.cancel_scope.cancel()
-
-    async def _feed(
-        self,
-        outbox: trio.MemorySendChannel[list[Query]],
-        scope: trio.CancelScope,
-        work: _Work,
-        journal: Journal,
-    ) -> None:
-        tally, index, spool = self._tally, work.index, work.spool
-
-        async def send(queries: list[Query]) -> None:
-            await work.folder.caught_up(journal)
-            await outbox.send(await approved(queries, self.approve))
-
-        with outbox, scope:
-            if spool:
-                for window in spool.windows(self.setup.config.window_size):
-                    await send(window)
-                return
-            with closing(RowPump(self.source)) as pump:
-                try:
-                    async for rows in pump:
-                        if queries := index.identify(rows):
-                            tally.rows_read += len(queries)
-                            await send(queries)
-                except InputError as error:
-                    if not tally.rows_read:
-                        raise
-                    self._trouble(error)
-            tally.rows_to_do = tally.rows_read
-            for warning in self.source.warnings:
-                self._notify(warning)
-
-    async def _watch(self, mill: Mill, parts: Wiring, stream: trio.CancelScope | None) -> None:
-        while True:
-            self._tally.pages_to_do = parts.backlog.added if parts.backlog else 0
-            self.watcher.progress(self._tally)
-            if stream and self._tally.pending_reasons and mill.fetcher.exhausted:
-                stream.deadline = min(stream.deadline, trio.current_time() + COUNT_STREAM_FOR_S)
-            await trio.sleep(PROGRESS_EVERY_S)
-
-    def _summarise(self, work: _Work, started: float) -> Summary:
-        tally, top = self._tally, self.setup.config.pages.top
+    def _summarise(self, started: float) -> Summary:
+        tally, folder, top = self._work.tally, self._work.folder, self.setup.config.pages.top
         if tally.rows_to_do is None and not self.interrupted:
             self._troubles.append("The rest of the input was not read.")
         summary = Summary(
             queries_pending=(tally.rows_to_do or tally.rows_read) - tally.rows_done,
-            pages_pending=resume.count_unread(work.folder, top) if top else 0,
-            pending_reasons=[*self._troubles, *(reason for reason, _ in tally.pending_reasons.most_common())],
+            pages_pending=resume.count_unread(folder, top) if top else 0,
+            pending_reasons=[reason for reason, _ in tally.pending_reasons.most_common()],
             interrupted=self.interrupted,
-            stopped=bool(self._troubles),
             simulated=any(each.simulated for each in self.setup.chain),
             duration_s=round(time.time() - started, 3),
         )
-        summary.count(work.folder.path)
+        summary.count(folder.path)
+        summary.stop(self._troubles)
         return summary
 
     def _check_interrupt(self) -> None:
         if self.interrupted:
             raise KeyboardInterrupt
 
+    @contextmanager
+    def _surviving_write_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._trouble(write_error(self.out, error))
+
     def _trouble(self, error: QuerymillError) -> None:
         if str(error) not in self._troubles:
             self._troubles.append(str(error))
             self._notify(str(error))
+
+
+async def _at_once(work: Callable[[], Any]) -> Any:
+    await trio.lowlevel.checkpoint()
+    return work()

@@ -28,7 +28,7 @@ def open_similar(setup: Setup, scratch: Path, folder: Path | None) -> Iterator[F
 
     with closing(SimilarIndex(setup.config.similar, scratch)) as index:
         columns = ["query", "search_key", "status", "source"]
-        for _, rows in scan(folder, "queries", columns) if folder else ():
+        for rows in scan(folder, "queries", columns) if folder else ():
             # A row's own options are not stored; its key tells whether it had the run's.
             index.remember(
                 [

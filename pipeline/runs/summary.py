@@ -5,7 +5,35 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from querymill.sinks.folder.database import connect
+from querymill.sinks.folder.database import connect, records
+
+# Each column is a field of `Summary`.
+_TOTALS = """
+FROM (
+    SELECT count(*) AS queries_attempted,
+           count(*) FILTER (status <> 'failed') AS queries_succeeded,
+           count(*) FILTER (status = 'failed') AS queries_failed,
+           count(*) FILTER (status = 'empty') AS queries_empty,
+           count(*) FILTER (source = 'duplicate') AS duplicates,
+           count(*) FILTER (source = 'similar') AS "similar",
+           count(*) FILTER (source = 'cache') AS cache_hits,
+           round(cache_hits / greatest(1, count(*) FILTER (source IN ('cache', 'provider'))), 4)
+               AS cache_hit_rate,
+           coalesce(sum(result_count), 0) AS total_results,
+           round(coalesce(sum(saved_usd), 0), 9) AS saved_usd
+    FROM queries
+), (
+    SELECT count(*) AS requests, count(*) FILTER (outcome = 'rate_limited') AS rate_limited,
+           round(coalesce(sum(cost_usd), 0), 9) AS cost_usd
+    FROM attempts
+), (
+    SELECT count(*) FILTER (status = 'ok') AS pages_ok, count(*) FILTER (status = 'failed') AS pages_failed
+    FROM pages
+)
+"""
+_ERRORS = "SELECT query, kind || ': ' || message AS error, attempts FROM errors LIMIT 100"
+_ERRORS_BY_KIND = "SELECT kind, count(*) FROM errors GROUP BY 1 ORDER BY 2 DESC, 1"
+_ANSWERED_BY = "SELECT provider, count(*) FROM queries WHERE status <> 'failed' GROUP BY 1 ORDER BY 2 DESC, 1"
 
 
 @dataclass(slots=True)
@@ -72,47 +100,17 @@ class Summary:
     def count(self, folder: Path) -> None:
         """Fill in what the folder's tables say. The pending counts must be set already."""
         with connect(folder, small=True) as db:
-            bought = 0
-            for status, source, provider, rows, results, saved in db.execute(
-                "SELECT status, source, provider, count(*), sum(result_count), sum(saved_usd) FROM queries "
-                "GROUP BY ALL ORDER BY 4 DESC"
-            ).fetchall():
-                self.queries_attempted += rows
-                self.queries_failed += rows * (status == "failed")
-                self.queries_empty += rows * (status == "empty")
-                self.duplicates += rows * (source == "duplicate")
-                self.similar += rows * (source == "similar")
-                self.cache_hits += rows * (source == "cache")
-                bought += rows * (source == "provider")
-                self.total_results += results
-                self.saved_usd = round(self.saved_usd + saved, 9)
-                if status != "failed":
-                    self.answered_by[provider] = self.answered_by.get(provider, 0) + rows
-            [(self.requests, self.rate_limited, self.cost_usd)] = db.execute(
-                "SELECT count(*), count(*) FILTER (outcome = 'rate_limited'), "
-                "round(coalesce(sum(cost_usd), 0), 9) FROM attempts"
-            ).fetchall()
-            [(self.pages_ok, self.pages_failed)] = db.execute(
-                "SELECT count(*) FILTER (status = 'ok'), count(*) FILTER (status = 'failed') FROM pages"
-            ).fetchall()
-            self.errors_by_kind = dict(
-                db.execute("SELECT kind, count(*) FROM errors GROUP BY 1 ORDER BY 2 DESC, 1").fetchall()
-            )
-            self.errors = [
-                {"query": query, "error": f"{kind}: {message}", "attempts": attempts}
-                for query, kind, message, attempts in db.execute(
-                    "SELECT query, kind, message, attempts FROM errors LIMIT 100"
-                ).fetchall()
-            ]
-        self.queries_succeeded = self.queries_attempted - self.queries_failed
+            [totals] = records(db.execute(_TOTALS))
+            self.errors = records(db.execute(_ERRORS))
+            self.errors_by_kind = dict(db.execute(_ERRORS_BY_KIND).fetchall())
+            self.answered_by = dict(db.execute(_ANSWERED_BY).fetchall())
+        for name, value in totals.items():
+            setattr(self, name, value)
         self.queries_total = self.queries_attempted + self.queries_pending
-        self.cache_hit_rate = round(self.cache_hits / max(1, self.cache_hits + bought), 4)
-        self._judge()
+        self.stop([])
 
     def stop(self, reasons: list[str]) -> None:
-        self.stopped = True
+        """Add the troubles that stopped the run, if there were any, and give the verdict."""
+        self.stopped |= bool(reasons)
         self.pending_reasons = list(dict.fromkeys(reasons + self.pending_reasons))
-        self._judge()
-
-    def _judge(self) -> None:
         self.status = "success" if not self.exit_code else "partial" if self.queries_succeeded else "failed"

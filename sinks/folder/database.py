@@ -1,42 +1,63 @@
-"""DuckDB over a run folder: views for reading at any time, and `results.duckdb` once a run has ended."""
+"""DuckDB over a run folder: views for reading at any time, and `results.duckdb` once a run has ended.
+
+Every table is read in the shape that `SCHEMAS` gives: what an older folder lacks is empty or null.
+"""
 
 import glob
 import tempfile
 import uuid
 from pathlib import Path
+from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from querymill.sinks.folder.journal import segments
 from querymill.sinks.folder.manifest import read_manifest
 from querymill.sinks.folder.parts import parts
-from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
+from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS, TIME
 from querymill.sinks.folder.segment import read_segment
 from querymill.stages.errors import StorageError, UsageError, check_format
 
 NAME = "results.duckdb"
 _MEMORY_LIMITS = ("96MB", "512MB", "4GB")  # long page texts need more than search results do
+_SETTINGS = {"autoinstall_known_extensions": False, "storage_compatibility_version": "v1.0.0"}
+_SQL_TYPES: dict[pa.DataType, str] = {
+    pa.string(): "VARCHAR",
+    pa.int64(): "BIGINT",
+    pa.float64(): "DOUBLE",
+    pa.bool_(): "BOOLEAN",
+    TIME: "TIMESTAMPTZ",
+}
 
 
 def connect(folder: Path, *, small: bool = False) -> duckdb.DuckDBPyConnection:
     """An in-memory database with every table of a run folder, or of a `results.duckdb`, as a view."""
     spill = Path(tempfile.gettempdir(), f"querymill-{uuid.uuid4().hex}")
-    connection = duckdb.connect(config={"temp_directory": str(spill)})
+    connection = duckdb.connect(config={**_SETTINGS, "temp_directory": str(spill)})
     connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
     if small:
         connection.execute("SET memory_limit = '256MB'; SET threads = 1")
+    add_tables(connection, folder, "memory")
+    return connection
+
+
+def add_tables(connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str) -> None:
+    """Make a folder's tables the views `catalog.queries` and so on."""
     try:
         if folder.is_file():
-            _attach(connection, folder)
+            sources = _stored(connection, folder, catalog)
         elif read_manifest(folder) is not None:
-            _view(connection, folder)
+            sources = _parts_and_journal(connection, folder, catalog)
         elif (folder / NAME).is_file():
-            _attach(connection, folder / NAME)
+            sources = _stored(connection, folder / NAME, catalog)
         else:
             raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+        connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {catalog}")
+        for table in SCHEMAS:
+            connection.execute(f"CREATE VIEW {catalog}.{table} AS {_union(table, sources.get(table, []))}")
     except duckdb.Error as error:
         raise StorageError(f"{folder}: cannot be read: {error}") from None
-    return connection
 
 
 def build(folder: Path) -> None:
@@ -46,7 +67,9 @@ def build(folder: Path) -> None:
         try:
             draft.unlink(missing_ok=True)
             draft.with_suffix(".duckdb.wal").unlink(missing_ok=True)
-            with duckdb.connect(draft, config={"memory_limit": limit, "threads": 1}) as connection:
+            with duckdb.connect(
+                draft, config={**_SETTINGS, "memory_limit": limit, "threads": 1}
+            ) as connection:
                 connection.execute("SET enable_progress_bar = false")
                 for table in SCHEMAS:
                     connection.execute(f"CREATE TABLE {table} AS {select_parts(folder, table)}")
@@ -60,16 +83,25 @@ def build(folder: Path) -> None:
             return
 
 
-def _attach(connection: duckdb.DuckDBPyConnection, path: Path) -> None:
-    connection.execute(f"ATTACH {literal(str(path))} AS stored (READ_ONLY, TYPE duckdb)")
-    [(version,)] = connection.execute("SELECT format_version FROM stored.querymill").fetchall()
+def select_parts(folder: Path, table: str, *, numbered: bool = False) -> str:
+    """A query for a table's parts; if `numbered`, with each row's part number as the column `part`."""
+    more = ", parse_filename(filename, true)::INTEGER AS part" if numbered else ""
+    return _union(table, _parquet(parts(folder, table), filename=numbered), more)
+
+
+def _stored(connection: duckdb.DuckDBPyConnection, path: Path, catalog: str) -> dict[str, list[str]]:
+    stored = f"{catalog}_file"
+    connection.execute(f"ATTACH {literal(str(path.absolute()))} AS {stored} (READ_ONLY, TYPE duckdb)")
+    [(version,)] = connection.execute(f"SELECT format_version FROM {stored}.querymill").fetchall()
     check_format(path, version, FORMAT_VERSION)
-    for table in SCHEMAS:
-        connection.execute(f"CREATE VIEW {table} AS FROM stored.{table}")
+    found = connection.execute(f"SELECT table_name FROM duckdb_tables() WHERE database_name = '{stored}'")
+    return {table: [f"{stored}.{table}"] for (table,) in found.fetchall()}
 
 
-def _view(connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
-    """Views over the parts, and over the journal segments that a live or killed run has not yet rolled."""
+def _parts_and_journal(
+    connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str
+) -> dict[str, list[str]]:
+    """The parts, and the journal segments that a live or killed run has not yet rolled."""
     waiting = segments(folder / "journal")
     unrolled = {}
     for segment in waiting:
@@ -77,24 +109,43 @@ def _view(connection: duckdb.DuckDBPyConnection, folder: Path) -> None:
             unrolled[segment.stem] = read_segment(segment.read_bytes(), last=segment == waiting[-1])
         except FileNotFoundError:
             continue  # it has just become parts
+    sources = {}
     for table in SCHEMAS:
         fresh = {number: tables[table] for number, tables in unrolled.items() if table in tables}
-        selects = [_select([path for path in parts(folder, table) if path.stem not in fresh])]
+        sources[table] = _parquet([path for path in parts(folder, table) if path.stem not in fresh])
         for number, rows in fresh.items():
-            connection.register(f"journal_{number}_{table}", rows)
-            selects.append(f"FROM journal_{number}_{table}")
-        connection.execute(f"CREATE VIEW {table} AS {' UNION ALL '.join(selects)}")
+            connection.register(name := f"{catalog}_journal_{number}_{table}", rows)
+            sources[table].append(name)
+    return sources
 
 
-def select_parts(folder: Path, table: str, *, numbered: bool = False) -> str:
-    """A query for a table's parts; if `numbered`, with each row's part number as the column `part`."""
-    columns = "SELECT *, parse_filename(filename, true)::INTEGER AS part " if numbered else ""
-    return columns + _select(parts(folder, table))
-
-
-def _select(paths: list[Path]) -> str:
+def _parquet(paths: list[Path], *, filename: bool = False) -> list[str]:
     files = ", ".join(literal(glob.escape(str(path.absolute()))) for path in paths)
-    return f"FROM read_parquet([{files}], hive_partitioning = false)"
+    options = f"hive_partitioning = false, union_by_name = true, filename = {filename}"
+    return [f"read_parquet([{files}], {options})"] if paths else []
+
+
+def _union(table: str, sources: list[str], more: str = "") -> str:
+    """The sources' rows, joined by name to a table of no rows that has every column."""
+    nulls = ", ".join(f'NULL::{_sql_type(field.type)} AS "{field.name}"' for field in SCHEMAS[table])
+    selects = [f"SELECT {nulls} WHERE false", *(f"FROM {source}" for source in sources)]
+    columns = ", ".join(f'"{name}"' for name in SCHEMAS[table].names)
+    return f"SELECT {columns}{more} FROM ({' UNION ALL BY NAME '.join(selects)})"
+
+
+def _sql_type(kind: pa.DataType) -> str:
+    if isinstance(kind, pa.ListType):
+        return f"{_sql_type(kind.value_type)}[]"
+    if isinstance(kind, pa.StructType):
+        fields = ", ".join(f'"{field.name}" {_sql_type(field.type)}' for field in kind)
+        return f"STRUCT({fields})"
+    return _SQL_TYPES[kind]
+
+
+def records(result: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
+    """The rows of the query just run, by column name."""
+    names = [column[0] for column in result.description or ()]
+    return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 
 
 def literal(text: str) -> str:

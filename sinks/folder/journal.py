@@ -2,12 +2,13 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import trio
 
 from querymill.stages.records import Answer, Attempt, Failure, Outcome, Page
 
@@ -28,8 +29,35 @@ def sync_directory(path: Path) -> None:
             os.close(descriptor)
 
 
+def whole_lines(data: bytes) -> Iterator[tuple[bytes, dict[str, msgspec.Raw]]]:
+    """Each line of a segment that no crash cut short, with its entries."""
+    for line in data.split(b"\n"):
+        with suppress(msgspec.DecodeError, UnicodeError):
+            if "run_id" in (entries := msgspec.json.decode(line, type=dict[str, msgspec.Raw])):
+                yield line, entries
+
+
+def carry_over(waiting: list[Path]) -> None:
+    """See that the last segment holds every request that never landed: a power cut can undo `roll`'s copy."""
+    if len(waiting) < 2:
+        return
+    missing = {}
+    for segment in waiting:
+        for line, entries in whole_lines(segment.read_bytes()):
+            if request := entries.get("sent") or entries.get("attempt"):
+                attempt_id = msgspec.json.decode(request)["attempt_id"]
+                missing[attempt_id] = line if "sent" in entries and segment != waiting[-1] else b""
+    if lines := b"\n".join(filter(None, missing.values())):
+        with waiting[-1].open("ab") as file:
+            file.write(b"\n" + lines + b"\n")
+            file.flush()
+            os.fsync(file.fileno())
+
+
 class Journal:
     """Appends at once, so that a killed process loses nothing that it was told.
+
+    Only `sync` waits for the disk, and another thread may call it.
 
     A reserve file holds some disk space. When the disk fills, it is given up so that the answers in flight,
     which are paid for, can still be written, and `on_trouble` tells the run to stop.
@@ -39,14 +67,15 @@ class Journal:
         self.trouble: OSError | None = None
         self.on_trouble: Callable[[], None] = lambda: None
         self.size = 0
+        self.written = trio.Event()  # whoever syncs replaces it
         self._directory = directory
         self._number = number
+        self._named = 0  # the latest segment whose name is surely on the disk
         self._run_id = run_id
         self._encode = msgspec.json.Encoder().encode_lines
         self._in_flight: dict[str, bytes] = {}
         self._unwritten = b""
         self._file = self._path(number).open("ab", buffering=0)
-        sync_directory(directory)
         try:
             self._reserve.write_bytes(bytes(min(RESERVE_BYTES, shutil.disk_usage(directory).free // 4)))
         except OSError:
@@ -72,6 +101,9 @@ class Journal:
 
     def sync(self) -> None:
         os.fsync(self._file.fileno())
+        if self._number != self._named:
+            sync_directory(self._directory)
+            self._named = self._number
 
     def roll(self) -> Path:
         """Start the next segment and return the finished one.
@@ -80,10 +112,7 @@ class Journal:
         can therefore hold a request that never landed.
         """
         draft = self._directory / "next"
-        with draft.open("wb") as file:
-            file.write(b"".join(self._in_flight.values()))
-            file.flush()
-            os.fsync(file.fileno())
+        draft.write_bytes(b"".join(self._in_flight.values()))
         following = draft.replace(self._path(self._number + 1)).open("ab", buffering=0)
         self._file.close()
         self._file, self.size = following, 0
@@ -111,6 +140,7 @@ class Journal:
     def _append(self, data: bytes) -> None:
         """What even the reserve has no room for waits in memory, for `close`."""
         self.size += len(data)
+        self.written.set()
         self._unwritten += data
         while self._unwritten:
             try:

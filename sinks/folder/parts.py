@@ -7,8 +7,8 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from querymill.sinks.folder.journal import segments, sync_directory
-from querymill.sinks.folder.schema import SCHEMAS
+from querymill.sinks.folder.journal import carry_over, segments, sync_directory
+from querymill.sinks.folder.schema import SCHEMAS, columns_of
 from querymill.sinks.folder.segment import read_segment
 from querymill.stages.errors import StorageError
 
@@ -22,9 +22,7 @@ def parts(folder: Path, table: str) -> list[Path]:
 
 
 def write_part(path: Path, rows: pa.Table) -> None:
-    draft = (
-        path.parents[1] / "journal" / "part"
-    )  # outside the table's folder, which any reader may be listing
+    draft = path.parents[1] / "journal" / "part"  # not in the table's folder, which a reader may be listing
     try:
         with draft.open("wb") as file:
             pq.write_table(rows, file, compression="zstd")
@@ -37,18 +35,20 @@ def write_part(path: Path, rows: pa.Table) -> None:
 
 
 def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
+    """The part as it was written, or else these columns of its table."""
     try:
         with pq.ParquetFile(path) as file:
-            return file.read(columns, use_threads=False)
+            rows = file.read(columns, use_threads=False)
     except (pa.ArrowException, OSError) as error:
         raise StorageError(f"{path}: cannot be read ({error}). Restore it from a copy.") from None
+    return columns_of(rows, path.parent.name, columns) if columns else rows
 
 
-def scan(folder: Path, table: str, columns: list[str]) -> Iterator[tuple[int, pa.Table]]:
-    """Each part's number and rows, one at a time."""
+def scan(folder: Path, table: str, columns: list[str]) -> Iterator[pa.Table]:
+    """Each part's rows, one at a time."""
     for path in parts(folder, table):
         if len(rows := read_part(path, columns)):
-            yield int(path.stem), rows
+            yield rows
 
 
 def create_tables(folder: Path) -> None:
@@ -69,5 +69,6 @@ def convert(folder: Path, segment: Path, *, last: bool) -> None:
 
 def convert_all(folder: Path) -> None:
     waiting = segments(folder / "journal")
+    carry_over(waiting)
     for segment in waiting:
         convert(folder, segment, last=segment == waiting[-1])

@@ -98,3 +98,10 @@ SCHEMAS = {
         run_id=_TEXT, started_at=TIME, ended_at=TIME, version=_TEXT, settings=_TEXT, summary=_TEXT
     ),
 }
+
+
+def columns_of(rows: pa.Table, table: str, names: list[str]) -> pa.Table:
+    """These columns of some of a table's rows. One that the rows lack, being older than it, is null."""
+    for name in set(names).difference(rows.column_names):
+        rows = rows.append_column(name, pa.nulls(len(rows), SCHEMAS[table].field(name).type))
+    return rows.select(names)

@@ -3,12 +3,12 @@
 import struct
 from typing import Any
 
-import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from querymill.sinks.folder.schema import SCHEMAS, TIME
+from querymill.sinks.folder.journal import whole_lines
+from querymill.sinks.folder.schema import SCHEMAS, TIME, columns_of
 
 _BLOCK_BYTES = 2**20
 _EPOCH_SECONDS = {"started_at", "finished_at", "ended_at", "reset_at"}
@@ -46,7 +46,7 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
     try:
         lines = _parse(data, _BLOCK_BYTES)
     except pa.ArrowInvalid:  # a line is longer than a block, or a write was cut short
-        lines = _parse(b"\n".join(line for line in data.split(b"\n") if _is_whole(line)), len(data) + 2)
+        lines = _parse(b"\n".join(line for line, _ in whole_lines(data)), len(data) + 2)
 
     every = _opened(lines.select(["row", "run_id"]))  # not filtered, which would copy the hits
     rows = every.drop_columns("hits").filter(lines["row"].is_valid())
@@ -69,7 +69,7 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
         "errors": rows.filter(rows["kind"].is_valid()),
         "queries": rows,
     }
-    return {name: _shaped(table, SCHEMAS[name]) for name, table in tables.items() if len(table)}
+    return {name: _shaped(table, name) for name, table in tables.items() if len(table)}
 
 
 def _parse(data: bytes, block_bytes: int) -> pa.Table:
@@ -79,13 +79,6 @@ def _parse(data: bytes, block_bytes: int) -> pa.Table:
         pyarrow.json.ReadOptions(use_threads=False, block_size=block_bytes),
         pyarrow.json.ParseOptions(explicit_schema=pa.schema(_LINE), unexpected_field_behavior="ignore"),
     )
-
-
-def _is_whole(line: bytes) -> bool:
-    try:
-        return "run_id" in msgspec.json.decode(line, type=dict[str, msgspec.Raw])
-    except (msgspec.DecodeError, UnicodeError):
-        return False
 
 
 def _entries(lines: pa.Table, name: str) -> pa.Table:
@@ -98,10 +91,11 @@ def _opened(table: pa.Table) -> pa.Table:
     return flat.rename_columns([column.rpartition(".")[2] for column in flat.column_names])
 
 
-def _shaped(table: pa.Table, schema: pa.Schema) -> pa.Table:
-    columns: list[Any] = [table[name] for name in schema.names]
+def _shaped(rows: pa.Table, table: str) -> pa.Table:
+    schema = SCHEMAS[table]
+    columns: list[Any] = columns_of(rows, table, schema.names).columns
     for position, name in enumerate(schema.names):
-        if name in _EPOCH_SECONDS:
+        if name in _EPOCH_SECONDS and name in rows.column_names:
             microseconds = pc.multiply(columns[position], _MILLION)
             columns[position] = microseconds.cast(pa.int64(), safe=False).cast(TIME)
     return pa.Table.from_arrays(columns, schema=schema)

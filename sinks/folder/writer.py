@@ -1,12 +1,14 @@
 """A run folder, held by its one writer."""
 
+import math
 import shutil
 import sqlite3
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import filelock
 import msgspec
@@ -31,11 +33,14 @@ from querymill.stages.errors import StorageError, UsageError, write_error
 
 SEGMENT_BYTES = 8 * 2**20
 SYNC_EVERY_S = 0.1
+_SHORTEST_SEGMENT_S, _LONGEST_SEGMENT_S = 2, 300
 _KEYS = {"queries": "query_id", "errors": "query_id", "pages": "canonical_url"}
+
+Offload: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]  # runs what blocks, as on a thread
 
 
 @contextmanager
-def open_folder(path: Path) -> Iterator["Folder"]:
+def open_folder(path: Path, offload: Offload = trio.to_thread.run_sync) -> Iterator["Folder"]:
     """Lock the folder and finish what a killed run left undone."""
     if path.exists() and not path.is_dir():
         raise UsageError(f"{path}: is a file. Give -o a folder.")
@@ -47,7 +52,7 @@ def open_folder(path: Path) -> Iterator["Folder"]:
         path.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(path / ".querymill.lock", blocking=False, thread_local=False):
             try:
-                yield Folder(path)
+                yield Folder(path, offload)
             finally:
                 shutil.rmtree(path / "scratch", ignore_errors=True)
     except filelock.Timeout:
@@ -60,8 +65,9 @@ def open_folder(path: Path) -> Iterator["Folder"]:
 
 
 class Folder:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, offload: Offload) -> None:
         self.path = path
+        self.offload = offload
         self.scratch = path / "scratch"  # indexes that are rebuilt from the parts at every start
         self._forgotten = path / "journal" / "forgotten.parquet"
         (path / "journal").mkdir(exist_ok=True)
@@ -90,26 +96,26 @@ class Folder:
         write_part(part_path(self.path, "runs", self._number), read_segment(line, last=False)["runs"])
 
     def open_journal(self, run_id: str) -> Journal:
+        (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
         return Journal(self.path / "journal", self._number, run_id)
 
     async def keep(self, journal: Journal) -> None:
         """Sync the journal and roll it into parts until cancelled: often at first, then in larger parts."""
-        (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
-        started = rolled = trio.current_time()
-        synced = 0
+        started = trio.current_time()
+        due = started + _SHORTEST_SEGMENT_S
         try:
             while journal.trouble is None:
+                with trio.move_on_at(due if journal.size else math.inf):
+                    await journal.written.wait()
                 await trio.sleep(SYNC_EVERY_S if journal.size < SEGMENT_BYTES else 0)
-                if journal.size != synced:
-                    synced = journal.size
-                    await trio.to_thread.run_sync(journal.sync)
+                journal.written = trio.Event()
+                await self.offload(journal.sync)
                 now = trio.current_time()
-                due = now - rolled > min(max(2, (now - started) / 4), 300)
-                if not journal.trouble and (journal.size > SEGMENT_BYTES or (journal.size and due)):
-                    rolled, synced = now, 0
-                    await trio.to_thread.run_sync(
-                        lambda done: convert(self.path, done, last=False), journal.roll()
-                    )
+                if not journal.trouble and (journal.size > SEGMENT_BYTES or (journal.size and now >= due)):
+                    due = now + min(max(_SHORTEST_SEGMENT_S, (now - started) / 4), _LONGEST_SEGMENT_S)
+                    finished = journal.roll()
+                    await self.offload(journal.sync)  # the requests in flight, before their first record goes
+                    await self.offload(partial(convert, self.path, finished, last=False))
         except OSError as error:
             journal.give_up_reserve(error)
 

@@ -1,14 +1,51 @@
-"""Run folders whose every row is known, written through the real journal."""
+"""Run folders whose every row is known, written through the real journal or by a run in virtual time."""
 
 import json
+import math
 
+from trio.testing import MockClock
+
+from querymill.config.setup import make_setup
+from querymill.runs.run import Run
+from querymill.runs.watcher import Watcher
 from querymill.sinks.folder import database
 from querymill.sinks.folder.parts import convert_all
 from querymill.sinks.folder.writer import open_folder
+from querymill.sources import open_source
 from querymill.stages.records import Answer, Attempt, Failure, Hit, Options, Outcome, Query
 from querymill.stages.urls import canonical
+from support.virtual import settings
 
 START = 1_800_000_000  # 2027-01-15 08:00:00 UTC
+
+
+class _Timer(Watcher):
+    def __init__(self, clock, stop_at):
+        self.clock, self.stop_at, self.run = clock, stop_at, None
+
+    def progress(self, tally):
+        now = self.clock.current_time()
+        assert now < 40 * 86400, "the run does not end"
+        if now >= self.stop_at:
+            self.run.interrupt()
+        self.progress_every_s = 600 if now >= self.stop_at else min(600, self.stop_at - now)
+
+
+def virtual_run(path, rows, providers, *, stop_at=math.inf, retry_failed=False, **config):
+    """Run into a folder against `virtual.Providers`, and return the Summary. Call it from a plain test.
+
+    The clock starts at 0 and jumps. `stop_at` is the time of a Ctrl-C; `config` is as for `virtual.settings`.
+    """
+    timer = _Timer(clock := MockClock(autojump_threshold=0), stop_at)
+    setup = make_setup(settings(providers, **config))
+    with open_source(rows) as source:
+        timer.run = Run(setup, source, path, timer, retry_failed, transport=providers, clock=clock)
+        return timer.run.execute()
+
+
+def select(path, sql):
+    with database.connect(path) as db:
+        return db.execute(sql).fetchall()
 
 
 def row(query_id, text, result, provider="a", source="provider", cost=0.0, price=0.0, tenant=None):

@@ -1,0 +1,33 @@
+"""The rows to do, on disk, so that the urgent ones can go first wherever they stood."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+import msgspec
+
+from querymill.stages.records import PRIORITIES, Query
+
+_LENGTH = struct.Struct("<Q")
+
+
+class Spool:
+    def __init__(self, directory: Path) -> None:
+        self._paths = {tier: directory / f"{tier}.spool" for tier in PRIORITIES}
+        for path in self._paths.values():
+            path.write_bytes(b"")
+
+    def add(self, queries: list[Query]) -> None:
+        for tier, path in self._paths.items():
+            if chosen := [query for query in queries if query.priority == tier]:
+                with path.open("ab") as file:
+                    file.write(_LENGTH.pack(len(data := msgspec.msgpack.encode(chosen))) + data)
+
+    def windows(self, size: int) -> Iterator[list[Query]]:
+        decode = msgspec.msgpack.Decoder(list[Query]).decode
+        for path in self._paths.values():
+            with path.open("rb") as file:
+                while header := file.read(_LENGTH.size):
+                    queries = decode(file.read(_LENGTH.unpack(header)[0]))
+                    for start in range(0, len(queries), size):
+                        yield queries[start : start + size]

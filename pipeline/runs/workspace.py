@@ -1,0 +1,30 @@
+"""What is open while a run lasts."""
+
+from dataclasses import dataclass, field
+
+from querymill.runs.answers import FolderAnswers
+from querymill.runs.ids import RowIds
+from querymill.runs.known_pages import KnownPages
+from querymill.runs.spool import Spool
+from querymill.runs.summary import Tally
+from querymill.sinks.folder.writer import Folder
+from querymill.stages.cache.stage import Cache
+from querymill.stages.limit.budget import Budget
+from querymill.stages.pages.rows import PageBacklog
+
+
+@dataclass(slots=True)
+class Workspace:
+    folder: Folder
+    ids: RowIds
+    answers: FolderAnswers
+    pages: KnownPages
+    backlog: PageBacklog
+    spool: Spool | None  # None for a stream
+    cache: Cache | None
+    budget: Budget
+    tally: Tally = field(default_factory=Tally)
+
+    def drop_scratch(self) -> None:
+        for each in (self.ids, self.answers, self.pages, self.backlog):
+            each.close()
