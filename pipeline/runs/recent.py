@@ -10,6 +10,7 @@ from querymill.stages.cache.settings import CacheSettings, Freshness
 from querymill.stages.dedup import Finished
 from querymill.stages.sqlite import Scratch, as_json
 
+MOST_TTL_S = 3600  # older answers are the business of the cache, which knows their real age
 FAILURE_TTL_S = 60  # enough for a burst of copies; a later one deserves a try of its own
 _SWEEP_EVERY_S = 60
 _ROW_BYTES = 150  # besides the body: the key, and the entries of both indexes
@@ -22,7 +23,7 @@ _decode = msgspec.msgpack.Decoder(Finished).decode
 
 
 class RecentAnswers(Scratch):
-    """Keeps an answer for as long as the cache would. Past the cache's size, the oldest go first."""
+    """Keeps an answer for an hour, or less if the cache would. Past the cache's size, the oldest go first."""
 
     def __init__(self, path: Path, settings: CacheSettings) -> None:
         super().__init__(path, _SCHEMA, cache_mb=8)
@@ -36,7 +37,7 @@ class RecentAnswers(Scratch):
             self._sweep_at = now + _SWEEP_EVERY_S
             self._drop("expires <= ?", now)
         for done in searches:
-            ttl = self._ttl(done.answer.sent_query) if done.answer else FAILURE_TTL_S
+            ttl = min(self._ttl(done.answer.sent_query), MOST_TTL_S) if done.answer else FAILURE_TTL_S
             self._drop("key = ?", done.key)
             self.db.execute(
                 "INSERT INTO recent VALUES (?, ?, ?)", (done.key, now + ttl, body := _encode(done))

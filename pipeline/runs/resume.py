@@ -27,9 +27,17 @@ _ANSWERED = f"""
 SELECT {_NUMBER.format("search_key")}, part FROM rows
 WHERE status <> 'failed' AND source IN ('provider', 'cache')
 """
+# An empty answer is not believed if a later canary failed too.
 _EMPTY_AT = """
-SELECT query_id, list(provider) FROM (SELECT unnest(empty_query_ids) AS query_id, provider FROM attempts)
-ANTI JOIN queries USING (query_id) GROUP BY ALL
+SELECT query_id, list(provider)
+FROM (
+    SELECT unnest(empty_query_ids) AS query_id, provider FROM attempts
+    LEFT JOIN (
+        SELECT provider, max(started_at) AS doubted_at FROM attempts
+        WHERE purpose = 'probe' AND outcome <> 'ok' GROUP BY ALL
+    ) USING (provider)
+    WHERE doubted_at IS NULL OR started_at > doubted_at
+) ANTI JOIN queries USING (query_id) GROUP BY ALL
 """
 
 

@@ -96,11 +96,11 @@ class Folder:
         write_part(part_path(self.path, "runs", self._number), read_segment(line, last=False)["runs"])
 
     def open_journal(self, run_id: str) -> Journal:
-        (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
         return Journal(self.path / "journal", self._number, run_id)
 
     async def keep(self, journal: Journal) -> None:
         """Sync the journal and roll it into parts until cancelled: often at first, then in larger parts."""
+        (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
         started = trio.current_time()
         due = started + _SHORTEST_SEGMENT_S
         try:

@@ -10,7 +10,7 @@ from querymill.sinks.folder.parts import parts
 def test_an_hour_of_outage_fails_no_row_and_starts_no_thread(tmp_path, monkeypatch):
     monkeypatch.delattr(trio.to_thread, "run_sync")
     providers = Providers(a=lambda query: error(503) if 1 < trio.current_time() < 3600 else hits(query))
-    summary = virtual_run(tmp_path, numbered(30), providers, a={"rate": "10/s"}, retry={"max_pause": 7200})
+    summary = virtual_run(tmp_path, numbered(30), providers, a={"rate": "10/s"}, retry={"ceiling": 7200})
     assert (summary.exit_code, summary.queries_succeeded) == (0, 30)
     assert max(providers.times()) > 3600
     assert select(tmp_path, "SELECT count(*) FROM attempts") == [(len(providers.calls),)]
