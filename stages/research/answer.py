@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal, TypeAlias
 
 import trio
 
@@ -10,14 +9,12 @@ from querymill.stages.errors import UsageError
 from querymill.stages.pages import walls
 from querymill.stages.pages.content import count_tokens
 from querymill.stages.records import Answer, Deferral, Page
-from querymill.stages.research.findings import Lead, Research, Source
-from querymill.stages.research.gather import Consulted, Gathering, Read, Search
+from querymill.stages.research.findings import Confidence, Lead, Research, Source
+from querymill.stages.research.gather import Gathering, Read, Search, Visit
 from querymill.stages.research.question import Question
-from querymill.stages.research.quoting import Extract, key_passages, openings, overlap, summarise
-from querymill.stages.research.ranking import Ranking, SourceText, Unit
+from querymill.stages.research.quoting import CitedSummary, key_passages, openings, overlap, summarise
+from querymill.stages.research.ranking import Ranking, SourceText, Unit, terms_of
 from querymill.stages.urls import bare_domain
-
-_Confidence: TypeAlias = Literal["low", "medium", "high"]
 
 _LEADS = 5
 _STALE_DAYS = 365
@@ -51,12 +48,10 @@ async def research(
         if asked.urls:
             await got.extract(asked, read)
         else:
-            await got.search(question, asked, search, read, avoid=domains, wanted=max_sources, now=now)
+            await got.search(asked, search, read, domains, max_sources, now)
     got.timed_out = scope.cancelled_caught
     # Long pages take a moment to rank, and other callers' pacing shares this thread.
-    return await trio.to_thread.run_sync(
-        _compose, question, asked, got, max_tokens, now, abandon_on_cancel=True
-    )
+    return await trio.to_thread.run_sync(_compose, asked, got, max_tokens, now, abandon_on_cancel=True)
 
 
 def _domain(text: str) -> str:
@@ -65,9 +60,9 @@ def _domain(text: str) -> str:
     raise UsageError(f'{text!r} is not a domain to avoid. Write one such as "example.org".')
 
 
-def _compose(question: str, asked: Question, got: Gathering, max_tokens: int, now: float) -> Research:
-    second_hand = not any(reading.page for reading in got.readings)
-    texts = [(reading, _text(reading, second_hand)) for reading in got.readings]
+def _compose(asked: Question, got: Gathering, max_tokens: int, now: float) -> Research:
+    second_hand = not any(visit.page for visit in got.visits)
+    texts = [(visit, _text(visit, second_hand)) for visit in got.visits]
     for place, (_, text) in enumerate(texts):
         if text and not asked.urls:
             text.place = place
@@ -77,7 +72,7 @@ def _compose(question: str, asked: Question, got: Gathering, max_tokens: int, no
     for number, (_, text) in enumerate(texts, 1):
         if text:
             text.id = number
-    sources = [_source(number, reading) for number, (reading, _) in enumerate(texts, 1)]
+    sources = [_source(number, visit) for number, (visit, _) in enumerate(texts, 1)]
     notes = got.notes + [note for number, pair in enumerate(texts, 1) for note in _fate(number, pair[0])]
 
     summary = summarise(ranking, max_tokens)
@@ -86,7 +81,7 @@ def _compose(question: str, asked: Question, got: Gathering, max_tokens: int, no
         details, cut = openings(ranking.texts, room)
         notes += [f"[{number}] is longer than max_tokens allows, and was cut." for number in cut]
     else:
-        details = key_passages(ranking, summary, room)
+        details = key_passages(ranking, room, quoted=summary.units)
 
     if got.timed_out:
         notes.append("The time ran out, so these findings are partial.")
@@ -96,12 +91,12 @@ def _compose(question: str, asked: Question, got: Gathering, max_tokens: int, no
         notes.append(f"No source mentions: {', '.join(ranking.missing[:10])}.")
     notes += [f"[{one}] and [{other}] give different figures." for one, other in summary.conflicts]
     found = bool(summary.units or details)
-    confidence, reason = _confidence(ranking, summary, got, now) if found else _nothing(ranking, got)
+    confidence, reason = _confidence(ranking, summary, got, found, now)
     complete = not got.timed_out and all(source.status == "ok" for source in sources)
     lacking = not complete or confidence == "low"
-    pages = [reading.result for reading in got.readings if isinstance(reading.result, Page)]
+    pages = [visit.result for visit in got.visits if isinstance(visit.result, Page)]
     return Research(
-        question=question,
+        question=asked.text,
         mode="extract" if asked.urls else "search",
         status="failed" if not ranking.texts else "success" if complete else "partial",
         summary=summary.text,
@@ -116,9 +111,9 @@ def _compose(question: str, asked: Question, got: Gathering, max_tokens: int, no
     )
 
 
-def _text(reading: Consulted, second_hand: bool) -> SourceText | None:
-    hit = reading.hit
-    if page := reading.page:
+def _text(visit: Visit, second_hand: bool) -> SourceText | None:
+    hit = visit.hit
+    if page := visit.page:
         markdown = page.content_type in ("text/html", "text/markdown", None)
         published_at = page.published_at or hit.published_at
         return SourceText(page.text or "", markdown, page.title or hit.title, hit.domain, published_at)
@@ -128,8 +123,8 @@ def _text(reading: Consulted, second_hand: bool) -> SourceText | None:
     return None
 
 
-def _source(number: int, reading: Consulted) -> Source:
-    hit, page = reading.hit, reading.result
+def _source(number: int, visit: Visit) -> Source:
+    hit, page = visit.hit, visit.result
     if isinstance(page, Deferral):
         return Source(number, hit.url, hit.title, None, "pending", error=page.message)
     return Source(
@@ -145,8 +140,8 @@ def _source(number: int, reading: Consulted) -> Source:
     )
 
 
-def _fate(number: int, reading: Consulted) -> list[str]:
-    page = reading.result
+def _fate(number: int, visit: Visit) -> list[str]:
+    page = visit.result
     if isinstance(page, Deferral):
         return [f"[{number}] was not read: {page.message}"]
     if page.status == "failed":
@@ -155,30 +150,27 @@ def _fate(number: int, reading: Consulted) -> list[str]:
     return [f"[{number}] was read by {page.service}, after {before}"] if before else []
 
 
-def _nothing(ranking: Ranking, got: Gathering) -> tuple[_Confidence, str]:
-    if ranking.texts:
-        return "low", "The sources hold nothing that can be quoted within max_tokens."
-    return "low", "No source could be read." if got.readings else "There were no sources to read."
-
-
-def _confidence(ranking: Ranking, summary: Extract, got: Gathering, now: float) -> tuple[_Confidence, str]:
+def _confidence(
+    ranking: Ranking, summary: CitedSummary, got: Gathering, found: bool, now: float
+) -> tuple[Confidence, str]:
     """How well the sources' words fit the question. It cannot know whether they are true."""
-    read = sum(reading.page is not None for reading in got.readings)
+    if not ranking.texts:
+        return "low", "No source could be read." if got.visits else "There were no sources to read."
+    if not found:
+        return "low", "The sources hold nothing that can be quoted within max_tokens."
+    read = sum(visit.page is not None for visit in got.visits)
     question = ranking.question
     if not read:
         return "low", "No page could be read, so this rests on the search provider's excerpts."
     if ranking.overview:
         if question.words or not question.urls:
             return "low", "No passage matches the question, so the sources' openings are quoted instead."
-        if read < len(got.readings):
-            return "medium", f"Only {read} of the {len(got.readings)} pages could be read."
+        if read < len(got.visits):
+            return "medium", f"Only {read} of the {len(got.visits)} pages could be read."
         return "high", "Every page that was asked for was read."
     best = [max(text.units, key=lambda unit: unit.score) for text in ranking.texts if text.units]
-    quoted = ranking.share(term for unit in summary.units for term in unit.terms)
     closest = max(unit.coverage for unit in best)
-    if ranking.share(t for t, word in question.words.items() if word in ranking.missing) > 0.3 or (
-        closest < 0.5 and quoted < 0.75
-    ):
+    if ranking.missing or (closest < 0.5 and ranking.share(terms_of(summary.units)) < 0.75):
         return "low", "The best passages speak of only a part of the question."
     if question.cue and not any(question.cue.search(unit.text) for unit in [*summary.units, *best]):
         return "medium", "The passages fit the question's words, but may not hold the kind of answer it asks."
@@ -211,7 +203,7 @@ def _next_step(ranking: Ranking, got: Gathering, found: bool) -> str:
     result = got.outcome.result if got.outcome else None
     if result is not None and not isinstance(result, Answer):
         return "Ask again later or with another provider, or give the URL of a page to read."
-    if result is not None and not got.readings:
+    if result is not None and not got.visits:
         return "Avoid fewer domains." if got.avoided else "Ask again with fewer or more general words."
     if ranking.texts and not found:
         return "Raise max_tokens, or give another URL."
@@ -219,7 +211,7 @@ def _next_step(ranking: Ranking, got: Gathering, found: bool) -> str:
         return f'Ask a narrower question about "{" ".join(ranking.missing[:4])}", or use other words for it.'
     if got.unread:
         return f"Read the next best source by giving its URL: {got.unread[0].url}"
-    if deferral := next((r.result for r in got.readings if isinstance(r.result, Deferral)), None):
+    if deferral := next((r.result for r in got.visits if isinstance(r.result, Deferral)), None):
         return f"Ask again once this is resolved: {deferral.message}"
     if ranking.question.urls:
         return "Give another URL for the same content, or ask without a URL to search for it."

@@ -2,11 +2,13 @@
 
 import textwrap
 from datetime import datetime
-from typing import Literal
+from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
 from querymill.stages.text import printable
+
+Confidence: TypeAlias = Literal["low", "medium", "high"]
 
 
 class Source(Struct):
@@ -47,7 +49,7 @@ class Research(Struct):
     summary: str  # sentences, each followed by its citation: "It rained. [1]"
     details: list[Passage]
     sources: list[Source]
-    confidence: Literal["low", "medium", "high"]
+    confidence: Confidence
     confidence_reason: str
     notes: list[str]
     next_sources: list[Lead]

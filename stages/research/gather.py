@@ -18,7 +18,9 @@ MAX_URLS = 20
 
 
 @dataclass(slots=True)
-class Consulted:
+class Visit:
+    """A hit, and what came of reading it."""
+
     hit: Hit
     result: Page | Deferral = field(default=Deferral("stopped", "the time ran out"))
 
@@ -30,7 +32,7 @@ class Consulted:
 
 @dataclass(slots=True)
 class Gathering:
-    readings: list[Consulted] = field(default_factory=list)
+    visits: list[Visit] = field(default_factory=list)
     unread: list[Hit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outcome: Outcome | None = None
@@ -47,18 +49,10 @@ class Gathering:
         await self._read(read, MAX_URLS, MAX_URLS)
 
     async def search(
-        self,
-        text: str,
-        question: Question,
-        search: Search,
-        read: Read,
-        *,
-        avoid: Sequence[str],
-        wanted: int,
-        now: float,
+        self, question: Question, search: Search, read: Read, avoid: Sequence[str], wanted: int, now: float
     ) -> None:
         self.notes.append("Mode: search. The text has no URL, so the best hits for it were read.")
-        outcome = self.outcome = await search(text)
+        outcome = self.outcome = await search(question.text)
         answer = outcome.result
         if isinstance(answer, Failure | Deferral):
             verb = "failed" if isinstance(answer, Failure) else "was not made"
@@ -72,19 +66,17 @@ class Gathering:
         if self.avoided:
             self.notes.append(f"Avoided domains ruled out {self.avoided} of {len(hits)} hits.")
         self.unread = rank_hits(allowed, question, now)
-        await self._read(read, wanted, 2 * wanted)
+        await self._read(read, wanted, 2 * wanted, answer.provider)
 
-    async def _read(self, read: Read, wanted: int, most: int) -> None:
+    async def _read(self, read: Read, wanted: int, most: int, provider: str | None = None) -> None:
         """Read `wanted` pages at once. The next hit takes the place of one that fails."""
-        outcome = self.outcome
-        provider = outcome.result.provider if outcome and isinstance(outcome.result, Answer) else None
 
-        async def fill_one_place(reading: Consulted | None) -> None:
-            while reading:
-                hit = reading.hit
+        async def fill_one_place(visit: Visit | None) -> None:
+            while visit:
+                hit = visit.hit
                 request = PageRequest(hit.url, hit.canonical_url, provider, hit.provider_id, "interactive")
-                reading.result = await read(request)
-                reading = None if reading.page else self._next(most)
+                visit.result = await read(request)
+                visit = None if visit.page else self._next(most)
 
         try:
             async with trio.open_nursery() as nursery:
@@ -93,11 +85,11 @@ class Gathering:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None  # callers catch what their own `read` raises
 
-    def _next(self, most: int) -> Consulted | None:
-        if not self.unread or len(self.readings) >= most:
+    def _next(self, most: int) -> Visit | None:
+        if not self.unread or len(self.visits) >= most:
             return None
-        self.readings.append(Consulted(self.unread.pop(0)))
-        return self.readings[-1]
+        self.visits.append(Visit(self.unread.pop(0)))
+        return self.visits[-1]
 
 
 def _provenance(outcome: Outcome, answer: Answer) -> str:

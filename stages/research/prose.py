@@ -49,7 +49,7 @@ _BACK_MATTER = re.compile(
 )
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class TextBlock:
     kind: Literal["prose", "item", "code", "row"]
     parts: list[str]  # sentences, or the one listing or table row
@@ -90,9 +90,8 @@ def sentences(text: str) -> list[str]:
 def blocks(text: str, *, markdown: bool, wanted: Iterable[str] = ()) -> list[TextBlock]:
     """Cut a page up, leaving out boilerplate. Of a very long one, the parts with most `wanted` terms."""
     text = _shortened(text, list(wanted))
-    if markdown:
-        return [block for block in _markdown(_SPLIT_INLINE.sub(" ", text)) if block.parts]
-    return [block for block in _plain(text) if block.parts]
+    found = _markdown(_SPLIT_INLINE.sub(" ", text)) if markdown else _plain(text)
+    return [block for block in found if block.parts]
 
 
 def _kept(paragraph: str) -> list[str]:

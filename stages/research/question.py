@@ -27,7 +27,7 @@ _STOP = frozenset(_STOP_WORDS.split())
 # Words that say what to do with the sources, not what to look for in them.
 _REQUEST = re.compile(
     r"\b(please|tell me|explain|describe|summari[sz]e|(give me )?(a )?summary|tl;?dr|according to)\b"
-    r"|\bhow (long|old|far|big|tall|high|often|fast|large)\b",
+    r"|\b(actually|exactly|really|how (long|old|far|big|tall|high|often|fast|large))\b",
     re.IGNORECASE,
 )
 _ABOUT_URLS = re.compile(
@@ -97,6 +97,7 @@ def terms(text: str) -> list[str]:
 
 @dataclass(frozen=True, slots=True)
 class Question:
+    text: str
     urls: dict[str, str]  # as written, by canonical URL
     words: dict[str, str]  # as written, by term, in order
     timely: bool
@@ -117,7 +118,7 @@ class Question:
         count = None
         if counted := re.search(r"\bhow many (\w{3,})", rest, re.IGNORECASE):
             count = re.compile(rf"(?:{_NUMBER})\S*(?: \S+){{0,3}} (?i:{re.escape(counted[1][:-1])})")
-        return cls(urls, {_stem(word): word for word in words}, bool(_TIMELY.search(rest)), cue, count)
+        return cls(text, urls, {_stem(word): word for word in words}, bool(_TIMELY.search(rest)), cue, count)
 
 
 def _trimmed(url: str) -> str:

@@ -1,14 +1,13 @@
 """Choosing the sentences of the summary and the passages of the details, within a number of tokens."""
 
 from bisect import bisect_right
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
-from heapq import nlargest
 from itertools import groupby
 
 from querymill.stages.pages.content import count_tokens
 from querymill.stages.research.findings import Passage
-from querymill.stages.research.ranking import Ranking, SourceText, Unit
+from querymill.stages.research.ranking import Ranking, SourceText, Unit, best, terms_of
 
 _SENTENCES = 5
 _SUMMARY_TOKENS = 300
@@ -17,7 +16,7 @@ _PASSAGE_TOKENS = 220
 
 
 @dataclass(slots=True)
-class Extract:
+class CitedSummary:
     units: list[Unit] = field(default_factory=list)
     conflicts: list[tuple[int, int]] = field(default_factory=list)  # sources that differ only in figures
 
@@ -41,11 +40,11 @@ def _conflict(one: Unit, other: Unit) -> bool:
     return one.source is not other.source and bool(figures[0] - figures[1] and figures[1] - figures[0])
 
 
-def summarise(ranking: Ranking, max_tokens: int) -> Extract:
+def summarise(ranking: Ranking, max_tokens: int) -> CitedSummary:
     """Take the best sentences in turn, each time marking down those that say the same again."""
-    summary = Extract()
+    summary = CitedSummary()
     room = min(max_tokens, _SUMMARY_TOKENS, max(100, max_tokens // 3))
-    pool = sorted((unit for unit in ranking.units if unit.statement), key=lambda unit: -unit.score)[:200]
+    pool = best((unit for unit in ranking.units if unit.statement), 200)
     floor = pool[0].score * (0.3 if ranking.overview else 0.45) if pool else 0
     asked, cue = ranking.question.words.keys(), ranking.question.cue
     groups: list[list[Unit]] = []
@@ -56,20 +55,20 @@ def summarise(ranking: Ranking, max_tokens: int) -> Extract:
         news = set(unit.terms) - asked
         repeated = max((overlap(news, other.terms) for other in chosen), default=0.0)
         same_source = sum(other.source is unit.source for other in chosen)
-        unasked = ranking.share(set(unit.terms).difference(*(other.terms for other in chosen)))
+        unasked = ranking.share(set(unit.terms) - terms_of(chosen))
         # A sentence that leans on others owes them part of its score, and takes them along.
         answers = cue and cue.search(unit.text)
         penalty = 1 if answers else (0.6 if ranking.overview else 0.75) ** (len(unit.context()) - 1)
         return unit.score * (1 - 0.3 * repeated) * 0.9**same_source * penalty * (1 + unasked * bool(chosen))
 
     while pool and len(chosen) < _SENTENCES:
-        best = max(pool, key=worth)
-        pool.remove(best)
-        if best in chosen:
+        pick = max(pool, key=worth)
+        pool.remove(pick)
+        if pick in chosen:
             continue
-        if worth(best) <= floor:
+        if worth(pick) <= floor:
             break
-        group = [unit for unit in best.context() if unit not in chosen]
+        group = [unit for unit in pick.context() if unit not in chosen]
         twins = [
             (other, unit) for unit in group for other in chosen if overlap(unit.terms, other.terms) >= 0.75
         ]
@@ -78,7 +77,7 @@ def summarise(ranking: Ranking, max_tokens: int) -> Extract:
         earlier = next((found for found in groups if found[-1] is group[0].before), None)
         # After another sentence, an "It" without its own would seem to mean something else.
         if _size(group) > room or (group[0].leans and not earlier):
-            spare = spare or ([best] if _size([best]) <= room else [])
+            spare = spare or ([pick] if _size([pick]) <= room else [])
             continue
         room -= _size(group)
         chosen += group
@@ -101,47 +100,46 @@ def _fragment(ranking: Ranking, room: int) -> list[Unit]:
         if (unit.score or ranking.overview)
         and len(unit.terms) >= 3
         and not unit.text.endswith("?")
-        and unit.source.blocks[unit.block].kind != "code"
+        and unit.block.kind != "code"
         and _size([unit]) <= room
     )
-    return nlargest(1, fitting, key=lambda unit: unit.score)
+    return best(fitting, 1)
 
 
 def _size(units: list[Unit]) -> int:
     return sum(count_tokens(f"{_cited(unit)} ") for unit in units)
 
 
-def key_passages(ranking: Ranking, summary: Extract, room: int) -> list[Passage]:
-    """The best units with what surrounds them, never across a heading."""
-    seeds = sorted((unit for unit in ranking.units if unit.score), key=lambda unit: -unit.score)[:100]
-    each = _PASSAGES if len(ranking.texts) == 1 else _PASSAGES // 2
+def key_passages(
+    ranking: Ranking, room: int, count: int = _PASSAGES, quoted: Collection[Unit] = ()
+) -> list[Passage]:
+    """The best units with what surrounds them, never across a heading. `quoted` has been shown already."""
+    seeds = best((unit for unit in ranking.units if unit.score), 100)
+    each = count if len(ranking.texts) == 1 else max(1, count // 2)
     taken: list[list[Unit]] = []
     echoes: list[list[Unit]] = []
     for seed in seeds:
         used = [unit for passage in taken for unit in passage]
-        if seed.score < 0.35 * seeds[0].score or len(taken) == _PASSAGES:
+        if seed.score < 0.35 * seeds[0].score or len(taken) == count:
             break
         if seed in used or sum(passage[0].source is seed.source for passage in taken) >= each:
             continue
         units = _around(seed, used, min(room, _PASSAGE_TOKENS), room)
-        words = [term for unit in units for term in unit.terms]
-        if not units or any(overlap(words, (t for u in other for t in u.terms)) >= 0.75 for other in taken):
+        if not units or any(overlap(terms_of(units), terms_of(other)) >= 0.75 for other in taken):
             continue
-        if not any(unit.statement or unit.source.blocks[unit.block].kind != "prose" for unit in units):
+        if not any(unit.statement or unit.block.kind != "prose" for unit in units):
             continue  # a caption or a label
-        if all(unit in summary.units for unit in units):
+        if all(unit in quoted for unit in units):
             echoes.append(units)
             continue
         taken.append(units)
         room -= _tokens(units)
-    # A passage that is all in the summary is worth showing only when there is no other.
+    # A passage that is all quoted is worth showing only when there is no other.
     return [_passage(units) for units in taken or echoes[:1]]
 
 
 def _around(seed: Unit, used: list[Unit], usual: int, most: int) -> list[Unit]:
-    text = seed.source
-    home = text.blocks[seed.block]
-    units = [seed]
+    text, units = seed.source, [seed]
     if _tokens(units) > min(most, 3 * _PASSAGE_TOKENS):
         return []
 
@@ -149,14 +147,14 @@ def _around(seed: Unit, used: list[Unit], usual: int, most: int) -> list[Unit]:
         position = (units[-1] if step > 0 else units[0]).position + step
         if not 0 <= position < len(text.units) or (unit := text.units[position]) in used:
             return False
-        block = text.blocks[unit.block]
-        if block.section != home.section:
+        block = unit.block
+        if block.section != seed.block.section:
             return False
         if block.kind == "row" and unit.score < 0.8 * seed.score:
             return False
-        if block.kind == "prose" and block is not home:
+        if block.kind == "prose" and block is not seed.block:
             # Another paragraph belongs here if it introduces this list or listing, or goes on with the topic.
-            introduces = step < 0 and text.blocks[units[0].block].kind != "prose" and unit.text.endswith(":")
+            introduces = step < 0 and units[0].block.kind != "prose" and unit.text.endswith(":")
             goes_on = unit.statement and (unit.score > 0.3 * seed.score or (step > 0 and len(units) < 3))
             if not (introduces or goes_on or (step > 0 and unit.text.endswith(":"))):
                 return False
@@ -183,7 +181,7 @@ def openings(texts: list[SourceText], room: int) -> tuple[list[Passage], list[in
     for done, text in enumerate(sorted(texts, key=lambda text: len(text.content))):
         share = left = room // (len(texts) - done)
         found = passages[text.id] = []
-        for _, group in groupby(text.units, key=lambda unit: unit.source.blocks[unit.block].section):
+        for _, group in groupby(text.units, key=lambda unit: unit.block.section):
             units = list(group)
             if not (whole := _tokens(units) <= left):
                 # A section is cut short only where stopping at its heading would give too little.
@@ -208,13 +206,11 @@ def _tokens(units: list[Unit]) -> int:
 
 
 def _passage(units: list[Unit]) -> Passage:
-    text = units[0].source
     lines: list[str] = []
     header = None
-    for index, group in groupby(units, key=lambda unit: unit.block):
-        block = text.blocks[index]
+    for block, group in groupby(units, key=lambda unit: unit.block):
         if block.header and block.header != header:
             lines.append(block.header)
         header = block.header
         lines.append(" ".join(unit.text for unit in group))
-    return Passage(text.id, "\n".join(lines), text.blocks[units[0].block].heading)
+    return Passage(units[0].source.id, "\n".join(lines), units[0].block.heading)

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from heapq import nlargest
 from itertools import pairwise
 
 from querymill.stages.records import Hit
@@ -33,7 +34,6 @@ class SourceText:
     place: int = 0  # among the hits, from 0
     id: int = 0
     score: float = 0.0
-    blocks: list[TextBlock] = field(default_factory=list)
     units: list["Unit"] = field(default_factory=list)
 
 
@@ -43,9 +43,10 @@ class Unit:
 
     text: str
     source: SourceText
-    block: int
+    block: TextBlock
     position: int
     terms: list[str]
+    labels: list[str]  # the terms of its heading, and of its table's first row
     statement: bool
     leans: bool
     coverage: float = 0.0  # the share of the question that it speaks of, its surroundings helping
@@ -59,10 +60,18 @@ class Unit:
         """Itself, after as many as two sentences that it leans on."""
         units = [self]
         while len(units) < 3 and units[0].leans and (before := units[0].before):
-            if not before.statement and (before.block != units[0].block or not before.text.endswith(".")):
+            if not before.statement and (before.block is not units[0].block or not before.text.endswith(".")):
                 break
             units.insert(0, before)
         return units
+
+
+def best(units: Iterable[Unit], count: int) -> list[Unit]:
+    return nlargest(count, units, key=lambda unit: unit.score)
+
+
+def terms_of(units: Iterable[Unit]) -> set[str]:
+    return {term for unit in units for term in unit.terms}
 
 
 def freshness(published_at: datetime | None, now: float, timely: bool) -> float:
@@ -102,11 +111,9 @@ class Ranking:
         # A rare term says more, but not much more: in pages found for a topic, its own name is common.
         rarity = {term: 1 + math.log(2 + len(self.units) / max(2, counts[term])) for term in question.words}
         self._weights = {term: value / sum(rarity.values()) for term, value in rarity.items()}
-        self.missing = [
-            word
-            for term, word in question.words.items()
-            if not counts[term] and not any(term in _labels(text) for text in texts)
-        ]
+        titles = terms(" ".join(text.title or "" for text in texts))
+        mentioned = set(counts).union(titles, *(unit.labels for unit in self.units))
+        self.missing = [word for term, word in question.words.items() if term not in mentioned]
         for text in texts:
             self._match(text)
         self.overview = not any(unit.coverage for unit in self.units)
@@ -116,10 +123,9 @@ class Ranking:
         else:
             self._corroborate(texts)
         for text in texts:
-            best = sorted((unit.score for unit in text.units), reverse=True)[:3] or [0.0]
-            relevance = min(1.0, 0.5 * best[0] + 0.5 * sum(best) / 3)
-            found = self.share(term for unit in text.units for term in unit.terms)
-            completeness = 0.6 * found + 0.4 * min(1.0, len(text.content) / 3000)
+            scores = [unit.score for unit in best(text.units, 3)] or [0.0]
+            relevance = min(1.0, 0.5 * scores[0] + 0.5 * sum(scores) / 3)
+            completeness = 0.6 * self.share(terms_of(text.units)) + 0.4 * min(1.0, len(text.content) / 3000)
             fresh = freshness(text.published_at, now, question.timely)
             # The provider's order carries what words alone cannot see.
             relevance *= 0.7 + 0.3 * 0.6**text.place
@@ -136,28 +142,26 @@ class Ranking:
     def _match(self, text: SourceText) -> None:
         sections: defaultdict[int, set[str]] = defaultdict(set)
         for unit in text.units:
-            sections[text.blocks[unit.block].section].update(unit.terms)
+            sections[unit.block.section].update(unit.terms)
         lead = next((unit for unit in text.units[:4] if unit.statement and not unit.leans), None)
         title = terms(text.title or "")
         for unit in text.units:
-            block = text.blocks[unit.block]
-            labels = terms(f"{block.heading or ''} {block.header or ''}")
-            match = unit.coverage = self._coverage(unit, labels, title)
+            match = unit.coverage = self._coverage(unit, title)
             if not match:
                 continue
-            on_topic = self.share(self._weights.keys() & sections[block.section] | set(labels))
+            on_topic = self.share(self._weights.keys() & sections[unit.block.section] | set(unit.labels))
             if unit is lead:  # it says what the page is about, so it speaks for the section that it opens
                 match += 0.7 * max(0.0, on_topic - match)
             unit.score = match**1.5 * (0.3 + 0.7 * on_topic) * self._form(unit)
 
-    def _coverage(self, unit: Unit, near: list[str], far: list[str]) -> float:
+    def _coverage(self, unit: Unit, far: list[str]) -> float:
         """Its own terms count in full, those of its heading and what it leans on less, the title's least."""
-        own, cue, follows = self.share(unit.terms), self.question.cue, False
+        own, near, cue, follows = self.share(unit.terms), unit.labels, self.question.cue, False
         if before := unit.before:
-            if unit.source.blocks[unit.block].kind == "code" or before.text.endswith(":"):
+            if unit.block.kind == "code" or before.text.endswith(":"):
                 near = near + before.terms
             elif unit.leans and own:
-                near = near + [term for other in unit.context()[:-1] for term in other.terms]
+                near = [*near, *terms_of(unit.context()[:-1])]
             elif (unit.leans or (cue and cue.search(unit.text))) and self.share(before.terms):
                 far, follows = far + before.terms, True
         with_near = self.share(unit.terms + near)
@@ -181,29 +185,22 @@ class Ranking:
 
     def _corroborate(self, texts: list[SourceText]) -> None:
         """Favour a sentence whose new words also stand in the best sentences of other sources."""
-        best = {text: sorted(text.units, key=lambda unit: -unit.score)[:5] for text in texts}
-        said = {text: {term for unit in best[text] if unit.score for term in unit.terms} for text in texts}
-        for text in texts:
-            elsewhere = set().union(*(said[other] for other in texts if other is not text))
-            for unit in best[text]:
-                news = set(unit.terms) - self._weights.keys()
-                unit.score *= 1 + 0.3 * len(news & elsewhere) / max(4, len(news))
+        leading = [unit for text in texts for unit in best(text.units, 5) if unit.score]
+        for unit in leading:
+            elsewhere = terms_of(other for other in leading if other.source is not unit.source)
+            news = set(unit.terms) - self._weights.keys()
+            unit.score *= 1 + 0.3 * len(news & elsewhere) / max(4, len(news))
 
 
 def _cut(text: SourceText, question: Question) -> None:
-    text.blocks = blocks(text.content, markdown=text.markdown, wanted=question.words)
-    for index, block in enumerate(text.blocks):
+    for block in blocks(text.content, markdown=text.markdown, wanted=question.words):
+        labels = terms(f"{block.heading or ''} {block.header or ''}")
         for part in block.parts:
             statement = block.kind in ("prose", "item") and is_statement(part)
             # In a PDF, a start in lower case is the rest of a sentence from the page before.
             statement = statement and (text.markdown or not part[0].islower())
             leans = statement and bool(_LEANS.match(part))
-            text.units.append(Unit(part, text, index, len(text.units), terms(part), statement, leans))
-
-
-def _labels(text: SourceText) -> set[str]:
-    labels = {text.title, *(label for block in text.blocks for label in (block.heading, block.header))}
-    return set(terms(" ".join(filter(None, labels))))
+            text.units.append(Unit(part, text, block, len(text.units), terms(part), labels, statement, leans))
 
 
 def _score_by_theme(text: SourceText) -> None:

@@ -13,6 +13,9 @@ from querymill.stages.errors import Refused, UsageError
 from querymill.stages.pages.content import count_tokens
 from querymill.stages.records import Answer, Deferral, Failure, Hit, Options, Outcome, Page, Query, ReaderTry
 from querymill.stages.research import render, research
+from querymill.stages.research.question import Question
+from querymill.stages.research.quoting import key_passages
+from querymill.stages.research.ranking import Ranking, SourceText
 from querymill.stages.urls import canonical
 
 NOW = datetime(2026, 6, 1, tzinfo=UTC)
@@ -280,6 +283,20 @@ async def test_a_gap_is_named():
     assert result.confidence == "low"
     assert "No source mentions: asbestos, lawsuit." in result.notes
     assert "narrower" in result.next_step
+
+
+async def test_one_word_that_no_source_mentions_makes_confidence_low():
+    result = await ask("Harwick tidal barrage power station river pool")
+    assert "No source mentions: pool." in result.notes
+    assert (result.confidence, '"pool"' in result.next_step) == ("low", True)
+    assert (await ask("When exactly did the Harwick tidal barrage open?")).confidence == "high"
+
+
+def test_one_pages_passages_can_be_ranked_without_searching_or_summarising():
+    page = SourceText(ENCYCLOPEDIA, markdown=True, title=None, domain="wiki.test", published_at=None)
+    ranking = Ranking(Question.parse("turbines gauge"), [page], NOW.timestamp())
+    assert {passage.heading for passage in key_passages(ranking, 1000, count=2)} == {"Output", "Monitoring"}
+    assert len(key_passages(ranking, 1000, count=1)) == 1
 
 
 @pytest.mark.parametrize(
