@@ -7,7 +7,7 @@ import duckdb
 from querymill.runs.diagnosis import diagnose_account
 from querymill.sinks.export import replacing
 from querymill.sinks.folder import database
-from querymill.sinks.report.data import MAX_CHARTS, gather
+from querymill.sinks.report.data import ReportData
 from querymill.sinks.report.page import render
 from querymill.stages.errors import StorageError
 
@@ -16,12 +16,11 @@ def write_report(folder: Path, output: Path | None = None) -> Path:
     """Write the report, by default into the folder or beside a `results.duckdb`, and return its path."""
     try:
         with database.connect(folder) as connection:
-            facts = gather(connection)
-            accounts = [account.facts["account"] for account in facts.accounts[:MAX_CHARTS]]
-            diagnoses = {account: diagnose_account(connection, account).describe() for account in accounts}
+            data = ReportData(connection, lambda account: diagnose_account(connection, account).describe())
+            html = render(folder.resolve().name, data)
     except duckdb.Error as error:
         raise StorageError(f"{folder}: cannot be read: {error}") from None
     output = output or (folder.with_suffix(".html") if folder.is_file() else folder / "report.html")
     with replacing(output) as draft:
-        draft.write_text(render(folder.resolve().name, facts, diagnoses), "utf-8")
+        draft.write_text(html, "utf-8")
     return output

@@ -12,7 +12,7 @@ from querymill.runs.diagnosis import diagnose_account
 from querymill.runs.report import write_report
 from querymill.sandbox.enforcers import ENFORCERS
 from querymill.sinks.folder.database import connect
-from querymill.sinks.report.data import gather
+from querymill.sinks.report.data import ReportData
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Failure
 
@@ -92,11 +92,14 @@ def test_a_long_run_is_summed_into_few_steps_and_diagnosed(tmp_path):
     attempts = throttled_attempts("fixed-window", 6000, provider="sandbox")
     folder = write_run(tmp_path, attempts=attempts)
     with connect(folder) as connection:
-        steps = gather(connection).accounts[0].steps
+        data = ReportData(connection, diagnose=str)
+        [account] = data.rows("report/accounts")
+        where = {name: account[name] for name in ("account", "provider", "first", "step_s", "steps")}
+        steps = data.rows("report/rate_steps", **where)
     refused = sum(each.outcome != "ok" for each in attempts)
     assert len(steps) == 150
     assert sum(step["throttled"] for step in steps) == refused
-    assert sum(step["accepted"] * step["seconds"] for step in steps) == pytest.approx(6000 - refused)
+    assert sum(step["accepted"] * account["step_s"] for step in steps) == pytest.approx(6000 - refused)
     html = write_report(folder).read_text()
     assert "A fixed window of about 20/s" in html and "simulated provider" in html
     assert len(html) < 60_000
@@ -107,9 +110,16 @@ def test_a_resumed_folder_is_laid_end_to_end_and_judged_by_its_latest_evidence(t
     write_run(tmp_path, attempts=throttled_attempts("token-bucket", start=9000), run_id="second", at=9000)
     write_run(tmp_path, attempts=[attempt(20000, "last")], run_id="third", at=20000)
     with connect(tmp_path) as connection:
-        facts = gather(connection)
+        totals = ReportData(connection, diagnose=str).totals
         assert diagnose_account(connection, "account of a").family == "token bucket"
-    assert facts.resumed_at == pytest.approx([50, 100], rel=0.1)
+    assert totals["resumed_at"] == pytest.approx([50, 100], rel=0.1)
+
+
+def test_a_long_table_is_cut_and_says_where_the_rest_is(tmp_path):
+    rows = [row(str(n), "a", f"site{n}.org/") for n in range(13)]
+    html = write_report(write_run(tmp_path, rows)).read_text()
+    assert html.count(".org</td>") == 12
+    assert "The first 12. <code>querymill sql DIR top_domains</code> has more." in html
 
 
 def test_folders_with_little_in_them(tmp_path):

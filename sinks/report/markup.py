@@ -1,0 +1,96 @@
+"""The pieces of HTML that sections share, and how figures are written. Each piece escapes its text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from html import escape
+from typing import Any, TypeAlias
+
+from querymill.stages.text import printable
+
+Record: TypeAlias = dict[str, Any]
+
+_HEADINGS = {
+    "share_pct": "Share",
+    "p50_ms": "p50",
+    "p95_ms": "p95",
+    "p99_ms": "p99",
+    "mean_wait_ms": "Mean wait for a permit",
+    "rate_limited": "429s",
+    "started": "Started (UTC)",
+}
+
+
+def text(words: str, most: int = 300) -> str:
+    """Anything that a user or a provider wrote goes through here."""
+    return escape(printable(words if len(words) <= most else words[:most] + "…"))
+
+
+def note(words: str) -> str:
+    """A line of small print, in which `this` is code."""
+    html = re.sub("`(.+?)`", r"<code>\1</code>", text(words))
+    return f'<p class="note">{html}</p>'
+
+
+def legend(keys: Iterable[tuple[str, str, str]]) -> str:
+    """Each key is a label, a colour of style.css, and a shape: "line", "dashes", "area" or ""."""
+    items = (
+        f'<li><i class="{shape}" style="color:var(--{colour})"></i>{text(label)}</li>'
+        for label, colour, shape in keys
+    )
+    return f'<ul class="legend">{"".join(items)}</ul>'
+
+
+def table(rows: Sequence[Record]) -> str:
+    """A column with no value is left out. One named `*_usd`, `*_ms` or `*_pct` is shown in that unit."""
+    if not rows:
+        return ""
+    columns = {column: [row[column] for row in rows] for column in rows[0]}
+    kinds = {column: _kind(values) for column, values in columns.items() if set(values) != {None}}
+    head = "".join(f'<th class="{kind}">{_heading(column)}</th>' for column, kind in kinds.items())
+    body = "".join(
+        "<tr>" + "".join(f'<td class="{kinds[c]}">{_cell(c, row[c])}</td>' for c in kinds) + "</tr>"
+        for row in rows
+    )
+    return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
+
+
+def share(part: int, whole: int) -> str:
+    """Never rounded to nothing or to everything."""
+    percent = 100 * part / whole if whole else 0
+    if part in (0, whole):
+        return f"{percent:.0f}%"
+    if percent < 1:
+        return "<0.01%" if percent < 0.01 else f"{percent:.2f}%"
+    return ">99.9%" if percent > 99.9 else f"{percent:.1f}%"
+
+
+def usd(amount: float) -> str:
+    return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if hours else f"{seconds / 60:.1f} min"
+
+
+def _kind(values: list[object]) -> str:
+    if any(isinstance(value, int | float) for value in values):
+        return "number"
+    return "long" if any(len(str(value)) > 30 for value in values) else ""
+
+
+def _heading(column: str) -> str:
+    words = column.removesuffix("_usd").removesuffix("_ms").replace("_", " ")
+    return text(_HEADINGS.get(column, words.capitalize()))
+
+
+def _cell(column: str, value: object) -> str:
+    if not isinstance(value, int | float):
+        return "" if value is None else text(str(value))
+    if column.endswith("_usd"):
+        return usd(value)
+    if column.endswith("_ms"):
+        return f"{value:,.{int(value < 100)}f} ms"
+    return f"{value:,}{'%' if column.endswith('_pct') else ''}"
