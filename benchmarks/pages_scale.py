@@ -68,7 +68,7 @@ def backlog_table(count: int) -> None:
             backlog.add(PageRequest(url, url, "exa", url) for url in urls)
             adding, takes = time.process_time(), min(10_000, backlog.waiting)
             for _ in range(takes):
-                backlog.take({"host0.test"})
+                backlog.take(lambda host: host != "host0.test")
             add_us = 1e6 * (adding - started) / len(numbers)
             take_us = 1e6 * (time.process_time() - adding) / takes
             peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (

@@ -1,10 +1,11 @@
 """The pipeline. The command, the Python API and the MCP server all run `Mill.flow`."""
 
+import copy
 import math
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol
 
@@ -22,19 +23,18 @@ from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
+from querymill.stages.fetch.providers.base import Provider
 from querymill.stages.fetch.sending import AttemptLog, Context, Sender
 from querymill.stages.groups import plain_errors
 from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Batching
 from querymill.stages.limit.budget import Budget
-from querymill.stages.pages.backlog import drain
-from querymill.stages.pages.reader import Service, open_reader
-from querymill.stages.pages.rows import PageBacklog
-from querymill.stages.pages.stage import PageLog, Pages, ServiceCalls, request_for, row_outcome
-from querymill.stages.records import Outcome, PageRequest, Query
-from querymill.stages.urls import as_url
+from querymill.stages.pages.backlog import Backlog
+from querymill.stages.pages.reader import open_reader
+from querymill.stages.pages.services import Service
+from querymill.stages.pages.stage import PageLog, Pages
+from querymill.stages.records import Outcome, Query, UrlQuery
 
-PAGES_GRACE_S = 3  # after a stop, for pages that are already being fetched
 CLOSING_GRACE_S = 2  # for answers that nobody waits for any more to reach the cache
 
 _channel = partial(trio.open_memory_channel[list[Query]], 4)
@@ -55,38 +55,35 @@ class Wiring:
     cache: Cache | None = None
     memory: Memory | None = None
     find_similar: FindSimilar | None = None
-    backlog: PageBacklog | None = None
+    backlog: Backlog | None = None
     approve: Approve | None = None
     transport: httpx.AsyncBaseTransport | None = None
     bounded: bool = True  # hold the source back; a client's callers bound themselves
     scope: str = field(default_factory=lambda: uuid.uuid4().hex)
+    known_good: Sequence[tuple[str, Query]] = ()  # what each provider has answered before, for canaries
 
 
 class Mill:
-    pages: Pages
+    """The stages, joined. Made by `open_mill`."""
 
-    def __init__(self, setup: Setup, parts: Wiring, context: Context) -> None:
+    def __init__(
+        self, setup: Setup, wiring: Wiring, context: Context, pages: Pages, nursery: trio.Nursery
+    ) -> None:
         self._config = config = setup.config
-        self._parts = parts
-        self._stopped = trio.Event()
+        self._sink, self._cache, self._nursery = wiring.sink, wiring.cache, nursery
         in_flight = sum(e.policy.concurrency * e.batch_size * len(e.groups) for e in setup.chain)
-        capacity = min(max(2 * in_flight, 2000), 20_000) if parts.bounded else math.inf
-        self.dedup = Dedup(self._deliver, capacity, parts.memory, parts.find_similar)
+        capacity = min(max(2 * in_flight, 2000), 20_000) if wiring.bounded else math.inf
+        self.pages = pages
+        self.dedup = Dedup(self._deliver, capacity, wiring.memory, wiring.find_similar)
         self.fetcher = Fetcher(
-            [_lane(endpoint, context, parts) for endpoint in setup.chain],
+            [_lane(endpoint, context, wiring) for endpoint in setup.chain],
             context,
             self._bought,
             self.dedup.demand,
             spread=config.spread,
             fallback_on_empty=config.fallback_on_empty,
         )
-        self.services = {
-            each.name: ServiceCalls(_lane(each, context, parts), context) for each in setup.readers
-        }
-
-    @property
-    def fetchers(self) -> list[Fetcher]:
-        return [self.fetcher, *(service.fetcher for service in self.services.values())]
+        self.fetchers = [self.fetcher, *(service.fetcher for service in pages.reader.services.values())]
 
     async def flow(self, source: trio.MemoryReceiveChannel[list[Query]]) -> None:
         """source → batch → dedup → cache → limit, fetch, validate → pages, until the source is closed.
@@ -94,86 +91,61 @@ class Mill:
         Outcomes do not travel by channel. They reach the sink at once, through `dedup.land`, so that
         nothing that is paid for ever waits in memory.
         """
-        config, cache, backlog = self._config, self._parts.cache, self._parts.backlog
-        to_sort, windows = _channel()
-        to_dedup, searches = _channel() if backlog else (to_sort, windows)
+        config, cache, pages = self._config, self._cache, self.pages
+        to_dedup, windows = _channel()
         to_cache, distinct = _channel()
         to_fetch, misses = _channel() if cache else (to_cache, distinct)
         async with trio.open_nursery() as services:
             for fetcher in self.fetchers:
                 await services.start(fetcher.run)
-            if cache:
-                services.start_soon(cache.write_behind)
-            services.start_soon(self._cut_pages_short)
             async with trio.open_nursery() as stages:
-                stages.start_soon(collect, source, to_sort, config.window_size, config.window)
-                stages.start_soon(self.dedup.run, searches, to_cache, self.fetcher.promote)
+                stages.start_soon(
+                    collect, source, to_dedup, config.window_size, config.window, pages.set_aside
+                )
+                stages.start_soon(self.dedup.run, windows, to_cache, self.fetcher.promote)
                 if cache:
                     stages.start_soon(cache.run, distinct, to_fetch, self._land)
-                if backlog:
-                    stages.start_soon(backlog.take_url_rows, windows, to_dedup, self._parts.sink)
-                    stages.start_soon(drain, backlog, self._read_from_backlog, config.pages)
+                    services.start_soon(cache.write_behind)
+                stages.start_soon(pages.run)
                 with misses:
                     async for window in misses:
-                        self._fetch(window)
+                        await self._fetch(window)
                 await self.dedup.all_landed()
-                if backlog:
-                    backlog.close_input()
+                pages.schedule.close()
             for fetcher in self.fetchers:
                 await fetcher.landed_all()
             services.cancel_scope.cancel()
 
     def stop(self) -> None:
         """Let requests in flight land, and leave everything else pending."""
-        self._stopped.set()
-        if self._parts.backlog:
-            self._parts.backlog.stop()
+        self.pages.stop()
         for fetcher in self.fetchers:
             fetcher.halt()
 
-    def _fetch(self, queries: Sequence[Query]) -> None:
-        searches = []
+    async def _fetch(self, queries: Sequence[Query]) -> None:
+        self.fetcher.submit([query for query in queries if not isinstance(query, UrlQuery)])
         for query in queries:
-            if as_url(query.text):  # with no backlog to take it
-                self.pages.nursery.start_soon(self._read_row, query)
-            else:
-                searches.append(query)
-        self.fetcher.submit(searches)
+            if isinstance(query, UrlQuery):
+                self._nursery.start_soon(self._read, query)
+
+    async def _read(self, row: UrlQuery) -> None:
+        self._land([await self.pages.read_row(row)])
 
     def _bought(self, outcomes: list[Outcome]) -> None:
         self._land(outcomes)
-        if self._parts.cache:
-            self._parts.cache.put(outcomes)
+        if self._cache:
+            self._cache.put(outcomes)
 
     def _land(self, outcomes: list[Outcome]) -> None:
         if again := self.dedup.land(outcomes):
-            self.pages.nursery.start_soon(self._fetch_again, again)
-
-    async def _fetch_again(self, queries: list[Query]) -> None:
-        self._fetch(queries)
+            self._nursery.start_soon(self._fetch, again)
 
     def _deliver(self, outcomes: list[Outcome]) -> None:
-        self._parts.sink.rows(outcomes)
-        if self._parts.backlog and self._config.pages.top:
-            self._parts.backlog.add_hits(outcomes, self._config.pages.top, self._parts.sink)
-
-    async def _read_from_backlog(self, request: PageRequest) -> None:
-        assert self._parts.backlog
-        self._parts.backlog.finish(request, await self.pages.read(request), self._parts.sink)
-
-    async def _read_row(self, query: Query) -> None:
-        page = await self.pages.read(request_for(query), correlation_id=query.correlation_id)
-        self._land([row_outcome(query, page, with_text=True)])
-
-    async def _cut_pages_short(self) -> None:
-        await self._stopped.wait()
-        for service in self.services.values():
-            await service.fetcher.landed_all()
-        await trio.sleep(PAGES_GRACE_S)
-        self.pages.cancel_all()
+        self._sink.rows(outcomes)
+        self.pages.follow(outcomes)
 
 
-def _lane(endpoint: Endpoint, context: Context, parts: Wiring) -> Lane:
+def _lane(endpoint: Endpoint, context: Context, wiring: Wiring) -> Lane:
     provider, groups = endpoint.provider, endpoint.groups
     name = endpoint.name if provider.searches else f"{endpoint.name} pages"
     accounts = [
@@ -193,39 +165,50 @@ def _lane(endpoint: Endpoint, context: Context, parts: Wiring) -> Lane:
         )
         for keys in groups
     ]
-    connections = Connections(provider.base_url, parts.transport)
+    connections = Connections(provider.base_url, wiring.transport)
     return Lane(Sender(endpoint.name, provider, connections, context), accounts, context)
 
 
+def _at(provider: Provider, origin: str) -> Provider:
+    provider = copy.copy(provider)
+    provider.base_url = origin
+    return provider
+
+
+def _served_at(setup: Setup, origin: str) -> Setup:
+    """The setup, with its embedded sandbox at the address that it has been given."""
+
+    def moved(endpoints: Sequence[Endpoint]) -> list[Endpoint]:
+        return [replace(e, provider=_at(e.provider, origin)) if e.embedded else e for e in endpoints]
+
+    return replace(setup, chain=moved(setup.chain), readers=moved(setup.readers))
+
+
 @asynccontextmanager
-async def open_mill(setup: Setup, parts: Wiring) -> AsyncIterator[Mill]:
-    config, sink = setup.config, parts.sink
+async def open_mill(setup: Setup, wiring: Wiring) -> AsyncIterator[Mill]:
+    config, sink = setup.config, wiring.sink
     with plain_errors():
         async with AsyncExitStack() as stack:
             store = await stack.enter_async_context(open_store(config, sink.notify))
             aliases = {}
             if any(each.simulated for each in setup.endpoints):
                 sink.notify("The sandbox is a simulated provider: its results and costs are not real.")
-            if (inside := [each for each in setup.endpoints if each.embedded]) and not parts.transport:
+            if any(each.embedded for each in setup.endpoints) and not wiring.transport:
                 aliases[ORIGIN] = await stack.enter_async_context(embedded(config.sandbox))
-                for endpoint in inside:
-                    endpoint.provider.base_url = aliases[ORIGIN]
+                setup = _served_at(setup, aliases[ORIGIN])
             context = Context(
                 store,
                 config.rules(),
-                parts.budget,
+                wiring.budget,
                 config.retry,
                 sink,
                 sink.notify,
                 config.window,
                 config.keep_raw,
-                parts.scope,
+                wiring.scope,
             )
-            mill = Mill(setup, parts, context)
             services = {
-                each.name: Service(
-                    each.provider.kind, each.price("", setup.options) or 0, mill.services[each.name]
-                )
+                each.name: Service(_lane(each, context, wiring), context, each.price("", setup.options) or 0)
                 for each in setup.readers
             }
             trusted = [each.provider.base_url for each in setup.endpoints if each.simulated]
@@ -233,16 +216,14 @@ async def open_mill(setup: Setup, parts: Wiring) -> AsyncIterator[Mill]:
                 open_reader(config.pages, services, direct=setup.direct, aliases=aliases, trusted=trusted)
             )
             nursery = await stack.enter_async_context(trio.open_nursery())
-            # A page that one run was allowed to read is not handed to a run that is not.
-            cache_scope = f"page {config.pages.allow_private} {bool(trusted)} {config.pages.min_length}"
-            mill.pages = Pages(reader, nursery, sink, parts.cache, cache_scope, parts.approve)
-            yield mill
+            pages = Pages(reader, nursery, sink, wiring.backlog, wiring.cache, wiring.approve)
+            yield Mill(setup, wiring, context, pages, nursery)
             nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
 async def serve(
-    setup: Setup, parts: Wiring, on_end: Callable[[], None] = lambda: None
+    setup: Setup, wiring: Wiring, on_end: Callable[[], None] = lambda: None
 ) -> AsyncIterator[tuple[Mill, trio.MemorySendChannel[list[Query]]]]:
     """Keep a pipeline flowing beside the block, which sends it queries and holds itself back."""
     to_mill, source = trio.open_memory_channel[list[Query]](math.inf)
@@ -251,7 +232,7 @@ async def serve(
         await mill.flow(source)
         on_end()
 
-    async with open_mill(setup, parts) as mill, trio.open_nursery() as nursery:
+    async with open_mill(setup, wiring) as mill, trio.open_nursery() as nursery:
         nursery.start_soon(flow)
         yield mill, to_mill
         to_mill.close()

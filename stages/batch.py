@@ -1,8 +1,12 @@
 """The collection window."""
 
+from collections.abc import Callable
+
 import trio
 
+from querymill.stages.identity import identified
 from querymill.stages.records import Query
+from querymill.stages.urls import as_url
 
 WINDOW_SIZE = 256
 
@@ -12,6 +16,7 @@ async def collect(
     outbox: trio.MemorySendChannel[list[Query]],
     size: int,
     seconds: float,
+    set_aside: Callable[[Query], bool] = lambda query: False,
 ) -> None:
     """Gather queries until there are `size` of them, `seconds` have passed, or one is interactive."""
     with inbox, outbox:
@@ -21,4 +26,6 @@ async def collect(
                 latest: list[Query] | None = first
                 while latest and len(window) < size and all(q.priority != "interactive" for q in latest):
                     window += (latest := await anext(inbox, None)) or ()
-            await outbox.send(window)
+            window = [identified(q) if type(q) is Query and as_url(q.text) else q for q in window]
+            if window := [query for query in window if not set_aside(query)]:
+                await outbox.send(window)

@@ -6,7 +6,8 @@ from typing import Protocol, TypeAlias
 import trio
 from msgspec import Struct
 
-from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Outcome, Priority, Query
+from querymill.stages.flights import Flights
+from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Outcome, Priority, Query, Source
 
 FindSimilar: TypeAlias = Callable[[Sequence[Query]], Awaitable[Sequence[str | None]]]
 
@@ -43,7 +44,7 @@ class Dedup:
         self._capacity = capacity
         self._memory = memory
         self._find_similar = find_similar
-        self._flights: dict[str, list[Query]] = {}  # by key; the first is the one that is sent
+        self._flights = Flights[Query]()
         self._unfinished = 0
         self._landed = trio.lowlevel.ParkingLot()
 
@@ -68,12 +69,7 @@ class Dedup:
             await self._landed.park()
 
     def demand(self, leader: Query) -> Priority | None:
-        """The highest priority among those who still wait for this search."""
-        flight = self._flights[leader.key]
-        if len(flight) == 1:
-            return None if leader.abandoned else leader.priority
-        waiting = {query.priority for query in flight if not query.abandoned}
-        return next((tier for tier in PRIORITIES if tier in waiting), None)
+        return self._flights.demand(leader.key)
 
     def land(self, outcomes: list[Outcome]) -> list[Query]:
         """Deliver the leaders' outcomes with those of their duplicates.
@@ -86,14 +82,11 @@ class Dedup:
             followers = self._flights.pop(leader.key)[1:]
             rows.append(outcome)
             if isinstance(result, Deferral):
-                others = [query for query in followers if _other_rights(query, leader, result)]
-                rows += [
-                    Outcome(query, result) for query in followers if not _other_rights(query, leader, result)
-                ]
-                for query in others:
-                    if len(flight := self._flights.setdefault(query.key, [])) == 0:
+                for query in followers:
+                    if not _other_rights(query, leader, result):
+                        rows.append(Outcome(query, result))
+                    elif self._flights.join(query.key, query):
                         again.append(query)
-                    flight.append(query)
                 continue
             answer, failure = (result, None) if isinstance(result, Answer) else (None, result)
             finished.append(done := Finished(leader.key, leader.query_id, outcome.provider, answer, failure))
@@ -109,13 +102,10 @@ class Dedup:
         for query in window:
             if query.problem:
                 unfit.append(Outcome(query, query.problem))
-            elif flight := self._flights.get(query.key):
-                flight.append(query)
-                if query.priority != flight[0].priority:
-                    promote(flight[0])
-            else:
-                self._flights[query.key] = [query]
+            elif self._flights.join(query.key, query):
                 leaders.append(query)
+            elif query.priority != (leader := self._flights[query.key][0]).priority:
+                promote(leader)
         self._release(unfit)
         return leaders
 
@@ -154,15 +144,8 @@ class Dedup:
 def _copy(done: Finished, query: Query) -> Outcome:
     result = done.answer or done.failure
     assert result
-    return Outcome(
-        query,
-        result,
-        "duplicate" if query.key == done.key else "similar",
-        done.provider,
-        0,
-        0.0,
-        done.query_id,
-    )
+    source: Source = "duplicate" if query.key == done.key else "similar"
+    return Outcome(query, result, source, done.provider, duplicate_of=done.query_id)
 
 
 def _other_rights(query: Query, leader: Query, why: Deferral) -> bool:

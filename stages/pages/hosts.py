@@ -1,12 +1,13 @@
 """Pacing per host."""
 
 import math
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager, nullcontext
+from typing import TypeAlias
 
 import trio
 
-from querymill.stages.pages.turns import current_turn
+Waiting: TypeAlias = Callable[[], AbstractContextManager[None]]  # entered while a read only waits
 
 
 def origin_of(canonical_url: str) -> str:
@@ -63,12 +64,12 @@ class Hosts:
         self._sweep_at = 1024
 
     @asynccontextmanager
-    async def visit(self, name: str, gap: float) -> AsyncIterator[Visit]:
+    async def visit(self, name: str, gap: float, waiting: Waiting = nullcontext) -> AsyncIterator[Visit]:
         """Wait for the host's next turn. Raises TooLong rather than sit out a long pause."""
         host = self._host(name)
         host.visits += 1
         try:
-            with current_turn.get().waiting():
+            with waiting():
                 visit = await self._wait(host, gap)
             try:
                 yield visit

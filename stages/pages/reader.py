@@ -1,8 +1,7 @@
 """Reading one page: the readers in their order, until one gives content."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from urllib.parse import urlsplit
 
 import trio
@@ -10,30 +9,22 @@ from msgspec.structs import replace
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.pages import guard, walls
-from querymill.stages.pages.content import Document, Miss, count_tokens
-from querymill.stages.pages.direct import Carrier, Direct
+from querymill.stages.pages.content import Document, count_tokens
+from querymill.stages.pages.crawl import Carrier, Crawl, _as_failure
 from querymill.stages.pages.download import Downloader
 from querymill.stages.pages.hosts import origin_of
 from querymill.stages.pages.order import Candidate, Order
+from querymill.stages.pages.schedule import Turn
+from querymill.stages.pages.services import Service
 from querymill.stages.pages.settings import DIRECT, PageSettings, Prefer
-from querymill.stages.pages.turns import current_turn
-from querymill.stages.records import Deferral, Failure, Outcome, Page, PageRequest, ReaderTry
+from querymill.stages.records import Deferral, Failure, Page, PageRequest, ReaderTry
 from querymill.stages.text import printable
 from querymill.stages.urls import canonical
 
 FIRST_ATTEMPTS = 2
 FALLBACK_ATTEMPTS = 2  # for all the other readers together
 
-_PASSING = ("rate_limited", "overloaded", "server", "bad_response", "timeout")
-
-
-@dataclass(frozen=True, slots=True)
-class Service:
-    """A paid reader. `call` makes one attempt, through the limiter and the budget."""
-
-    kind: str
-    price: float  # US dollars a page
-    call: Callable[[PageRequest], Awaitable[Outcome]]
+_PASSING = ("network", "rate_limited", "overloaded", "server", "bad_response", "timeout")
 
 
 class PageReader:
@@ -43,22 +34,26 @@ class PageReader:
         self,
         settings: PageSettings,
         services: Mapping[str, Service],
-        direct: Direct | None,
+        crawl: Crawl | None,
         trusted: Collection[str] = (),
     ) -> None:
-        self._settings = settings
-        self._services = services
-        self._direct = direct
+        self.settings = settings
+        self.services = services
+        # A page that one run was allowed to read is not handed to a run that is not.
+        self.cache_scope = f"page {settings.allow_private} {bool(trusted)} {settings.min_length}"
+        self._crawl = crawl
         self._trusted = trusted
         self._resolver = guard.Resolver()
-        readers = {DIRECT: Candidate(DIRECT, 0.0)} if direct else {}
+        readers = {DIRECT: Candidate(DIRECT, 0.0)} if crawl else {}
         readers |= {name: Candidate(service.kind, service.price) for name, service in services.items()}
         if not readers:
             raise ConfigError('[pages] readers leaves nothing to read pages with. Add "direct" or a service.')
         listed = {name: readers[name] for name in settings.readers or () if name in readers}
         self._order = Order(settings, listed | readers)
 
-    async def read(self, request: PageRequest, *, prefer: Prefer | None = None) -> Page | Deferral:
+    async def read(
+        self, request: PageRequest, *, prefer: Prefer | None = None, turn: Turn | None = None
+    ) -> Page | Deferral:
         """Return the page, read or failed, or the reason why it should be tried again another time."""
         await trio.lowlevel.checkpoint()
         page = Page(request.url, request.canonical_url, "failed")
@@ -66,14 +61,17 @@ class PageReader:
             page.error = "not an http(s) URL"
             return page
         url, domain = found
-        first, *fallbacks = self._order.readers(domain, prefer or self._settings.prefer)
+        first, *fallbacks = self._order.readers(domain, prefer or self.settings.prefer)
+        waiting = turn.waiting if turn else nullcontext
         name, deferral = first, None
         tries = spent = 0  # by this reader, and by all the fallbacks
         while True:
-            if self._direct and name == DIRECT:
-                result = await self._direct.read(url, forum=self._order.classify(domain) == "forums")
+            if turn and (name != DIRECT or origin_of(url) in self._trusted):
+                turn.leave_host()
+            if self._crawl and name == DIRECT:
+                result = await self._crawl.read(url, self._order.classify(domain) == "forums", waiting)
             else:
-                result = await self._ask(self._services[name], request, url, page)
+                result = await self._ask(self.services[name], request, url, page)
             if isinstance(result, Document):
                 return _filled(page, name, result)
             if isinstance(result, Deferral):
@@ -82,8 +80,8 @@ class PageReader:
                 deferral = deferral or result
                 page.tried.append(ReaderTry(name, f"not asked: {result.message}"))
             else:
-                page.tried.append(ReaderTry(name, printable(result.reason)[:500]))
-                if result.then == "refuse":
+                page.tried.append(ReaderTry(name, printable(result.message)[:500]))
+                if result.kind == "refused":
                     deferral = None
                     break
                 tries += 1
@@ -91,8 +89,8 @@ class PageReader:
                 if spent == FALLBACK_ATTEMPTS:
                     break
                 if _again(result, is_first=name == first, others=bool(fallbacks)) and tries < FIRST_ATTEMPTS:
-                    with current_turn.get().waiting():
-                        await trio.sleep(self._settings.cooldown)
+                    with waiting():
+                        await trio.sleep(self.settings.cooldown)
                     continue
             if not fallbacks:
                 break
@@ -102,12 +100,11 @@ class PageReader:
 
     async def _ask(
         self, service: Service, request: PageRequest, url: str, page: Page
-    ) -> Document | Miss | Deferral:
-        current_turn.get().leave_host()
+    ) -> Document | Failure | Deferral:
         host = urlsplit(url).hostname or ""
-        guarded = not (self._settings.allow_private or origin_of(url) in self._trusted)
+        guarded = not (self.settings.allow_private or origin_of(url) in self._trusted)
         if guarded and await self._resolver.looks_private(host):
-            return guard.refusal(host)
+            return _as_failure(guard.refusal(host))
         # A service may parse an odd URL differently from the guard, and has no business with a password.
         plain = request.url.startswith(f"{origin_of(url)}/") or request.url == origin_of(url)
         outcome = await service.call(request if plain else replace(request, url=url))
@@ -116,22 +113,20 @@ class PageReader:
         if isinstance(result, Deferral):
             return result
         if isinstance(result, Failure):
-            if result.specific:
-                return Miss(result.message)
-            if result.kind == "network":
-                return Miss(result.message, "retry")
-            return Miss(result.message, "busy" if result.kind in _PASSING else "next")
+            passing = result.kind in _PASSING and not result.specific
+            return result if passing else Failure("unreadable", result.message)
         if not result.hits:
-            return Miss("no text")
+            return Failure("unreadable", "no text")
         hit = result.hits[0]
         text = (hit.text or "").strip()
-        fault = walls.fault(text, hit.title, self._settings.min_length)
-        return Miss(fault) if fault else Document(text, "text/markdown", hit.title, hit.published_at)
+        if fault := walls.fault(text, hit.title, self.settings.min_length):
+            return Failure("unreadable", fault)
+        return Document(text, "text/markdown", hit.title, hit.published_at)
 
 
-def _again(miss: Miss, *, is_first: bool, others: bool) -> bool:
+def _again(failure: Failure, *, is_first: bool, others: bool) -> bool:
     """Whether the same reader is the best use of the next attempt."""
-    return (miss.then == "retry" and is_first) or (miss.then in ("retry", "busy") and not others)
+    return (failure.kind == "network" and is_first) or (failure.kind in _PASSING and not others)
 
 
 def _filled(page: Page, service: str, document: Document) -> Page:
@@ -164,7 +159,7 @@ async def open_reader(
     served = {_origin(name): _origin(live) for name, live in aliases.items()}
     exempt = {*map(_origin, trusted), *served, *served.values()}
     async with AsyncExitStack() as stack:
-        fetcher = None
+        crawl = None
         if direct:
             local = Downloader(settings, settings.worker_count)
             stack.push_async_callback(local.aclose)
@@ -173,8 +168,8 @@ async def open_reader(
                 from querymill.stages.pages.cluster import open_cluster
 
                 remote = await stack.enter_async_context(open_cluster(settings))
-            fetcher = Direct(settings, lambda hop: local if hop.trusted else remote, served, exempt)
-        yield PageReader(settings, services, fetcher, exempt)
+            crawl = Crawl(settings, lambda hop: local if hop.trusted else remote, served, exempt)
+        yield PageReader(settings, services, crawl, exempt)
 
 
 def _origin(url: str) -> str:

@@ -1,6 +1,7 @@
-"""The pages stage: approval, one read of each URL, the cache, and the readers behind them."""
+"""The pages stage. It reads the top hits of outcomes, the rows that are URLs, and what callers ask for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Protocol
 
 import trio
@@ -8,26 +9,28 @@ from msgspec.structs import replace
 
 from querymill.stages.approval import Action, Approve, refusal
 from querymill.stages.cache.stage import Cache
-from querymill.stages.fetch.fetcher import STOPPED, Fetcher
-from querymill.stages.fetch.lane import Lane
-from querymill.stages.fetch.sending import Context
+from querymill.stages.flights import Caller, Flights
+from querymill.stages.pages.backlog import Backlog
 from querymill.stages.pages.reader import PageReader
+from querymill.stages.pages.schedule import Schedule, Turn
 from querymill.stages.pages.settings import Prefer
 from querymill.stages.records import (
     Answer,
     Deferral,
     Failure,
     Hit,
-    Options,
     Outcome,
     Page,
     PageRequest,
     Query,
     ReaderTry,
+    UrlQuery,
 )
-from querymill.stages.urls import as_url, canonical
+from querymill.stages.urls import canonical
 
 APPROVAL = "approval"  # stands in `Page.tried` for a refusal
+GRACE_S = 3  # after a stop, for pages that are already being fetched
+_CUT_SHORT = Deferral("stopped", "Stopped before it was read.")
 
 
 class PageLog(Protocol):
@@ -36,126 +39,151 @@ class PageLog(Protocol):
     def known_page(self, canonical_url: str) -> Page | None: ...
 
 
-class ServiceCalls:
-    """Single attempts at a paid reader, through the same limiter and budget as searches."""
-
-    def __init__(self, lane: Lane, context: Context) -> None:
-        self.fetcher = Fetcher(
-            [lane],
-            context,
-            self._finish,
-            lambda query: None if query.abandoned else query.priority,
-            single_try=True,
-        )
-        self._waiting: dict[int, trio.MemorySendChannel[Outcome]] = {}
-
-    async def __call__(self, request: PageRequest) -> Outcome:
-        query = Query(
-            request.query_id or "", request.url, Options(), priority=request.priority, tenant=request.tenant
-        )
-        self._waiting[id(query)], reply = trio.open_memory_channel[Outcome](1)
-        ref = (request.provider, request.provider_id) if request.provider and request.provider_id else None
-        self.fetcher.submit([query], ref)
-        try:
-            return await reply.receive()
-        finally:
-            query.abandoned = True
-
-    def _finish(self, outcomes: list[Outcome]) -> None:
-        for outcome in outcomes:
-            self._waiting.pop(id(outcome.query)).send_nowait(outcome)
-
-
-@dataclass(slots=True)
-class _Read:
-    result: Page | Deferral = STOPPED
-    waiters: int = 0
-    done: trio.Event = field(default_factory=trio.Event)
-    scope: trio.CancelScope = field(default_factory=trio.CancelScope)
-
-
-@dataclass(slots=True)
+@dataclass
 class Pages:
+    """A run has a `backlog`, where its pages wait their turn. Without one, a page is read when asked for."""
+
     reader: PageReader
     nursery: trio.Nursery
     log: PageLog
+    backlog: Backlog | None
     cache: Cache | None
-    cache_scope: str
     approve: Approve | None
-    _reads: dict[str, _Read] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.schedule = Schedule(self.reader.settings)
+        self._flights = Flights[Caller[Page | Deferral]]()
+        self._scopes: dict[str, trio.CancelScope] = {}
+        self._stopped = trio.Event()
+        self.nursery.start_soon(self._cut_short)
+
+    async def run(self) -> None:
+        """Read the backlog, until the schedule is closed and all is done, or until `stop`."""
+        if self.backlog:
+            await self.schedule.drain(self.backlog, self._read_in_turn)
+
+    def stop(self) -> None:
+        self.schedule.stop()
+        self._stopped.set()
+
+    def follow(self, outcomes: Sequence[Outcome]) -> None:
+        """Queue the top hits of these searches."""
+        if self.backlog and (top := self.reader.settings.top):
+            self.backlog.add(
+                _request(outcome.query, hit.url, hit.canonical_url, outcome.result.provider, hit.provider_id)
+                for outcome in outcomes
+                if isinstance(outcome.result, Answer)
+                for hit in outcome.result.hits[:top]
+                if not self.log.known_page(hit.canonical_url)
+            )
+            self.schedule.wake()
+
+    def set_aside(self, query: Query) -> bool:
+        """Queue this row if it is a URL and there is a backlog. Its outcome then goes straight to the log."""
+        if not (self.backlog and isinstance(query, UrlQuery)):
+            return False
+        if page := self.log.known_page(query.url):
+            self.log.rows([_duplicate(query, page, None)])
+        else:
+            self.backlog.park(query)
+            self.backlog.add([_request(query, query.text, query.url)])
+            self.schedule.wake()
+        return True
+
+    async def read_row(self, row: UrlQuery) -> Outcome:
+        page = await self.read(_request(row, row.text, row.url), correlation_id=row.correlation_id)
+        return _outcome(row, page, with_text=True)
 
     async def read(
-        self, request: PageRequest, prefer: Prefer | None = None, correlation_id: str | None = None
+        self,
+        request: PageRequest,
+        prefer: Prefer | None = None,
+        correlation_id: str | None = None,
+        turn: Turn | None = None,
     ) -> Page | Deferral:
         """Callers of one URL share one read, which ends early only when all of them have left."""
         url = request.canonical_url
         why = await refusal(self.approve, Action("fetch", request.url, request.tenant, correlation_id))
+        known = self.log.known_page(url)
         if why:
             refused = Page(request.url, url, "failed", error=why, tried=[ReaderTry(APPROVAL, why)])
-            if url not in self._reads and not self.log.known_page(url):
+            if not known and url not in self._flights:
                 self.log.page(refused)
             return refused
-        if known := self.log.known_page(url):
+        if known:
             return known
-        first = url not in self._reads
-        if first:
-            self._reads[url] = _Read()
-            self.nursery.start_soon(self._read, self._reads[url], request, prefer)
-        read = self._reads[url]
-        read.waiters += 1
+        caller = Caller[Page | Deferral](request.priority)
+        if leads := self._flights.join(url, caller):
+            self._scopes[url] = trio.CancelScope()
+            self.nursery.start_soon(self._fly, self._scopes[url], request, prefer, turn)
         try:
-            await read.done.wait()
+            page = await caller.result()
         finally:
-            read.waiters -= 1
-            if not read.waiters and self._reads.get(url) is read:
-                del self._reads[url]
-                read.scope.cancel()
-        return (
-            replace(read.result, cost_usd=0.0) if not first and isinstance(read.result, Page) else read.result
-        )
+            if not self._flights.demand(url):
+                self._land(url, _CUT_SHORT)
+        return page if leads or isinstance(page, Deferral) else replace(page, cost_usd=0.0)
 
-    def cancel_all(self) -> None:
-        for read in self._reads.values():
-            read.scope.cancel()
-
-    async def _read(self, read: _Read, request: PageRequest, prefer: Prefer | None) -> None:
-        name = f"{self.cache_scope} {request.canonical_url}"
-        with read.scope:
+    async def _fly(
+        self, scope: trio.CancelScope, request: PageRequest, prefer: Prefer | None, turn: Turn | None
+    ) -> None:
+        name = f"{self.reader.cache_scope} {request.canonical_url}"
+        page: Page | Deferral
+        with scope:
             if self.cache and (cached := await self.cache.page(name)):
-                read.result = replace(cached, url=request.url, source="cache", cost_usd=0.0, tried=[])
+                page = replace(cached, url=request.url, source="cache", cost_usd=0.0, tried=[])
             else:
-                read.result = await self.reader.read(request, prefer=prefer)
-                if self.cache and isinstance(read.result, Page):
-                    self.cache.put_page(name, read.result)
-            self.log.page(read.result)
-        read.done.set()
+                page = await self.reader.read(request, prefer=prefer, turn=turn)
+                if self.cache and isinstance(page, Page):
+                    self.cache.put_page(name, page)
+            self.log.page(page)
+            self._land(request.canonical_url, page)
+
+    def _land(self, url: str, page: Page | Deferral) -> None:
+        if url in self._flights:
+            self._scopes.pop(url).cancel()
+            for caller in self._flights.pop(url):
+                caller.give(page)
+
+    async def _read_in_turn(self, request: PageRequest, turn: Turn) -> None:
+        page = await self.read(request, turn=turn)
+        if self.backlog and (rows := self.backlog.parked(request.canonical_url)):
+            first, *others = rows
+            self.log.rows([_outcome(first, page), *(_duplicate(row, page, first.query_id) for row in others)])
+
+    async def _cut_short(self) -> None:
+        await self._stopped.wait()
+        for service in self.reader.services.values():
+            await service.fetcher.landed_all()
+        await trio.sleep(GRACE_S)
+        for url in list(self._flights):
+            self._land(url, _CUT_SHORT)
 
 
 def is_refused(page: Page) -> bool:
     return any(tried.service == APPROVAL for tried in page.tried)
 
 
-def request_for(query: Query) -> PageRequest:
-    """The page that a row names instead of a search."""
-    return PageRequest(
-        query.text, as_url(query.text) or "", None, None, query.priority, query.tenant, query.query_id
-    )
+def _request(
+    query: Query, url: str, canonical_url: str, provider: str | None = None, hit_id: str | None = None
+) -> PageRequest:
+    return PageRequest(url, canonical_url, provider, hit_id, query.priority, query.tenant, query.query_id)
 
 
-def row_outcome(query: Query, page: Page | Deferral, *, with_text: bool) -> Outcome:
-    """Such a row has one hit, the page itself."""
+def _outcome(row: UrlQuery, page: Page | Deferral, *, with_text: bool = False) -> Outcome:
+    """A row that is a URL has one hit, the page itself."""
     if isinstance(page, Deferral):
-        return Outcome(query, page)
+        return Outcome(row, page)
     result: Answer | Failure
-    if page.status == "ok" and (found := canonical(query.text)):
-        hit = Hit(
-            1, query.text, *found, page.title, None, page.text if with_text else None, page.published_at
-        )
-        result = Answer(page.service or "", query.text, [hit])
+    if page.status == "ok" and (found := canonical(row.text)):
+        hit = Hit(1, row.text, *found, page.title, None, page.text if with_text else None, page.published_at)
+        result = Answer(page.service or "", row.text, [hit])
     else:
         result = Failure("refused" if is_refused(page) else "unreadable", page.error or "")
     if page.source == "cache":
-        return Outcome(query, result, "cache", page.service)
-    return Outcome(
-        query, result, "provider", page.service, len(page.tried) + (page.status == "ok"), page.cost_usd
-    )
+        return Outcome(row, result, "cache", page.service)
+    attempts = len(page.tried) + (page.status == "ok")
+    return Outcome(row, result, "provider", page.service, attempts, page.cost_usd)
+
+
+def _duplicate(row: UrlQuery, page: Page | Deferral, of: str | None) -> Outcome:
+    return replace(_outcome(row, page), source="duplicate", attempts=0, cost_usd=0.0, duplicate_of=of)

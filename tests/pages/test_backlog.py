@@ -10,7 +10,8 @@ from support.readers import Web, reader_of, service
 from support.site import request
 
 from querymill.stages.errors import StorageError
-from querymill.stages.pages.backlog import Backlog, drain
+from querymill.stages.pages.backlog import Backlog
+from querymill.stages.pages.schedule import Schedule
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import PRIORITIES
 
@@ -25,16 +26,16 @@ def pages(host, count):
     return [request(f"https://{host}.test/{n}") for n in range(count)]
 
 
-async def finish_times(backlog, reader, cached=(), **settings):
-    done = {}
+async def finish_times(backlog, reader, cached=(), schedule=None, **settings):
+    done, schedule = {}, schedule or Schedule(PageSettings(**settings))
 
-    async def read(page):
+    async def read(page, turn):
         if page.url not in cached:
-            await reader.read(page)
+            await reader.read(page, turn=turn)
         done[page.url] = trio.current_time()
 
-    backlog.close_input()
-    await drain(backlog, read, PageSettings(**settings))
+    schedule.close()
+    await schedule.drain(backlog, read)
     return done
 
 
@@ -96,29 +97,31 @@ async def test_services_and_trusted_origins_are_not_bound_to_a_hosts_share(backl
 
 
 async def test_it_waits_for_input_until_that_is_closed(backlog, autojump_clock):
-    seen = []
+    seen, schedule = [], Schedule(PageSettings())
 
-    async def read(page):
+    async def read(page, turn):
         seen.append(trio.current_time())
 
     async with trio.open_nursery() as nursery:
-        nursery.start_soon(drain, backlog, read, PageSettings())
+        nursery.start_soon(schedule.drain, backlog, read)
         for host in "ab":
             await trio.sleep(10)
             backlog.add(pages(host, 1))
-        backlog.close_input()
+            schedule.wake()
+        schedule.close()
     assert seen == [10, 20]
 
 
 async def test_a_stop_lets_requests_land_and_leaves_the_rest_waiting(backlog, autojump_clock):
     web = Web(latency=lambda url: 0 if "robots" in url else 3)
     backlog.add(pages("a", 10))
+    schedule = Schedule(PageSettings())
 
     async def stop():
         await trio.sleep(11)
-        backlog.stop()
+        schedule.stop()
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(stop)
-        done = await finish_times(backlog, reader_of(web, host_delay=10))
-    assert (sorted(done.values()), trio.current_time(), backlog.waiting) == ([3, 13], 13, 8)
+        done = await finish_times(backlog, reader_of(web, host_delay=10), schedule=schedule)
+    assert (sorted(done.values()), trio.current_time(), web.starts()) == ([3, 13], 13, [0, 10])

@@ -10,13 +10,12 @@ from support.site import prose, request
 from trio.testing import MockClock
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.pages.content import Miss
 from querymill.stages.pages.order import Candidate, Order
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import Deferral, Failure, PageRequest, ReaderTry
 
 URL = "https://a.test/page"
-DOWN = Miss("connection failed", "retry")
+DOWN = Failure("network", "connection failed")
 BROKE = Deferral("budget", "the budget is spent")
 READERS = {
     "direct": Candidate("direct", 0),
@@ -101,7 +100,7 @@ async def test_the_listed_order_holds(autojump_clock):
 async def test_a_wall_from_a_service_is_paid_for_but_not_kept(autojump_clock):
     wall = "Please complete the security check to access this site. " + prose("safety", 3)
     services = {"one": service(wall), "two": service(price=0.002)}
-    page = await reader_of(Web({URL: Miss("HTTP 403")}), services).read(request(URL))
+    page = await reader_of(Web({URL: Failure("unreadable", "HTTP 403")}), services).read(request(URL))
     assert (page.service, page.cost_usd, page.error) == ("two", 0.003, None)
     assert page.tried == [ReaderTry("direct", "HTTP 403"), ReaderTry("one", "a captcha or bot check")]
 
@@ -114,14 +113,14 @@ async def test_a_connection_failure_is_tried_again_after_the_cooldown(autojump_c
 
 async def test_a_server_error_is_tried_again_only_for_want_of_another_reader(autojump_clock):
     def web():
-        return Web({URL: [Miss("HTTP 502", "busy"), GOOD]})
+        return Web({URL: [Failure("server", "HTTP 502"), GOOD]})
 
     assert (await reader_of(web(), {"jina": service()}).read(request(URL))).service == "jina"
     assert (await reader_of(web()).read(request(URL))).service == "direct"
 
 
 async def test_a_deferred_service_leaves_the_page_pending_unless_another_gets_it(autojump_clock):
-    web = Web({URL: Miss("HTTP 403")})
+    web = Web({URL: Failure("unreadable", "HTTP 403")})
     assert await reader_of(web, {"a": service(BROKE), "b": service(None)}).read(request(URL)) == BROKE
     services = {"a": service(BROKE), "b": service(None), "c": service()}
     assert (await reader_of(web, services).read(request(URL))).service == "c"

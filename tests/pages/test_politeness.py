@@ -1,10 +1,12 @@
 """robots.txt, pacing and redirects, in virtual time."""
 
+import pytest
 import trio
 from support.readers import GOOD, Web, reader_of
 from support.site import request
 
-from querymill.stages.pages.content import Miss, Redirect
+from querymill.stages.pages.content import Redirect
+from querymill.stages.records import Failure
 
 A, B = "https://a.test", "https://b.test"
 
@@ -43,6 +45,24 @@ async def test_the_rules_for_our_name_are_obeyed(autojump_clock):
     assert web.starts() == [0, 7]
 
 
+@pytest.mark.parametrize(
+    ("line", "ours"),
+    [
+        ("User-agent: query", False),
+        ("useragent: q*", False),
+        ("User-agent: mill", False),
+        ("User-agent: querymill-news", False),
+        ("User-agent: us", False),
+        ("User-agent:QueryMill# the page reader", True),
+        ("User-agent: querymill/0.1", True),
+        ("User-agent: other\rUser-agent: querymill", True),
+    ],
+)
+async def test_only_our_whole_product_token_names_our_group(line, ours, autojump_clock):
+    web = Web({f"{A}/robots.txt": f"{line}\nAllow: /\n\nUser-agent: *\nDisallow: /\n"})
+    assert (await reader_of(web).read(request(f"{A}/1"))).status == ("ok" if ours else "failed")
+
+
 async def test_a_crawl_delay_past_the_limit_is_not_cut_short(autojump_clock):
     web = Web({f"{A}/robots.txt": "User-agent: *\nCrawl-delay: 600"})
     assert "max_host_delay" in (await reader_of(web).read(request(f"{A}/1"))).error
@@ -50,7 +70,7 @@ async def test_a_crawl_delay_past_the_limit_is_not_cut_short(autojump_clock):
 
 
 async def test_nothing_is_fetched_while_robots_txt_is_down(autojump_clock):
-    down = Miss("HTTP 500", "busy", 500)
+    down = Failure("server", "HTTP 500")
     web = Web({f"{A}/robots.txt": [down, down, down, ""]})
     reader = reader_of(web)
     for n in range(20):
@@ -61,7 +81,7 @@ async def test_nothing_is_fetched_while_robots_txt_is_down(autojump_clock):
 
 
 async def test_retry_after_pauses_the_whole_host(autojump_clock):
-    web = Web({f"{A}/1": [Miss("HTTP 429", "busy", 429, 20), GOOD]})
+    web = Web({f"{A}/1": [Failure("rate_limited", "HTTP 429", 20), GOOD]})
     reader = reader_of(web)
     async with trio.open_nursery() as nursery:
         nursery.start_soon(reader.read, request(f"{A}/1"))
@@ -71,7 +91,7 @@ async def test_retry_after_pauses_the_whole_host(autojump_clock):
 
 
 async def test_a_long_retry_after_is_obeyed_without_waiting(autojump_clock):
-    web = Web({f"{A}/1": Miss("HTTP 429", "busy", 429, 3600)})
+    web = Web({f"{A}/1": Failure("rate_limited", "HTTP 429", 3600)})
     reader = reader_of(web)
     await reader.read(request(f"{A}/1"))
     assert "Retry-After" in (await reader.read(request(f"{A}/2"))).error

@@ -1,12 +1,14 @@
 """Stand-ins for the web and for paid readers, for tests in virtual time."""
 
+from types import SimpleNamespace
+
 import trio
 
-from querymill.stages.pages.content import Document, Miss
-from querymill.stages.pages.direct import Direct
-from querymill.stages.pages.reader import PageReader, Service
+from querymill.stages.pages.content import Document
+from querymill.stages.pages.crawl import Crawl
+from querymill.stages.pages.reader import PageReader
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.records import Answer, Hit, Options, Outcome, Query
+from querymill.stages.records import Answer, Failure, Hit, Options, Outcome, Query
 from support.site import prose
 
 GOOD = Document(prose("tides"), "text/html", "Tides")
@@ -27,7 +29,7 @@ class Web:
         self.hops.append((trio.current_time(), hop))
         sent()
         await trio.sleep(self.latency(hop.url))
-        reply = self.replies.get(hop.url, Miss("HTTP 404", status=404) if hop.robots else GOOD)
+        reply = self.replies.get(hop.url, Failure("unreadable", "HTTP 404") if hop.robots else GOOD)
         if isinstance(reply, list):
             reply = reply.pop(0) if len(reply) > 1 else reply[0]
         return Document(reply, "text/plain") if isinstance(reply, str) else reply
@@ -48,10 +50,10 @@ def service(*results, kind="jina", price=0.001, latency=0, calls=None):
         cost = price if isinstance(result, Answer) else 0.0
         return Outcome(Query("q", request.url, Options()), result, cost_usd=cost)
 
-    return Service(kind, price, call)
+    return SimpleNamespace(kind=kind, price=price, call=call)
 
 
 def reader_of(web, services=(), trusted=(), **settings):
     settings = PageSettings(**{"allow_private": True, **settings})
-    direct = web and Direct(settings, lambda hop: web, {}, trusted)
-    return PageReader(settings, dict(services), direct, trusted)
+    crawl = web and Crawl(settings, lambda hop: web, {}, trusted)
+    return PageReader(settings, dict(services), crawl, trusted)

@@ -1,10 +1,11 @@
-"""Polite direct fetching: robots.txt, pacing and redirects, wherever the hops themselves run."""
+"""Polite direct fetching: robots.txt, pacing and redirects. It needs only settings and a carrier of hops."""
 
 import math
 import re
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
-from typing import Protocol
+from contextlib import nullcontext
+from typing import Any, Protocol
 from urllib.parse import urljoin
 
 import trio
@@ -13,10 +14,9 @@ from protego import Protego
 
 from querymill.stages.pages.content import Document, Miss, Redirect
 from querymill.stages.pages.download import Hop, Reply
-from querymill.stages.pages.hosts import Hosts, TooLong, host_of, origin_of
+from querymill.stages.pages.hosts import Hosts, TooLong, Waiting, host_of, origin_of
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.pages.turns import current_turn
-from querymill.stages.records import Deferral
+from querymill.stages.records import Deferral, Failure
 from querymill.stages.urls import canonical
 
 _ROBOTS_KEPT_FOR = 24 * 3600.0
@@ -24,6 +24,8 @@ _ROBOTS_KEPT_BYTES = 8_000_000  # of their text, with `_ROBOTS_OVERHEAD` for eac
 _ROBOTS_OVERHEAD = 500
 _DOWN_FOR = 60.0
 _NO_RULES = Protego.parse("")
+_AGENT_LINE = re.compile(r"\s*user[- ]?agent[\s:]+([^\s#]+)", re.IGNORECASE)
+_US = "us"
 
 
 class Carrier(Protocol):
@@ -35,13 +37,13 @@ class _Robots:
 
     def __init__(self) -> None:
         self.lock = trio.Lock()
-        self.rules: Protego | Miss = _NO_RULES
+        self.rules: Protego | Failure = _NO_RULES
         self.until = -math.inf
         self.size = _ROBOTS_OVERHEAD
         self.failures = 0
 
 
-class Direct:
+class Crawl:
     """Makes one attempt at a page, following its redirects."""
 
     def __init__(
@@ -55,72 +57,72 @@ class Direct:
         self._carrier_for = carrier_for
         self._aliases = aliases
         self._trusted = trusted
-        self._agent = re.split(r"[/;()]", settings.user_agent.rpartition("compatible;")[2])[0].strip()
+        self._agent = _product(settings.user_agent.rpartition("compatible;")[2])
         self._hosts = Hosts(settings.host_concurrency, settings.max_host_delay)
         self._robots: OrderedDict[str, _Robots] = OrderedDict()
         self._robots_size = 0
 
-    async def read(self, url: str, *, forum: bool = False) -> Document | Miss | Deferral:
-        return await self._follow(url, robots=False, forum=forum)
-
-    async def _follow(self, url: str, *, robots: bool, forum: bool = False) -> Document | Miss | Deferral:
+    async def read(
+        self, url: str, forum: bool = False, waiting: Waiting = nullcontext, *, robots: bool = False
+    ) -> Document | Failure | Deferral:
         left = self._settings.timeout
         for _ in range(self._settings.max_redirects + 1):
             origin = origin_of(url)
             hop = Hop(url, max(left, 0), robots, origin in self._trusted, self._aliases.get(origin), forum)
-            gap = 0.0 if robots else await self._admit(hop)
-            if isinstance(gap, Miss | Deferral):
+            gap = 0.0 if robots else await self._admit(url, waiting)
+            if isinstance(gap, Failure | Deferral):
                 return gap
-            reply = await self._send(replace(hop, gap=gap))
+            reply = await self._send(replace(hop, gap=gap), waiting)
             if not isinstance(reply, Redirect):
                 return reply
             left -= reply.seconds
             if (target := _target(url, reply.url)) is None:
-                return Miss("a redirect to something other than an http(s) URL")
+                return Failure("unreadable", "a redirect to something other than an http(s) URL")
             url = target
-        return Miss(f"more than {self._settings.max_redirects} redirects")
+        return Failure("unreadable", f"more than {self._settings.max_redirects} redirects")
 
-    async def _send(self, hop: Hop) -> Reply:
+    async def _send(self, hop: Hop, waiting: Waiting) -> Document | Redirect | Failure | Deferral:
         carrier = self._carrier_for(hop)
         if hop.trusted:
-            return await carrier.get(hop, lambda: None, lambda: None)
+            return _as_failure(await carrier.get(hop, lambda: None, lambda: None))
         host = host_of(hop.url)
         try:
-            async with self._hosts.visit(host, hop.gap) as visit:
-                reply = await carrier.get(hop, visit.sent, visit.landed)
-                if isinstance(reply, Miss) and reply.status in (429, 503):
+            async with self._hosts.visit(host, hop.gap, waiting) as visit:
+                reply = _as_failure(await carrier.get(hop, visit.sent, visit.landed))
+                if isinstance(reply, Failure) and reply.kind in ("rate_limited", "overloaded"):
                     usual = min(5 * self._settings.cooldown, self._settings.max_host_delay)
-                    self._hosts.pause(host, reply.retry_after or (usual if reply.status == 429 else 0))
+                    self._hosts.pause(
+                        host, reply.retry_after or (usual if reply.kind == "rate_limited" else 0)
+                    )
                 return reply
         except TooLong:
-            return Miss("the host's Retry-After is longer than max_host_delay")
+            return Failure("unreadable", "the host's Retry-After is longer than max_host_delay")
 
-    async def _admit(self, hop: Hop) -> float | Miss | Deferral:
+    async def _admit(self, url: str, waiting: Waiting) -> float | Failure | Deferral:
         """The gap to keep after this request, or why it may not be sent."""
-        if hop.trusted:
-            current_turn.get().leave_host()
-        rules = await self._rules(origin_of(hop.url))
-        if isinstance(rules, Miss | Deferral):
+        rules = await self._rules(origin_of(url), waiting)
+        if isinstance(rules, Failure | Deferral):
             return rules
-        if not rules.can_fetch(hop.url, self._agent):
-            return Miss("disallowed by robots.txt")
-        asked = rules.crawl_delay(self._agent) or 0.0
+        if not rules.can_fetch(url, _US):
+            return Failure("unreadable", "disallowed by robots.txt")
+        asked = rules.crawl_delay(_US) or 0.0
         if asked > self._settings.max_host_delay:
-            return Miss(f"robots.txt asks for {asked:g} s between requests, more than max_host_delay")
+            why = f"robots.txt asks for {asked:g} s between requests, more than max_host_delay"
+            return Failure("unreadable", why)
         return max(self._settings.host_delay, asked)
 
-    async def _rules(self, origin: str) -> Protego | Miss | Deferral:
+    async def _rules(self, origin: str, waiting: Waiting) -> Protego | Failure | Deferral:
         if (known := self._robots.get(origin)) is None:
             known = self._robots[origin] = _Robots()
             self._robots_size += known.size
         self._robots.move_to_end(origin)
         if trio.current_time() < known.until:
             return known.rules
-        with current_turn.get().waiting():
+        with waiting():
             await known.lock.acquire()
         try:
             if trio.current_time() >= known.until:
-                reply = await self._follow(f"{origin}/robots.txt", robots=True)
+                reply = await self.read(f"{origin}/robots.txt", waiting=waiting, robots=True)
                 if isinstance(reply, Deferral):
                     return reply
                 await self._learn(origin, known, reply)
@@ -128,31 +130,54 @@ class Direct:
             known.lock.release()
         return known.rules
 
-    async def _learn(self, origin: str, known: _Robots, reply: Document | Miss) -> None:
+    async def _learn(self, origin: str, known: _Robots, reply: Document | Failure) -> None:
         """As in RFC 9309: a missing file allows everything, and one that cannot be reached nothing."""
         keep, size = _ROBOTS_KEPT_FOR, _ROBOTS_OVERHEAD
         if isinstance(reply, Document):
             size += len(reply.text)
             if size > 20_000:  # parsing would hold up the pacing of everything else
-                known.rules = await trio.to_thread.run_sync(Protego.parse, reply.text)
+                known.rules = await trio.to_thread.run_sync(_parse, reply.text, self._agent)
             else:
-                known.rules = Protego.parse(reply.text)
+                known.rules = _parse(reply.text, self._agent)
             known.failures = 0
-        elif reply.then == "next":
+        elif reply.kind == "unreadable":
             known.rules, known.failures = _NO_RULES, 0
-        elif reply.then == "refuse":
+        elif reply.kind == "refused":
             known.rules, keep = reply, _DOWN_FOR
         else:
             # The first failures are forgotten in time for a second attempt.
             known.failures += 1
             keep = _DOWN_FOR if known.failures > 2 else self._settings.cooldown / 2
-            known.rules = Miss(f"{reply.reason} (asking for robots.txt)", reply.then)
+            known.rules = Failure(reply.kind, f"{reply.message} (asking for robots.txt)")
         known.until = trio.current_time() + keep
         if self._robots.get(origin) is known:
             self._robots_size += size - known.size
             known.size = size
         while self._robots_size > _ROBOTS_KEPT_BYTES:
             self._robots_size -= self._robots.popitem(last=False)[1].size
+
+
+def _as_failure(reply: Any) -> Any:
+    if not isinstance(reply, Miss):
+        return reply
+    busy = {429: "rate_limited", 503: "overloaded", 408: "timeout", None: "timeout"}.get(
+        reply.status, "server"
+    )
+    kinds: Any = {"retry": "network", "busy": busy, "next": "unreadable", "refuse": "refused"}
+    return Failure(kinds[reply.then], reply.reason, reply.retry_after)
+
+
+def _product(user_agent: str) -> str:
+    return re.split(r"[\s/;()]", user_agent.strip())[0].replace("*", "").lower()
+
+
+def _parse(robots: str, product: str) -> Protego:
+    """Rename each group `_US` or "other" first, since Protego would take "query" for "querymill"."""
+    lines = robots.splitlines()
+    for number, line in enumerate(lines):
+        if (named := _AGENT_LINE.match(line)) and named[1] != "*":
+            lines[number] = f"User-agent: {_US if _product(named[1]) == product else 'other'}"
+    return Protego.parse("\n".join(lines))
 
 
 def _target(base: str, location: str) -> str | None:
