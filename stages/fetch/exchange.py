@@ -3,21 +3,30 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from urllib.parse import quote, quote_plus
 
 import httpx
-import trio
 from msgspec.structs import replace
 
-from querymill.stages.fetch.providers.base import Found, Provider, Reply, Search
-from querymill.stages.http.body import TooLarge
-from querymill.stages.http.causes import root_cause
+from querymill.stages.fetch.providers.base import Found, Provider, Search
 from querymill.stages.http.connections import Connections
-from querymill.stages.records import Failure
+from querymill.stages.http.messages import Fault, NoReply, Reply
+from querymill.stages.http.redaction import redact as redact
+from querymill.stages.http.redaction import redact_body
+from querymill.stages.records import Failure, FailureKind
 from querymill.stages.text import printable
 
 MAX_MESSAGE = 500
-_NOT_SENT = (httpx.ConnectError, httpx.ProxyError, httpx.UnsupportedProtocol)
+# The kind of each fault, its words, and whether it may have been billed.
+_FAULTS: dict[Fault, tuple[FailureKind, str, bool]] = {
+    "unsendable": ("rejected", "the request cannot be built: {error}", False),
+    "unreachable": ("network", "cannot connect to {url}: {error}", False),
+    "stale": ("network", "the server closed a kept connection: {error}", False),
+    "broken": ("network", "the connection broke: {error}", True),
+    "timeout": ("timeout", "{error}", True),
+    "cut_short": ("bad_response", "{error}", True),
+    "undecodable": ("bad_response", "{error}", True),
+    "too_large": ("bad_response", "{error}", True),
+}
 
 
 @dataclass(slots=True)
@@ -26,6 +35,7 @@ class Exchange:
     reply: Reply | None = None
     possibly_billed: bool = False  # the provider may have done the work, though we have no answer
     unreachable: bool = False
+    stale: bool = False  # nobody's fault: send it again at once, and it gets a fresh connection
 
     def tidied(self, secret: str | None) -> "Exchange":
         """With messages that are short, safe to print and free of the key."""
@@ -38,14 +48,6 @@ class Exchange:
         else:
             self.result = [tidy(item) if isinstance(item, Failure) else item for item in self.result]
         return self
-
-
-def redact(text: str, secret: str | None, shortest: int = 4) -> str:
-    """Hide a key. One shorter than `shortest` is too likely to be an ordinary word to be replaced."""
-    if secret and len(secret) >= shortest:
-        for form in (secret, quote(secret, safe=""), quote_plus(secret), secret.replace("/", "\\/")):
-            text = text.replace(form, "[key]")
-    return text
 
 
 async def exchange(
@@ -61,25 +63,15 @@ async def exchange(
         request = provider.request(searches, secret)
         if header := provider.settings.idempotency_header:
             request.headers[header] = hashlib.sha256(identity.encode() + (request.body or b"")).hexdigest()
-        with trio.fail_after(timeout):
-            reply = await connections.exchange(request)
-    except trio.TooSlowError:
-        return Exchange(Failure("timeout", f"no whole reply within {timeout:g} s"), possibly_billed=True)
-    except _NOT_SENT as error:
-        why = f"cannot connect to {provider.base_url}: {root_cause(error)}"
-        return Exchange(Failure("network", why), unreachable=True)
-    except (httpx.InvalidURL, httpx.LocalProtocolError, ValueError) as error:
-        return Exchange(Failure("rejected", f"the request cannot be built: {error}"))
-    except (TooLarge, httpx.DecodingError) as error:
-        return Exchange(Failure("bad_response", str(error)), possibly_billed=True)
-    except (httpx.HTTPError, OSError) as error:
-        why = f"the connection broke: {root_cause(error)}"
-        return Exchange(Failure("network", why), possibly_billed=True)
+        reply = await connections.exchange(request, timeout)
+    except (NoReply, httpx.InvalidURL, ValueError) as error:
+        fault = error.fault if isinstance(error, NoReply) else "unsendable"
+        kind, words, billed = _FAULTS[fault]
+        failure = Failure(kind, words.format(error=error, url=provider.base_url))
+        return Exchange(failure, None, billed, unreachable=fault == "unreachable", stale=fault == "stale")
 
     succeeded = 200 <= reply.status < 300
-    if secret and secret[:8].encode() in reply.body:
-        text = reply.body.decode(errors="surrogateescape")
-        reply.body = redact(text, secret, 16 if succeeded else 8).encode(errors="surrogateescape")
+    reply.body = redact_body(reply.body, secret, 16 if succeeded else 8)
     try:
         result = provider.decode(searches, reply) if succeeded else provider.classify(reply)
         if not isinstance(result, Failure) and len(result) != len(searches):

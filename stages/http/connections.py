@@ -1,96 +1,138 @@
-"""Keep-alive connections to one provider."""
+"""The pool of keep-alive connections, and the verdict on a request that fails."""
 
-import ssl
-import urllib.request
-from functools import cache
+import math
+from collections.abc import Callable
 from importlib.metadata import version
 
 import httpx
+import trio
 
-from querymill.stages.errors import ConfigError
-from querymill.stages.fetch.providers.base import Reply, Request
-from querymill.stages.http.body import ACCEPT_ENCODING, read_body
-from querymill.stages.http.keepalive import DirectConnection
+from querymill.stages.http.backends import BROKEN, NEVER_OPENED, UNSENDABLE, Connection, GivenTransport
+from querymill.stages.http.body import read_body
+from querymill.stages.http.messages import Fault, NoReply, Progress, Reply, Request
+from querymill.stages.http.routes import Route, parse_url, proxy_for
 
 MAX_REPLY_BYTES = 32 * 2**20
-KEEPALIVE_S = 4  # under the 5 s at which many servers hang up
-
-
-@cache
-def _ssl_context() -> ssl.SSLContext:
-    try:
-        return httpx.create_ssl_context()
-    except OSError as error:
-        raise ConfigError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be read ({error}). Correct it.") from None
-
-
-def _proxy_for(url: httpx.URL) -> str | None:
-    proxies = urllib.request.getproxies()
-    proxy = proxies.get(url.scheme) or proxies.get("all")
-    if not proxy or url.host in ("127.0.0.1", "::1", "localhost"):
-        return None
-    if urllib.request.proxy_bypass(url.netloc.decode()):
-        return None
-    return proxy if "://" in proxy else f"http://{proxy}"
-
-
-class _ThroughHttpx:
-    def __init__(self, transport: httpx.AsyncBaseTransport, *, ours: bool) -> None:
-        self._transport = transport
-        self._ours = ours
-
-    async def exchange(self, request: Request, limit: int) -> Reply:
-        outgoing = httpx.Request(request.method, request.url, headers=request.headers, content=request.body)
-        response = await self._transport.handle_async_request(outgoing)
-        return Reply(response.status_code, dict(response.headers.items()), await read_body(response, limit))
-
-    async def aclose(self) -> None:
-        if self._ours:
-            await self._transport.aclose()
+TURNED_AWAY_S = 0.5  # a round trip at its longest: a server that hangs up later may have done the work
+NO_REUSE_S = 600  # not for good, since one restart of a server looks the same
 
 
 class Connections:
-    """A stack of single connections.
+    """A stack of single connections, to the provider at `base_url` or to any host.
 
     One httpx pool scans all its connections for every request, and collapses at about a hundred of them.
-    No redirect is followed, so a key can only reach the host that it is meant for.
+    No redirect is followed, so a key can only reach the host that it is meant for. Nothing is sent twice.
     """
 
-    def __init__(self, base_url: str, transport: httpx.AsyncBaseTransport | None = None) -> None:
-        url = httpx.URL(base_url)
-        self._given = transport
-        self._proxy = _proxy_for(url)
-        self._tls = _ssl_context() if url.scheme == "https" and not transport else None
+    def __init__(
+        self,
+        base_url: str | None = None,
+        transport: httpx.AsyncBaseTransport | None = None,
+        *,
+        max_bytes: int = MAX_REPLY_BYTES,
+        most_idle: float = math.inf,
+    ) -> None:
+        self._given = transport and GivenTransport(transport)
+        self._max_bytes = max_bytes
+        self._most_idle = most_idle
         self._headers = {
             "user-agent": f"querymill/{version('querymill')}",
-            "accept-encoding": ACCEPT_ENCODING,
+            "accept-encoding": "gzip, deflate",
         }
-        try:
-            self._idle = [self._new()]
-        except (ValueError, ImportError, httpx.InvalidURL):
-            raise ConfigError(
-                "The proxy in HTTPS_PROXY, HTTP_PROXY or ALL_PROXY cannot be used. Give an http(s) URL, "
-                "or install httpx[socks] for a SOCKS one."
-            ) from None
+        self._spell = str.lower if base_url else str.title  # some sites turn away any other spelling
+        self._idle: list[tuple[object, Connection | GivenTransport]] = []  # with their servers, oldest first
+        self._no_reuse_until: dict[object, float] = {}
+        self._route = Route()
+        if base_url and not transport:
+            url = httpx.URL(base_url)
+            if url.host not in ("127.0.0.1", "::1", "localhost"):
+                self._route = Route(proxy_for(url))
+            Connection(url, self._route)  # a bad proxy or certificate file is told of before any request
 
-    async def exchange(self, request: Request) -> Reply:
-        """Raises `TooLarge` or an `httpx.HTTPError`. The caller sets the time limit."""
-        request.headers = self._headers | {name.lower(): value for name, value in request.headers.items()}
-        connection = self._idle.pop() if self._idle else self._new()
-        reply = await connection.exchange(request, MAX_REPLY_BYTES)
-        self._idle.append(connection)  # after a failure or a cancellation it has closed its socket
-        return reply
+    async def exchange(
+        self,
+        request: Request,
+        timeout: float = math.inf,
+        *,
+        route: Route | None = None,
+        connect_timeout: float = math.inf,
+        on_sent: Callable[[], None] = lambda: None,
+        wants_body: Callable[[Reply], bool] = lambda head: True,
+    ) -> Reply:
+        """Send one request. Raises `NoReply`, or `ConfigError` for a bad proxy or certificate file."""
+        url, route = parse_url(request.url), route or self._route
+        headers = {"host": url.netloc.decode(), **self._headers, **request.headers}
+        request.headers = {self._spell(name): value for name, value in headers.items()}
+        server = (url.scheme, url.netloc, route)
+        kept = self._take(server)
+        connection = kept or self._given or Connection(url, route)
+        started, opening = trio.current_time(), min(timeout, connect_timeout)
+
+        def sent() -> None:
+            limit.deadline = started + timeout
+            on_sent()
+
+        progress, whole = Progress(sent), False
+        try:
+            with trio.move_on_at(started + opening) as limit:
+                reply, stream = await connection.send(request, progress)
+                try:
+                    if wants_body(reply):
+                        encoding = reply.headers.get("content-encoding", "")
+                        reply.body = await read_body(stream, encoding, self._max_bytes)
+                finally:
+                    await stream.aclose()
+                whole = True
+                return reply
+        except BROKEN + UNSENDABLE as error:
+            fault: Fault = "broken"
+            if isinstance(error, UNSENDABLE) and not progress.heard:
+                fault = "unsendable"
+            elif isinstance(error, NEVER_OPENED) or not progress.sent:
+                fault = "unreachable"
+            elif kept and not progress.heard:
+                self._stop_reuse(server)
+                fault = "stale" if trio.current_time() - started <= TURNED_AWAY_S else "broken"
+            raise NoReply(fault, _root_cause(error)) from error
+        finally:
+            if whole and self._may_reuse(server, connection):
+                self._idle.append((server, connection))
+                if len(self._idle) > self._most_idle:
+                    self._idle.pop(0)[1].close()
+            else:
+                connection.close()
+        if progress.sent:
+            raise NoReply("timeout", f"no whole reply within {timeout:g} s")
+        raise NoReply("unreachable", f"no connection opened within {opening:.3g} s")
 
     async def aclose(self) -> None:
         while self._idle:
-            await self._idle.pop().aclose()
+            self._idle.pop()[1].close()
 
-    def _new(self) -> DirectConnection | _ThroughHttpx:
-        if self._given:
-            return _ThroughHttpx(self._given, ours=False)
-        if not self._proxy:
-            return DirectConnection(self._tls, KEEPALIVE_S)
-        limits = httpx.Limits(max_connections=1, keepalive_expiry=KEEPALIVE_S)
-        return _ThroughHttpx(
-            httpx.AsyncHTTPTransport(_ssl_context(), limits=limits, proxy=self._proxy), ours=True
-        )
+    def _take(self, server: object) -> Connection | GivenTransport | None:
+        for index in reversed(range(len(self._idle))):
+            if self._idle[index][0] == server:
+                _, connection = self._idle.pop(index)
+                if self._may_reuse(server, connection):
+                    return connection
+                connection.close()
+        return None
+
+    def _may_reuse(self, server: object, connection: Connection | GivenTransport) -> bool:
+        return self._no_reuse_until.get(server, -math.inf) <= trio.current_time() and connection.reusable()
+
+    def _stop_reuse(self, server: object) -> None:
+        now = trio.current_time()
+        self._no_reuse_until = {other: until for other, until in self._no_reuse_until.items() if until > now}
+        self._no_reuse_until[server] = now + NO_REUSE_S
+
+
+def _root_cause(error: BaseException) -> str:
+    """The innermost error says the most: the outer ones often have no message."""
+    message = type(error).__name__
+    inner: BaseException | None = error
+    while inner is not None and not isinstance(inner, trio.Cancelled):
+        message = (isinstance(inner, OSError) and inner.strerror) or str(inner) or message
+        grouped = inner.exceptions[0] if isinstance(inner, ExceptionGroup) else None
+        inner = grouped or inner.__cause__ or inner.__context__
+    return message[:200]

@@ -1,7 +1,7 @@
 """Sending hops to a Dask cluster, each host to one worker.
 
-Dask does the scheduling: it runs a lost worker's tasks again elsewhere. robots.txt, pacing and
-redirects stay with the coordinator, so they outlive any worker.
+A lost worker's hops are sent again from here, since Dask would not give them to a worker that joins
+later. robots.txt, pacing and redirects stay with the coordinator, so they outlive any worker.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ import trio
 from querymill.stages.errors import ConfigError, missing_extra
 from querymill.stages.pages import station
 from querymill.stages.pages.content import Document, Miss, Redirect
-from querymill.stages.pages.download import Hop, Reply
+from querymill.stages.pages.download import Hop, HopResult
 from querymill.stages.pages.hosts import host_of
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import Deferral
@@ -26,6 +26,7 @@ from querymill.stages.records import Deferral
 CONNECT_TIMEOUT = 10.0
 GRACE = 30.0  # how long the cluster may be silent or without workers before it counts as lost
 _POLL = 0.5
+_WORKERS_TRIED = 4  # a hop that outlives so many may be what kills them
 
 _decode = msgspec.msgpack.Decoder(Document | Miss | Redirect | str).decode
 
@@ -45,10 +46,10 @@ class Cluster:
         self._settings = msgspec.msgpack.encode(settings)
         self._workers: list[str] = list(client.nthreads())
         self._lost: Deferral | None = None
-        self._running: set[asyncio.Task[Any]] = set()
+        self._running: dict[asyncio.Future[bytes], str] = {}  # with the worker of each
         self._watcher = asyncio.run_coroutine_threadsafe(self._watch(), self._loop)
 
-    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> Reply:
+    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult:
         if self._lost:
             return self._lost
         done, token = trio.Event(), trio.lowlevel.current_trio_token()
@@ -75,30 +76,31 @@ class Cluster:
     def _outage(self, what: str) -> Deferral:
         return Deferral("outage", f"the Dask cluster at {self._address} {what}")
 
-    async def _run(self, hop: Hop) -> Reply:
-        if self._lost:
-            return self._lost
-        me, task = asyncio.current_task(), None
-        assert me
-        self._running.add(me)
+    async def _run(self, hop: Hop) -> HopResult:
         try:
-            task = self._client.submit(
-                station.carry_out,
-                self._settings,
-                msgspec.msgpack.encode(hop),
-                key=f"page-{uuid.uuid4().hex}",
-                workers=[owner(host_of(hop.url), self._workers)],
-                allow_other_workers=True,
-            )
-            reply: Reply | str = _decode(await task)
+            for _ in range(_WORKERS_TRIED):
+                if not self._lost and (packed := await self._submit(hop)):
+                    reply: HopResult | str = _decode(packed)
+                    return Deferral("misconfigured", reply) if isinstance(reply, str) else reply
         except Exception as error:
             # What a page can cause comes back as a reply, so this is the cluster's failure.
             return self._lost or self._outage(f"failed: {type(error).__name__}: {error}"[:300])
+        return self._lost or self._outage("keeps losing workers")
+
+    async def _submit(self, hop: Hop) -> bytes | None:
+        """Run the hop on its host's worker. None if that worker is lost first."""
+        worker, packed = owner(host_of(hop.url), self._workers), msgspec.msgpack.encode(hop)
+        key = f"page-{uuid.uuid4().hex}"
+        task = self._client.submit(station.carry_out, self._settings, packed, key=key, workers=[worker])
+        result: asyncio.Future[bytes] = asyncio.ensure_future(task)
+        self._running[result] = worker
+        try:
+            await asyncio.wait([result])
+            return None if result.cancelled() else result.result()
         finally:
-            self._running.discard(me)
-            if task is not None:
-                task.release()
-        return Deferral("misconfigured", reply) if isinstance(reply, str) else reply
+            del self._running[result]
+            result.cancel()
+            task.release()
 
     async def _watch(self) -> None:
         seen = time.monotonic()
@@ -113,8 +115,9 @@ class Cluster:
                 self._workers, self._lost, seen = workers, None, time.monotonic()
             elif time.monotonic() - seen > GRACE or self._client.status != "running":
                 self._lost = self._outage(trouble)
-                for task in self._running:
-                    task.cancel()
+            for result, worker in self._running.items():
+                if self._lost or worker not in self._workers:
+                    result.cancel()
 
 
 @asynccontextmanager

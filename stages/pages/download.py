@@ -1,20 +1,18 @@
 """One guarded HTTP request, and the extraction of its body. This is the work that a cluster takes over."""
 
-import ssl
 import time
-import urllib.request
 from collections.abc import Callable
-from contextlib import suppress
-from email.utils import mktime_tz, parsedate_tz
-from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
-import httpx
 import trio
 from msgspec import Struct
 
-from querymill.stages.http.body import ACCEPT_ENCODING, TooLarge, read_body
-from querymill.stages.http.causes import root_cause
+from querymill.stages.errors import ConfigError
+from querymill.stages.http import messages
+from querymill.stages.http.connections import Connections
+from querymill.stages.http.messages import NoReply, Request
+from querymill.stages.http.routes import Route, parse_url, proxy_for
+from querymill.stages.http.waits import retry_after
 from querymill.stages.pages import guard
 from querymill.stages.pages.content import Document, Miss, Redirect
 from querymill.stages.pages.pool import Pool
@@ -22,7 +20,8 @@ from querymill.stages.pages.settings import PageSettings
 from querymill.stages.pages.worker import Chore
 from querymill.stages.records import Deferral
 
-Reply: TypeAlias = Document | Miss | Redirect | Deferral
+HopResult: TypeAlias = Document | Miss | Redirect | Deferral
+Reply: TypeAlias = HopResult
 
 _ACCEPT = "text/html,application/xhtml+xml,text/markdown;q=0.9,application/pdf;q=0.9,text/*;q=0.8,*/*;q=0.1"
 _UNREADABLE = ("image/", "audio/", "video/", "font/", "application/zip", "application/gzip")
@@ -45,12 +44,6 @@ class Hop(Struct, frozen=True):
     gap: float = 0.0  # to keep before the host's next request
 
 
-class _Body(NamedTuple):
-    data: bytes
-    content_type: str
-    seconds: float
-
-
 class Downloader:
     """Carries out hops on this machine."""
 
@@ -59,148 +52,110 @@ class Downloader:
         self._pool = Pool(workers)
         self._resolver = guard.Resolver()
         self._slots = trio.Semaphore(settings.concurrency)
-        self._proxies = urllib.request.getproxies()
-        # One connection each, since a shared pool slows down as it grows. The oldest come first.
-        self._idle: dict[httpx.AsyncHTTPTransport, tuple[str, str]] = {}
+        self._connections = Connections(max_bytes=settings.max_bytes, most_idle=_IDLE_CONNECTIONS)
 
-    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> Reply:
+    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult:
         """Call `sent` as the request leaves and `landed` once the host has done its part."""
         # The slot is held through extraction, which bounds the bodies in memory.
         async with self._slots:
-            body = await self._download(hop, sent)
+            started = trio.current_time()
+            try:
+                reply = await self._download(hop, sent, started + hop.timeout)
+            except NoReply as error:
+                reply = self._miss(hop, error)
+            except ConfigError as error:
+                reply = Miss(str(error))
             landed()
-            if not isinstance(body, _Body):
-                return body
-            if hop.robots:
-                return Document(body.data[:_ROBOTS_BYTES].decode("utf-8-sig", "replace"), "text/plain")
-            least, timeout = self._settings.min_length, self._settings.extract_timeout
-            job = Chore(body.data, body.content_type, hop.url, least, hop.forum, timeout)
-            reply = await self._pool.extract(job)
-            return Redirect(reply.url, body.seconds) if isinstance(reply, Redirect) else reply
+            seconds = trio.current_time() - started
+            if isinstance(reply, Miss):
+                return reply
+            result = _judge_head(reply) or await self._read(hop, reply)
+            return Redirect(result.url, seconds) if isinstance(result, Redirect) else result
 
     async def aclose(self) -> None:
+        await self._connections.aclose()
         await self._pool.aclose()
-        with trio.CancelScope(shield=True):
-            while self._idle:
-                await self._idle.popitem()[0].aclose()
 
-    @cached_property
-    def _tls(self) -> ssl.SSLContext:
-        return httpx.create_ssl_context()
+    async def _download(self, hop: Hop, sent: Callable[[], None], deadline: float) -> messages.Reply | Miss:
+        url = parse_url(hop.url)
+        target = str(parse_url(hop.via).copy_with(raw_path=url.raw_path)) if hop.via else hop.url
+        routes: list[Route] | Miss = []
+        with trio.move_on_at(deadline):
+            routes = await self._routes(hop, parse_url(target).raw_host.decode())
+        if isinstance(routes, Miss):
+            return routes
+        request = Request("GET", target, {"user-agent": self._settings.user_agent, "accept": _ACCEPT})
+        while routes and (left := deadline - trio.current_time()) > 0:
+            try:
+                return await self._connections.exchange(
+                    request,
+                    left,
+                    route=routes[0],
+                    connect_timeout=_CONNECT_TIMEOUT / (_ADDRESSES_TRIED if routes[1:] else 1),
+                    on_sent=sent,
+                    wants_body=lambda head: not _judge_head(head),
+                )
+            except NoReply as error:
+                if error.fault == "unreachable" and routes[1:]:
+                    del routes[0]
+                elif error.fault != "stale":  # after which the same route gets a fresh connection
+                    raise
+        raise NoReply("timeout", "")
 
-    async def _download(self, hop: Hop, sent: Callable[[], None]) -> _Body | Miss | Redirect:
-        try:
-            with trio.fail_after(hop.timeout):
-                return await self._route(hop, sent)
-        except trio.TooSlowError:
-            return Miss(f"no complete answer within {self._settings.timeout:g} s", "busy")
-        except TooLarge:
-            return Miss(f"larger than max_bytes ({self._settings.max_bytes:,})")
-        except httpx.DecodingError as error:
-            return Miss(f"an unreadable body: {error}")
-        except (httpx.InvalidURL, UnicodeError) as error:
-            return Miss(f"not a URL that can be fetched: {error}")
-        except (httpx.TransportError, OSError) as error:
-            detail = root_cause(error)
-            if "CERTIFICATE_VERIFY_FAILED" in detail:
-                return Miss(f"an untrusted certificate: {detail}")
-            return Miss(f"connection failed: {detail}{self._proxy_hint(hop)}", "retry")
-
-    async def _route(self, hop: Hop, sent: Callable[[], None]) -> _Body | Miss | Redirect:
-        url = httpx.URL(hop.url)
-        if hop.via:
-            url = httpx.URL(hop.via).copy_with(raw_path=url.raw_path)
-        host = url.raw_host.decode()
+    async def _routes(self, hop: Hop, host: str) -> list[Route] | Miss:
         guarded = not (hop.trusted or self._settings.allow_private)
-        if self._settings.use_proxy and (proxy := self._proxy(hop)):
-            if guarded and await self._resolver.looks_private(host):
-                return guard.refusal(host)
-            return await self._exchange(hop, url, sent, proxy=proxy)
-        addresses = await self._resolver.addresses(host)
-        if not addresses:
-            return Miss(f"connection failed: {host} does not resolve{self._proxy_hint(hop)}", "retry")
+        if self._settings.use_proxy and (proxy := _proxy(hop)):
+            private = guarded and await self._resolver.looks_private(host)
+            return guard.refusal(host) if private else [Route(proxy)]
+        if not (addresses := await self._resolver.addresses(host)):
+            raise NoReply("unreachable", f"{host} does not resolve")
         if guarded and not all(map(guard.is_public, addresses)):
             return guard.refusal(host)
         # The request goes to the very address that was checked, so a second answer from DNS changes nothing.
-        *others, last = _spread(addresses)
-        for address in others:
-            with suppress(httpx.ConnectError, httpx.ConnectTimeout):
-                return await self._exchange(hop, url, sent, address=address, patience=_CONNECT_TIMEOUT / 3)
-        return await self._exchange(hop, url, sent, address=last)
+        return [Route(address=address) for address in _spread(addresses)]
 
-    async def _exchange(
-        self,
-        hop: Hop,
-        url: httpx.URL,
-        sent: Callable[[], None],
-        *,
-        address: str = "",
-        proxy: str | None = None,
-        patience: float = _CONNECT_TIMEOUT,
-    ) -> _Body | Miss | Redirect:
-        async def trace(event: str, _: object) -> None:
-            if event.endswith("send_request_headers.complete"):
-                sent()
+    async def _read(self, hop: Hop, reply: messages.Reply) -> HopResult:
+        if hop.robots:
+            return Document(reply.body[:_ROBOTS_BYTES].decode("utf-8-sig", "replace"), "text/plain")
+        content_type = reply.headers.get("content-type", "")[:200]
+        least, timeout = self._settings.min_length, self._settings.extract_timeout
+        return await self._pool.extract(Chore(reply.body, content_type, hop.url, least, hop.forum, timeout))
 
-        headers = {
-            "Host": url.netloc.decode(),
-            "User-Agent": self._settings.user_agent,
-            "Accept": _ACCEPT,
-            "Accept-Encoding": ACCEPT_ENCODING,
-        }
-        extensions = {"timeout": {"connect": patience}, "trace": trace}
-        if not proxy:
-            extensions["sni_hostname"] = url.raw_host.decode()
-        target = url if proxy or address.encode() == url.raw_host else url.copy_with(host=address)
-        request = httpx.Request("GET", target, headers=headers, extensions=extensions)
-        key = (f"{url.scheme}://{headers['Host']}", address)
-        transport = next((idle for idle, owner in self._idle.items() if owner == key), None)
-        if transport is None:
-            try:
-                transport = httpx.AsyncHTTPTransport(verify=self._tls, proxy=proxy)
-            except (ValueError, ImportError, httpx.InvalidURL):
-                return Miss("the proxy in the environment is not an http:// or https:// address")
-        self._idle.pop(transport, None)
-        started = trio.current_time()
-        try:
-            response = await transport.handle_async_request(request)
-            response.request = request
-            try:
-                return await self._read(response, started)
-            finally:
-                await response.aclose()
-        finally:
-            self._idle[transport] = key
-            if len(self._idle) > _IDLE_CONNECTIONS:
-                del self._idle[oldest := next(iter(self._idle))]
-                with trio.CancelScope(shield=True):
-                    await oldest.aclose()
+    def _miss(self, hop: Hop, error: NoReply) -> Miss:
+        match error.fault:
+            case "unsendable":
+                return Miss(f"not a URL that can be fetched: {error}")
+            case "timeout":
+                return Miss(f"no complete answer within {self._settings.timeout:g} s", "busy")
+            case "too_large":
+                return Miss(f"larger than max_bytes ({self._settings.max_bytes:,})")
+            case "cut_short" | "undecodable":
+                return Miss(f"an unreadable body: {error}", "retry" if error.fault == "cut_short" else "next")
+        if "CERTIFICATE_VERIFY_FAILED" in str(error):
+            return Miss(f"an untrusted certificate: {error}")
+        unused = not self._settings.use_proxy and _proxy(hop)
+        hint = " (the environment's proxy is used only with use_proxy = true under [pages])" if unused else ""
+        return Miss(f"connection failed: {error}{hint}", "retry")
 
-    async def _read(self, response: httpx.Response, started: float) -> _Body | Miss | Redirect:
-        status, headers = response.status_code, response.headers
-        if status in _REDIRECTS and "location" in headers:
-            return Redirect(headers["location"], trio.current_time() - started)
-        if status >= 300:
-            check = ", a captcha or bot check" if headers.get("cf-mitigated") == "challenge" else ""
-            if not check and (status in (408, 429) or status >= 500):
-                return Miss(f"HTTP {status}", "busy", status, _seconds(headers.get("retry-after", "")))
-            return Miss(f"HTTP {status}{check}", status=status)
-        content_type = headers.get("content-type", "")[:200]
-        if content_type.lower().startswith(_UNREADABLE):
-            return Miss(f"not text, HTML or PDF ({content_type.partition(';')[0]})")
-        data = await read_body(response, self._settings.max_bytes)
-        return _Body(data, content_type, trio.current_time() - started)
 
-    def _proxy(self, hop: Hop) -> str | None:
-        scheme, _, authority = hop.url.split("/")[:3]
-        proxy = self._proxies.get(scheme[:-1]) or self._proxies.get("all")
-        if not proxy or hop.trusted or urllib.request.proxy_bypass(authority):
-            return None
-        return proxy if "://" in proxy else f"http://{proxy}"
+def _judge_head(reply: messages.Reply) -> Miss | Redirect | None:
+    """What the status and headers settle, so that the body need not be read."""
+    status, headers = reply.status, reply.headers
+    if status in _REDIRECTS and "location" in headers:
+        return Redirect(headers["location"])
+    if status >= 300:
+        check = ", a captcha or bot check" if headers.get("cf-mitigated") == "challenge" else ""
+        if not check and (status in (408, 429) or status >= 500):
+            return Miss(f"HTTP {status}", "busy", status, retry_after(headers, time.time()))
+        return Miss(f"HTTP {status}{check}", status=status)
+    content_type = headers.get("content-type", "")[:200]
+    if content_type.lower().startswith(_UNREADABLE):
+        return Miss(f"not text, HTML or PDF ({content_type.partition(';')[0]})")
+    return None
 
-    def _proxy_hint(self, hop: Hop) -> str:
-        unused = not self._settings.use_proxy and self._proxy(hop)
-        return " (the environment's proxy is used only with use_proxy = true under [pages])" if unused else ""
+
+def _proxy(hop: Hop) -> str | None:
+    return None if hop.trusted else proxy_for(parse_url(hop.url))
 
 
 def _spread(addresses: list[str]) -> list[str]:
@@ -208,11 +163,3 @@ def _spread(addresses: list[str]) -> list[str]:
     first = addresses[0]
     other = [address for address in addresses if (":" in address) != (":" in first)]
     return list(dict.fromkeys([first, *other[:1], *addresses]))[:_ADDRESSES_TRIED]
-
-
-def _seconds(retry_after: str) -> float | None:
-    with suppress(ValueError, OverflowError):
-        if date := parsedate_tz(retry_after):
-            return max(0.0, mktime_tz(date) - time.time())
-        return float(max(0, int(retry_after)))
-    return None

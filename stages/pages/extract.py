@@ -8,9 +8,9 @@ from lxml.etree import XPath  # type: ignore[import-untyped]
 from lxml.html import HtmlElement  # type: ignore[import-untyped]
 from trafilatura import extract as extract_markdown
 from trafilatura import load_html
+from w3lib.encoding import html_to_unicode
 
 from querymill.stages.pages import walls
-from querymill.stages.pages.charsets import decode
 from querymill.stages.pages.content import Document, Miss, Redirect
 from querymill.stages.pages.lighten import drop_furniture, without_code
 from querymill.stages.text import storable
@@ -37,7 +37,7 @@ def extract(
     media = content_type.partition(";")[0].strip().lower()
     if body[:1024].lstrip().startswith(b"%PDF-") or (media == "application/pdf" and b"%PDF-" in body[:1024]):
         return _pdf(body, min_length)
-    text = decode(body, content_type)
+    _, text = html_to_unicode(content_type, body, url=url)
     if len(_CONTROL.findall(text, 0, 2000)) > 20:
         return Miss(f"not text, HTML or PDF ({media or 'no content type'})")
     if media in _HTML or _LOOKS_LIKE_HTML.match(text):

@@ -73,3 +73,25 @@ async def test_a_lost_cluster_leaves_pages_pending(tmp_path, monkeypatch):
 
             dask.scheduler.kill()
             assert (await reader.read(request(f"{server.origin}/page"))).kind == "outage"
+
+
+async def test_a_new_worker_takes_over_from_the_only_one(tmp_path):
+    asked = threading.Event()
+
+    def stall_once(handler):
+        if asked.is_set():
+            reply(status=410)(handler)
+        else:
+            asked.set()
+            handler.server.closing.wait()
+
+    async def replace_worker():
+        await trio.to_thread.run_sync(asked.wait, 60)
+        dask.workers[0].kill()
+        dask.add_worker()
+
+    with dask_cluster(tmp_path, 1) as dask, site({"/": stall_once}) as server, trio.fail_after(40):
+        async with opened(dask.address) as reader, trio.open_nursery() as nursery:
+            nursery.start_soon(replace_worker)
+            assert (await reader.read(request(server.origin))).error == "direct: HTTP 410"
+    assert server.paths.count("/") == 2

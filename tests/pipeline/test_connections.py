@@ -1,22 +1,20 @@
 """The HTTP layer, over real sockets."""
 
 import gzip
+import socket
 import ssl
 import subprocess
 import zlib
 from functools import partial
 
-import httpx
 import pytest
 import trio
 from support.servers import program
 
 import querymill
-from querymill.stages.fetch import connections
 from querymill.stages.fetch.providers.base import Request
-from querymill.stages.http.body import TooLarge
-from querymill.stages.http.causes import root_cause
 from querymill.stages.http.connections import Connections
+from querymill.stages.http.messages import NoReply
 
 
 async def serve(nursery, body=b"{}", headers=b"", tls=None):
@@ -66,7 +64,7 @@ async def test_replies_over_32_mb_are_refused(nursery, compressed):
     port, _ = await serve(
         nursery, *((gzip.compress(body, 1), b"content-encoding: gzip\r\n") if compressed else (body,))
     )
-    with pytest.raises(TooLarge):
+    with pytest.raises(NoReply, match="larger than 32 MB"):
         await get(f"http://127.0.0.1:{port}/")
 
 
@@ -74,11 +72,14 @@ async def test_the_proxy_variables_are_obeyed(nursery, monkeypatch):
     port, seen = await serve(nursery)
     monkeypatch.delenv("no_proxy", raising=False)
     monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{port}")
-    await get("http://127.0.0.2:9/search")
-    assert seen[0].startswith(b"GET http://127.0.0.2:9/search ")
-    monkeypatch.setenv("NO_PROXY", "127.0.0.2")
-    with pytest.raises(httpx.ConnectError):
-        await get("http://127.0.0.2:9/search")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.2", 0))
+        url = f"http://127.0.0.2:{deaf.getsockname()[1]}/search"
+        await get(url)
+        assert seen[0].startswith(f"GET {url} ".encode())
+        monkeypatch.setenv("NO_PROXY", "127.0.0.2")
+        with pytest.raises(NoReply, match="refused"):
+            await get(url)
 
 
 async def test_certificates_are_checked_against_ssl_cert_file(nursery, tmp_path, monkeypatch):
@@ -93,10 +94,8 @@ async def test_certificates_are_checked_against_ssl_cert_file(nursery, tmp_path,
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     port, _ = await serve(nursery, tls=tls)
-    monkeypatch.setattr(connections, "_ssl_context", connections._ssl_context.__wrapped__)
-    with pytest.raises(httpx.ConnectError) as raised:
+    with pytest.raises(NoReply, match="CERTIFICATE_VERIFY_FAILED"):
         await get(f"https://127.0.0.1:{port}/")
-    assert "CERTIFICATE_VERIFY_FAILED" in root_cause(raised.value)
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     assert (await get(f"https://127.0.0.1:{port}/")).status == 200
 

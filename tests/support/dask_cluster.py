@@ -3,6 +3,7 @@
 import importlib.util
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class DaskCluster(NamedTuple):
     address: str
     scheduler: subprocess.Popen
     workers: list[subprocess.Popen]
+    add_worker: Callable[[], subprocess.Popen]
 
     def worker_at(self, address):
         """The worker that owns this end of a connection."""
@@ -58,7 +60,7 @@ def dask_cluster(folder, workers):
         for worker in [start(address) for _ in range(workers)]:
             assert worker.stdout.readline().startswith("tcp://127.0.0.1:")
         assert {c.laddr.ip for process in started for c in _connections(process)} == {"127.0.0.1"}
-        yield DaskCluster(address, started[0], started[1:])
+        yield DaskCluster(address, started[0], started[1:], lambda: start(address))
     finally:
         for process in started:
             process.kill()

@@ -1,12 +1,15 @@
 """What a provider adapter is: it builds a request, decodes the reply and classifies a failure. No I/O."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 from msgspec import Struct
 
 from querymill.stages.fetch.providers.failures import by_status, describe, shorten
+from querymill.stages.http.messages import Reply as Reply
+from querymill.stages.http.messages import Request as Request
 from querymill.stages.records import Failure, Options
 
 
@@ -57,19 +60,6 @@ class Search(Struct, frozen=True):
     ref: str | None = None
 
 
-class Request(Struct):
-    method: str
-    url: str  # whole, with its query string
-    headers: dict[str, str]
-    body: bytes | None = None
-
-
-class Reply(Struct):
-    status: int
-    headers: Mapping[str, str]  # names in lower case; repeated lines joined by ", "
-    body: bytes
-
-
 class RawHit(Struct, gc=False):
     """A hit with its fields picked out but not yet checked: validation takes any JSON value."""
 
@@ -107,6 +97,12 @@ class Provider(ABC):
     def __init__(self, settings: ProviderSettings) -> None:
         self.settings = settings
         self.base_url = (settings.base_url or self.profile.base_url or "").rstrip("/")
+
+    def at(self, base_url: str) -> Self:
+        """A copy of this provider that is served at another address."""
+        moved = copy.copy(self)
+        moved.base_url = base_url
+        return moved
 
     def price(self, search: Search) -> float | None:
         """The list price of this page of this search, or None if unknown. The `cost` setting overrides it."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Mapping
 
+from querymill.stages.http.waits import number, retry_after
 from querymill.stages.limit.headers import ietf, vendors, x_ratelimit
-from querymill.stages.limit.headers.retry_after import retry_after
-from querymill.stages.limit.headers.values import Heard, number
+from querymill.stages.limit.headers.values import Heard, wait
 from querymill.stages.limit.signals import Signals, Window
 
 # Each parser, with the headers that give its dialect away. The first that finds a counter wins.
@@ -31,4 +31,4 @@ def read_signals(headers: Mapping[str, str], now: float) -> Signals:
         for parser, names in _DIALECTS.items():
             if not present.isdisjoint(names) and (windows := parser(reply)):
                 break
-    return Signals(retry_after(reply), tuple(windows), vendors.stripe_blames_concurrency(reply))
+    return Signals(wait(retry_after(headers, now)), tuple(windows), vendors.stripe_blames_concurrency(reply))

@@ -6,7 +6,8 @@ from typing import Any
 
 import http_sf
 
-from querymill.stages.limit.headers.values import Heard, count, number
+from querymill.stages.http.waits import number
+from querymill.stages.limit.headers.values import Heard, count
 from querymill.stages.limit.signals import Window
 
 _LONGEST_FIELD = 4096

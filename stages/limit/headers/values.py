@@ -2,49 +2,24 @@
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 
 from msgspec import Struct
 
+from querymill.stages.http.waits import LONGEST_WAIT_S, server_time
 from querymill.stages.limit.signals import Window
 
 DAY_S = 86_400
-LONGEST_WAIT_S = 366 * DAY_S
 
 _COUNT = re.compile(r"\d{1,15}", re.ASCII)
-_NUMBER = re.compile(r"\d{1,15}(\.\d{1,20})?", re.ASCII)
-_TWO_DIGIT_YEAR = re.compile(r"(?<=-[A-Za-z]{3}-)\d\d(?= )", re.ASCII)
 
 
 def count(text: str | None) -> int | None:
     return int(text) if text and _COUNT.fullmatch(text.strip()) else None
 
 
-def number(text: str | None) -> float | None:
-    return float(text) if text and _NUMBER.fullmatch(text.strip()) else None
-
-
 def wait(seconds: float | None) -> float | None:
     """A time that has passed is no wait; one that is over a year away is a mistake."""
     return None if seconds is None or seconds > LONGEST_WAIT_S else max(0.0, seconds)
-
-
-def http_date(text: str, now: float) -> float | None:
-    """Epoch seconds of a date in any of HTTP's three forms."""
-
-    def with_century(year: re.Match[str]) -> str:
-        latest = datetime.fromtimestamp(now, UTC).year + 50
-        return str(latest - (latest - int(year[0])) % 100)
-
-    try:
-        return epoch(parsedate_to_datetime(_TWO_DIGIT_YEAR.sub(with_century, text)))
-    except (ValueError, OverflowError, IndexError):
-        return None
-
-
-def epoch(moment: datetime) -> float:
-    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
 class Heard(Struct, frozen=True):
@@ -57,11 +32,8 @@ class Heard(Struct, frozen=True):
         return self.headers.get(name, "")
 
     def until(self, moment: float | None) -> float | None:
-        """Seconds until a moment on the provider's clock, which its Date header sets against ours."""
-        if moment is None:
-            return None
-        date = self.get("date")
-        return moment - ((date and http_date(date, self.now)) or self.now)
+        """Seconds until a moment on the provider's clock."""
+        return None if moment is None else moment - server_time(self.headers, self.now)
 
     def window(
         self,

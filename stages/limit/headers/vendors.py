@@ -3,7 +3,8 @@
 import re
 from datetime import datetime
 
-from querymill.stages.limit.headers.values import DAY_S, Heard, count, epoch, number
+from querymill.stages.http.waits import epoch, number
+from querymill.stages.limit.headers.values import DAY_S, Heard, count
 from querymill.stages.limit.signals import Window
 
 _PART = r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h|d)"

@@ -3,7 +3,8 @@
 import re
 from itertools import zip_longest
 
-from querymill.stages.limit.headers.values import Heard, count, number
+from querymill.stages.http.waits import number
+from querymill.stages.limit.headers.values import Heard, count
 from querymill.stages.limit.signals import Window
 
 _MOST_COUNTERS = 8
