@@ -3,39 +3,36 @@
 from collections.abc import Sequence
 from datetime import UTC, date, datetime
 
-from msgspec.structs import replace
-
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Provider, Reply, Request, Search
-from querymill.stages.fetch.providers.failures import error_body, words
-from querymill.stages.records import Failure, FailureKind, Options
+from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.service import Meaning, Service
+from querymill.stages.records import Failure, Options
 from querymill.stages.text import load_json
 
 _MAX_WORDS = 75
-# A bad key is a 422 and a spent quota a 429, so the code decides and the status does not.
-_KINDS: dict[str, FailureKind] = {
-    "RATE_LIMITED": "rate_limited",
-    "QUOTA_LIMITED": "quota",
-    "USAGE_LIMIT_EXCEEDED": "quota",
-    "SUBSCRIPTION_TOKEN_INVALID": "auth",
-}
 _REGIONAL = {"pt": "pt-br", "zh": "zh-hans", "zh-cn": "zh-hans", "zh-tw": "zh-hant"} | {
     name: name for name in ("en-gb", "pt-br", "pt-pt", "zh-hans", "zh-hant")
 }
 
 
-class Brave(Provider):
+class Brave(Service):
     kind = "brave"
     honours = wire.DOMAINS | wire.DATES | {"country", "language"}
     max_results = 200
     page_size = 20
     max_query_length = 600
+    list_price = 0.005
+    key_header = "x-subscription-token"
+    # A bad key is a 422 and a spent quota a 429, so the code decides and the status does not.
+    meanings = (
+        Meaning("rate_limited", code="RATE_LIMITED"),
+        Meaning("quota", code="QUOTA_LIMITED"),
+        Meaning("quota", code="USAGE_LIMIT_EXCEEDED"),
+        Meaning("auth", code="SUBSCRIPTION_TOKEN_INVALID"),
+    )
     profile = Profile(
         base_url="https://api.search.brave.com", key_envs=("BRAVE_API_KEY", "BRAVE_SEARCH_API_KEY")
     )
-
-    def price(self, search: Search) -> float:
-        return 0.005
 
     def refuse(self, search: Search) -> str | None:
         if not self.settings.max_query_length and (count := len(search.text.split())) > _MAX_WORDS:
@@ -53,26 +50,17 @@ class Brave(Provider):
             search_lang=_REGIONAL.get(options.language) or wire.primary(options.language),
             freshness=_freshness(options),
         )
-        return wire.get(
-            f"{self.base_url}/res/v1/web/search", {"x-subscription-token": key} if key else {}, params
-        )
+        return self._get("/res/v1/web/search", key, params)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found] | Failure:
         data = load_json(reply.body)
-        if wire.dig(data, "error", "code") in _KINDS:
+        if any(meaning.code == wire.dig(data, "error", "code") for meaning in self.meanings):
             return self.classify(reply)
         if wire.dig(data, "web") is None and (wire.dig(data, "type") == "search" or wire.dig(data, "query")):
             return [Found([])]
         hits = wire.hits(wire.objects(data, "web", "results"), "url", "description", "page_age")
-        return [
-            Found(hits, more=wire.dig(data, "query", "more_results_available") is not False and bool(hits))
-        ]
-
-    def classify(self, reply: Reply) -> Failure:
-        failure = super().classify(reply)
-        return replace(
-            failure, kind=_KINDS.get(words(wire.dig(error_body(reply.body), "error", "code")), failure.kind)
-        )
+        more = bool(hits) and wire.dig(data, "query", "more_results_available") is not False
+        return [Found(hits, more=more)]
 
 
 def _freshness(options: Options) -> str:

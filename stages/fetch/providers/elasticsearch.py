@@ -6,7 +6,6 @@ from typing import Any
 from urllib.parse import quote
 
 from msgspec import field
-from msgspec.structs import replace
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import template, wire
@@ -14,14 +13,13 @@ from querymill.stages.fetch.providers.base import (
     Found,
     Profile,
     Provider,
-    ProviderSettings,
     RawHit,
     Reply,
     Request,
     Search,
 )
 from querymill.stages.fetch.providers.failures import by_status, words
-from querymill.stages.fetch.providers.fields import Fields, HitReader
+from querymill.stages.fetch.providers.fields import HitReader, IndexSettings
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -29,9 +27,7 @@ from querymill.stages.text import load_json
 _MATCH = {"multi_match": {"query": "{query}", "lenient": True}}
 
 
-class ElasticsearchSettings(ProviderSettings, kw_only=True):
-    index: str = ""
-    fields: Fields = Fields()  # paths within `_source`
+class ElasticsearchSettings(IndexSettings, kw_only=True):
     query: dict[str, Any] = field(default_factory=dict)  # Query DSL, with "{query}" for the user's words
 
 
@@ -93,12 +89,9 @@ class Elasticsearch(Provider):
         if error := response.get("error"):
             status = response["status"] if type(response.get("status")) is int else 500
             said = words(wire.dig(error, "root_cause")) or words(error)
-            failure = by_status(status, f"HTTP {status}: {said}")
-            return (
-                replace(failure, kind="rejected", specific=True)
-                if "too_many_" in said and "clauses" in said
-                else failure
-            )
+            if "too_many_" in said and "clauses" in said:
+                return Failure("rejected", f"HTTP {status}: {said}", specific=True)
+            return by_status(status, f"HTTP {status}: {said}")
         if not isinstance(wire.dig(response, "hits", "hits"), list):
             return Failure("bad_response", str(wire.no_results(response, "hits.hits")))
         hits = [self._hit(document) for document in wire.objects(response, "hits", "hits")]
@@ -111,10 +104,7 @@ class Elasticsearch(Provider):
         return Found(hits)
 
     def _hit(self, document: dict[str, Any]) -> RawHit:
-        hit = self._read(document.get("_source"))
-        hit.snippet = self._read.snippet(document.get("highlight")) or hit.snippet
-        if hit.score is None:
-            hit.score = document.get("_score")
+        hit = self._read(document.get("_source"), document.get("highlight"), document.get("_score"))
         if (own_id := document.get("_id")) is not None:
             hit.id = own_id if hit.id is None else hit.id
             if hit.url is None:

@@ -1,16 +1,16 @@
 """Exa: search, and page contents by hit id or URL."""
 
 from collections.abc import Sequence
-from typing import Any
+
+from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
-from querymill.stages.fetch.providers.failures import describe, error_body, page_failure, words
+from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.failures import page_failure, words
+from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure, FailureKind, Options
 from querymill.stages.text import load_json
 
-_BASE_URL = "https://api.exa.ai"
-_PAGE_USD = 0.001
 _EXTRA_RESULT_USD = 0.001
 # Estimates, at the top of the published range. The reply states the real cost.
 _SEARCH_USD = (
@@ -32,35 +32,23 @@ _WORTH_A_RETRY: dict[str, FailureKind] = {
 }
 
 
-class _ExaService(Provider):
-    def classify(self, reply: Reply) -> Failure:
-        tag = wire.dig(error_body(reply.body), "tag")
-        if tag == "PROHIBITED_CONTENT":
-            return Failure("rejected", describe(reply.status, reply.body), specific=True)
-        if tag == "FEATURE_DISABLED":  # one row's options can cause it, so the key is kept
-            return Failure("rejected", describe(reply.status, reply.body))
-        if tag == "X402_PAYMENT_REQUIRED":  # no key arrived
-            return Failure("auth", describe(reply.status, reply.body))
-        return super().classify(reply)
-
-    def _post(self, path: str, key: str | None, body: dict[str, Any]) -> Request:
-        return wire.post(self.base_url + path, {"x-api-key": key} if key else {}, body)
+class _ExaService(Service):
+    profile = Profile(
+        base_url="https://api.exa.ai", key_envs=("EXA_API_KEY",), rate="10/s", shared_limit=True
+    )
+    key_header = "x-api-key"
+    meanings = (
+        Meaning("rejected", code="PROHIBITED_CONTENT", specific=True),
+        Meaning("rejected", code="FEATURE_DISABLED"),  # one row's options can cause it, so the key is kept
+        Meaning("auth", code="X402_PAYMENT_REQUIRED"),  # no key arrived
+    )
 
 
 class ExaContents(_ExaService):
     kind = "exa-contents"
     searches = False
-    profile = Profile(
-        base_url=_BASE_URL,
-        key_envs=("EXA_API_KEY",),
-        rate="100/s",
-        shared_limit=True,
-        max_batch=100,
-        batch_size=10,
-    )
-
-    def price(self, search: Search) -> float:
-        return _PAGE_USD
+    list_price = 0.001
+    profile = replace(_ExaService.profile, rate="100/s", max_batch=100, batch_size=10)
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         # `ids` takes URLs too, and the two fields cannot be sent together.
@@ -80,9 +68,8 @@ class ExaContents(_ExaService):
         for search in searches:
             name = wire.page_name(search.ref or search.text)
             if page := pages.get(name) or pages.get(wire.page_name(search.text)):
-                url = page.get("url") or search.text
-                hit = RawHit(url, page.get("title"), None, page.get("text"), page.get("publishedDate"))
-                items.append(Found([hit], cost))
+                url, published = page.get("url") or search.text, page.get("publishedDate")
+                items.append(wire.page_read(url, page.get("title"), page.get("text"), published, cost))
             else:
                 tag = words(errors.get(name)) or "the reply leaves this page out"
                 status = wire.dig(errors.get(name), "httpStatusCode")
@@ -96,7 +83,6 @@ class Exa(_ExaService):
     reader = ExaContents
     honours = wire.DOMAINS | wire.DATES | {"type", "country"}
     max_results = 100
-    profile = Profile(base_url=_BASE_URL, key_envs=("EXA_API_KEY",), rate="10/s", shared_limit=True)
 
     def price(self, search: Search) -> float | None:
         price = _SEARCH_USD.get(self._type(search.options))
@@ -124,18 +110,10 @@ class Exa(_ExaService):
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         data = load_json(reply.body)
-        hits = [
-            RawHit(
-                hit.get("url"),
-                hit.get("title"),
-                hit.get("highlights") or hit.get("summary"),
-                hit.get("text"),
-                hit.get("publishedDate"),
-                hit.get("score"),
-                hit.get("id"),
-            )
-            for hit in wire.objects(data, "results")
-        ]
+        results = wire.objects(data, "results")
+        hits = wire.hits(results, "url", "highlights", "publishedDate", "text")
+        for hit, result in zip(hits, results, strict=True):
+            hit.snippet = hit.snippet or result.get("summary")
         notes = [
             words(note)
             for field in ("warnings", "notices")

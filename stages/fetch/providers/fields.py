@@ -8,7 +8,7 @@ from urllib.parse import quote
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from querymill.stages.fetch.providers.base import RawHit
+from querymill.stages.fetch.providers.base import ProviderSettings, RawHit
 
 _Paths: TypeAlias = str | tuple[str, ...]
 _Getter: TypeAlias = Callable[[Any], object]
@@ -28,6 +28,13 @@ class Fields(Struct, frozen=True, forbid_unknown_fields=True):
     id: _Paths = "id"
 
 
+class IndexSettings(ProviderSettings, kw_only=True):
+    """For an engine that holds the user's own documents."""
+
+    index: str = ""
+    fields: Fields = Fields()  # paths within a document
+
+
 class HitReader:
     """`Fields`, made ready for use on many results."""
 
@@ -37,14 +44,12 @@ class HitReader:
             for name, paths in asdict(fields).items()
         }
 
-    def __call__(self, result: object) -> RawHit:
+    def __call__(self, result: object, marked: object = None, score: object = None) -> RawHit:
+        """An engine may add a cropped or highlighted copy, for the snippet, and a score of its own."""
         hit = RawHit(**{name: _first(getters, result) for name, getters in self._getters.items()})
-        hit.snippet = _head(hit.snippet)
+        hit.snippet = _head((marked and _first(self._getters["snippet"], marked)) or hit.snippet)
+        hit.score = score if hit.score is None else hit.score
         return hit
-
-    def snippet(self, result: object) -> object:
-        """The snippet alone, from an engine's cropped or highlighted copy of a document."""
-        return _head(_first(self._getters["snippet"], result))
 
 
 def listed(paths: _Paths) -> tuple[str, ...]:

@@ -6,20 +6,20 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
+from querymill.stages.fetch.providers.base import Found, Profile, RawHit, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import error_body, page_failure, words
+from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
-_PROFILE = Profile(
-    base_url="https://api.firecrawl.dev/v2", key_envs=("FIRECRAWL_API_KEY",), shared_limit=True
-)
 _CREDIT_USD = 0.0008
 _WAIT = re.compile(rb"retry after (\d{1,6})s", re.IGNORECASE)
 
 
-class _FirecrawlService(Provider):
-    profile = _PROFILE
+class _FirecrawlService(Service):
+    profile = Profile(
+        base_url="https://api.firecrawl.dev/v2", key_envs=("FIRECRAWL_API_KEY",), shared_limit=True
+    )
 
     def classify(self, reply: Reply) -> Failure:
         failure = super().classify(reply)
@@ -31,13 +31,15 @@ class _FirecrawlService(Provider):
 class FirecrawlScrape(_FirecrawlService):
     kind = "firecrawl-scrape"
     searches = False
-
-    def price(self, search: Search) -> float:
-        return _CREDIT_USD
+    list_price = _CREDIT_USD
+    meanings = (
+        Meaning("timeout", (408,), specific=True),
+        Meaning("rejected", (403,), specific=True),  # a site that it will not scrape; a bad key is a 401
+    )
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         body = {"url": searches[0].text, "formats": ["markdown"], "onlyMainContent": True}
-        return wire.post(f"{self.base_url}/scrape", wire.bearer(key), body)
+        return self._post("/scrape", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
         data = load_json(reply.body)
@@ -49,17 +51,12 @@ class FirecrawlScrape(_FirecrawlService):
         cost = wire.amount(about.get("creditsUsed"), _CREDIT_USD) or _CREDIT_USD
         if type(status := about.get("statusCode")) is int and status >= 400:
             return [page_failure(f"the page gave HTTP {status}", cost_usd=cost)]
-        hit = RawHit(
-            searches[0].text, about.get("title"), None, page.get("markdown"), about.get("publishedTime")
-        )
-        return [Found([hit], cost)]
+        title, published = about.get("title"), about.get("publishedTime")
+        return [wire.page_read(searches[0].text, title, page.get("markdown"), published, cost)]
 
     def classify(self, reply: Reply) -> Failure:
         failure = super().classify(reply)
-        if reply.status == 408:
-            return replace(failure, specific=True)
-        # A 403 is for a site that Firecrawl will not scrape; a bad key is a 401.
-        if reply.status == 403 or (reply.status == 500 and _blames_page(error_body(reply.body))):
+        if reply.status == 500 and _blames_page(error_body(reply.body)):
             return page_failure(failure.message)
         return failure
 
@@ -85,7 +82,7 @@ class Firecrawl(_FirecrawlService):
             tbs=wire.google_dates(options),
             country=options.country,
         )
-        return wire.post(f"{self.base_url}/search", wire.bearer(key), body)
+        return self._post("/search", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         data = load_json(reply.body)

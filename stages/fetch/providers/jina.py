@@ -10,18 +10,13 @@ from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import (
     Found,
     Profile,
-    Provider,
     ProviderSettings,
-    RawHit,
     Reply,
     Request,
     Search,
 )
-from querymill.stages.fetch.providers.failures import (
-    error_body,
-    page_failure,
-    words,
-)
+from querymill.stages.fetch.providers.failures import error_body, page_failure, words
+from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -32,10 +27,14 @@ _TARGET_FAILED = re.compile(r"returned error \d|captcha", re.IGNORECASE)
 _FITS_IN_PATH = re.compile(r"[!$-~]{1,2000}")
 
 
-class Jina(Provider):
+class Jina(Service):
     kind = "jina"
     searches = False
     profile = Profile(base_url="https://r.jina.ai", key_envs=("JINA_API_KEY",), needs_key=False)
+    meanings = (
+        Meaning("rejected", (409, 413, 422, 451), specific=True),
+        Meaning("rejected", code=40202),  # a feature above the tier, not an empty balance
+    )
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)
@@ -49,8 +48,8 @@ class Jina(Provider):
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         url = searches[0].text
         if _FITS_IN_PATH.fullmatch(url) and "/." not in url:
-            return wire.get(f"{self.base_url}/{url}", wire.bearer(key), {})
-        return wire.post(f"{self.base_url}/", wire.bearer(key), {"url": url})
+            return self._get(f"/{url}", key, {})
+        return self._post("/", key, {"url": url})
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
         data = load_json(reply.body)
@@ -59,15 +58,9 @@ class Jina(Provider):
         cost = 0.0 if self._keyless else wire.amount(wire.dig(page, "usage", "tokens"), _TOKEN_USD)
         if _TARGET_FAILED.search(str(page.get("warning"))):
             return [page_failure(page["warning"], cost_usd=cost or 0.0)]
-        hit = RawHit(
-            searches[0].text, page.get("title"), None, page.get("content"), page.get("publishedTime")
-        )
-        return [Found([hit], cost)]
+        title, published = page.get("title"), page.get("publishedTime")
+        return [wire.page_read(searches[0].text, title, page.get("content"), published, cost)]
 
     def classify(self, reply: Reply) -> Failure:
-        failure, error = super().classify(reply), error_body(reply.body)
-        if reply.status in (409, 413, 422, 451):
-            return page_failure(failure.message)
-        if wire.dig(error, "status") == 40202:  # a feature above the tier, not an empty balance
-            return replace(failure, kind="rejected")
-        return replace(failure, retry_after=wire.amount(wire.dig(error, "retryAfter")))
+        wait = wire.amount(wire.dig(error_body(reply.body), "retryAfter"))
+        return replace(super().classify(reply), retry_after=wait)

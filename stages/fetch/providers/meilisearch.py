@@ -4,37 +4,28 @@ from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
 
-from msgspec.structs import replace
-
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import (
     Found,
     Profile,
-    Provider,
-    ProviderSettings,
     RawHit,
     Reply,
     Request,
     Search,
 )
-from querymill.stages.fetch.providers.failures import error_body
-from querymill.stages.fetch.providers.fields import Fields, HitReader, listed
-from querymill.stages.records import Failure
+from querymill.stages.fetch.providers.fields import HitReader, IndexSettings, listed
+from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.text import load_json
 
 _WORDS_READ = 10
 
 
-class MeilisearchSettings(ProviderSettings, kw_only=True):
-    index: str = ""
-    fields: Fields = Fields()
-
-
-class Meilisearch(Provider):
+class Meilisearch(Service):
     kind = "meilisearch"
-    Settings = MeilisearchSettings
+    Settings = IndexSettings
     max_results = 1000
+    meanings = (Meaning("rate_limited", code="too_many_search_requests"),)
     profile = Profile(
         base_url=None,
         key_envs=("MEILISEARCH_KEY", "MEILI_API_KEY"),
@@ -48,7 +39,7 @@ class Meilisearch(Provider):
         verified=True,
     )
 
-    def __init__(self, settings: MeilisearchSettings) -> None:
+    def __init__(self, settings: IndexSettings) -> None:
         super().__init__(settings)
         index = settings.index or settings.params.get("indexUid")
         if not index or not isinstance(index, str):
@@ -63,7 +54,7 @@ class Meilisearch(Provider):
         queries = [
             self._shared | wire.given(q=search.text, limit=self.count(search.options)) for search in searches
         ]
-        return wire.post(f"{self.base_url}/multi-search", wire.bearer(key), {"queries": queries})
+        return self._post("/multi-search", key, {"queries": queries})
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         results = wire.in_order(wire.objects(load_json(reply.body), "results"), searches)
@@ -77,17 +68,8 @@ class Meilisearch(Provider):
             for search, result in zip(searches, results, strict=True)
         ]
 
-    def classify(self, reply: Reply) -> Failure:
-        failure = super().classify(reply)
-        if wire.dig(error_body(reply.body), "code") == "too_many_search_requests":
-            return replace(failure, kind="rate_limited")
-        return failure
-
     def _hit(self, document: dict[str, Any]) -> RawHit:
-        hit = self._read(document)
-        hit.snippet = self._read.snippet(document.get("_formatted")) or hit.snippet
-        if hit.score is None:
-            hit.score = document.get("_rankingScore")
+        hit = self._read(document, document.get("_formatted"), document.get("_rankingScore"))
         if hit.url is None and hit.id is not None:
             hit.url = self._documents + quote(str(hit.id), safe="")
         return hit

@@ -2,23 +2,22 @@
 
 from collections.abc import Sequence
 
-from msgspec.structs import replace
-
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Provider, Reply, Request, Search
-from querymill.stages.fetch.providers.failures import error_body
-from querymill.stages.records import Failure, Options
+from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.service import Meaning, Service
+from querymill.stages.records import Options
 from querymill.stages.text import load_json
 
-_TYPES = ("web", "fast", "people")
 _MAX_DOMAINS = 20
 _MAX_QUERY_BYTES = 8192
 
 
-class Perplexity(Provider):
+class Perplexity(Service):
     kind = "perplexity"
     honours = wire.DOMAINS | wire.DATES | {"type", "country", "language"}
     max_results = 20
+    types = ("web", "fast", "people")
+    meanings = (Meaning("quota", code="insufficient_quota"),)
     profile = Profile(base_url="https://api.perplexity.ai", key_envs=("PERPLEXITY_API_KEY",), rate="50/s")
 
     def price(self, search: Search) -> float:
@@ -26,10 +25,6 @@ class Perplexity(Provider):
 
     def warnings(self, options: Options) -> list[str]:
         found = super().warnings(options)
-        if options.type not in ("", "auto", *_TYPES):
-            found.append(
-                f'perplexity has no type "{options.type}" (it has {", ".join(_TYPES)}); it is ignored'
-            )
         if len(options.include_domains or options.exclude_domains) > _MAX_DOMAINS:
             found.append(
                 f"perplexity takes {_MAX_DOMAINS} domains; its hits are filtered, so there may be fewer"
@@ -55,16 +50,10 @@ class Perplexity(Provider):
             country=options.country,
             search_language_filter=options.language and [wire.primary(options.language)],
         )
-        return wire.post(f"{self.base_url}/search", wire.bearer(key), body)
+        return self._post("/search", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         return [Found(wire.hits(wire.objects(load_json(reply.body), "results"), "url", "snippet", "date"))]
 
-    def classify(self, reply: Reply) -> Failure:
-        failure, error = super().classify(reply), wire.dig(error_body(reply.body), "error")
-        if "insufficient_quota" in (wire.dig(error, "type"), wire.dig(error, "code")):
-            return replace(failure, kind="quota")
-        return failure
-
     def _type(self, options: Options) -> object:
-        return options.type if options.type in _TYPES else self.settings.params.get("search_type")
+        return options.type if options.type in self.types else self.settings.params.get("search_type")

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Provider, Reply, Request, Search
+from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import shorten
+from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -13,11 +14,12 @@ from querymill.stages.text import load_json
 _COMMAND = re.compile(r"(?<!\S)[!:<]\S*")
 
 
-class SearXNG(Provider):
+class SearXNG(Service):
     kind = "searxng"
     honours = wire.DOMAINS | {"language"}
     max_results = 100
     page_size = 10  # a guess: no count can be asked for
+    meanings = (Meaning("rejected", (403,), advice='Add "json" to search.formats in its settings.yml'),)
     # The engines behind it have limits of their own, so it is approached gently.
     profile = Profile(base_url=None, needs_key=False, free=True, concurrency=8)
 
@@ -30,7 +32,7 @@ class SearXNG(Provider):
             pageno=searches[0].page + 1,
             language=f"{language}-{region.upper()}" if len(region) == 2 else language,
         )
-        return wire.get(f"{self.base_url}/search", wire.bearer(key), params)
+        return self._get("/search", key, params)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found] | Failure:
         data = load_json(reply.body)
@@ -49,9 +51,3 @@ class SearXNG(Provider):
         if _COMMAND.search(searches[0].text):
             warnings.append('words that start with "!", ":" or "<" were quoted, or searxng would obey them')
         return [Found(hits, more=bool(hits), warnings=warnings)]
-
-    def classify(self, reply: Reply) -> Failure:
-        failure = super().classify(reply)
-        if reply.status == 403:
-            return Failure("rejected", f'{failure.message}. Add "json" to search.formats in its settings.yml')
-        return failure

@@ -6,16 +6,14 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
+from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import page_failure
-from querymill.stages.records import Failure, FailureKind, Options
+from querymill.stages.fetch.providers.service import Meaning, Service
+from querymill.stages.records import Failure, Options
 from querymill.stages.text import load_json
 
-_BASE_URL = "https://api.tavily.com"
 _CREDIT_USD = 0.008
 _PAGE_USD = _CREDIT_USD / 5
-_DEPTHS = ("basic", "advanced", "fast", "ultra-fast")
-_KINDS: dict[int, FailureKind] = {432: "quota", 433: "quota", 434: "overloaded"}
 # Where the time zone database spells a country in a way of its own.
 _COUNTRIES = {
     "GB": "united kingdom",
@@ -27,30 +25,20 @@ _COUNTRIES = {
 }
 
 
-class _TavilyService(Provider):
-    def classify(self, reply: Reply) -> Failure:
-        failure = super().classify(reply)
-        return replace(failure, kind=_KINDS.get(reply.status, failure.kind))
+class _TavilyService(Service):
+    profile = Profile(base_url="https://api.tavily.com", key_envs=("TAVILY_API_KEY",), shared_limit=True)
+    meanings = (Meaning("quota", (432, 433)), Meaning("overloaded", (434,)))
 
 
 class TavilyExtract(_TavilyService):
     kind = "tavily-extract"
     searches = False
-    profile = Profile(
-        base_url=_BASE_URL,
-        key_envs=("TAVILY_API_KEY",),
-        shared_limit=True,
-        max_batch=20,
-        batch_size=5,
-        limit_counts="requests",
-    )
-
-    def price(self, search: Search) -> float:
-        return _PAGE_USD
+    list_price = _PAGE_USD
+    profile = replace(_TavilyService.profile, max_batch=20, batch_size=5, limit_counts="requests")
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         urls = list(dict.fromkeys(search.text for search in searches))
-        return wire.post(f"{self.base_url}/extract", wire.bearer(key), {"urls": urls, "format": "markdown"})
+        return self._post("/extract", key, {"urls": urls, "format": "markdown"})
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
         data = load_json(reply.body)
@@ -61,9 +49,8 @@ class TavilyExtract(_TavilyService):
         for search in searches:
             name = wire.page_name(search.text)
             if page := pages.get(name):
-                items.append(
-                    Found([RawHit(search.text, page.get("title"), None, page.get("raw_content"))], _PAGE_USD)
-                )
+                title, text = page.get("title"), page.get("raw_content")
+                items.append(wire.page_read(search.text, title, text, None, _PAGE_USD))
             else:
                 items.append(page_failure(errors.get(name, "the reply leaves this page out")))
         return items
@@ -75,15 +62,13 @@ class Tavily(_TavilyService):
     honours = wire.DOMAINS | wire.DATES | {"type", "country", "language"}
     max_results = 20
     max_query_length = 400
-    profile = Profile(base_url=_BASE_URL, key_envs=("TAVILY_API_KEY",), shared_limit=True)
+    types = ("basic", "advanced", "fast", "ultra-fast")
 
     def price(self, search: Search) -> float:
         return _CREDIT_USD * (2 if self._depth(search.options) == "advanced" else 1)
 
     def warnings(self, options: Options) -> list[str]:
         found = super().warnings(options)
-        if options.type not in ("", "auto", *_DEPTHS):
-            found.append(f'tavily has no type "{options.type}" (it has {", ".join(_DEPTHS)}); it is ignored')
         if options.country and not _country_name(options.country):
             found.append(f'tavily has no name for country "{options.country}"; it is ignored')
         return found
@@ -103,18 +88,15 @@ class Tavily(_TavilyService):
             country=options.country and _country_name(options.country),
             language=wire.primary(options.language),
         )
-        return wire.post(f"{self.base_url}/search", wire.bearer(key), body)
+        return self._post("/search", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         data = load_json(reply.body)
-        results = wire.objects(data, "results")
-        hits = wire.hits(results, "url", "content", "published_date")
-        for hit, result in zip(hits, results, strict=True):
-            hit.text = result.get("raw_content")
+        hits = wire.hits(wire.objects(data, "results"), "url", "content", "published_date", "raw_content")
         return [Found(hits, wire.credits(self, wire.dig(data, "usage", "credits"), _CREDIT_USD))]
 
     def _depth(self, options: Options) -> object:
-        return options.type if options.type in _DEPTHS else self.settings.params.get("search_depth")
+        return options.type if options.type in self.types else self.settings.params.get("search_depth")
 
 
 def _country_name(code: str) -> str | None:

@@ -14,7 +14,6 @@ from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import (
     Found,
     Profile,
-    Provider,
     ProviderSettings,
     RawHit,
     Reply,
@@ -22,6 +21,7 @@ from querymill.stages.fetch.providers.base import (
     Search,
 )
 from querymill.stages.fetch.providers.failures import describe, words
+from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure, FailureKind
 from querymill.stages.text import load_json
 
@@ -41,12 +41,13 @@ class WikipediaSettings(ProviderSettings, kw_only=True):
     contact: str = ""  # an email address or URL, for the User-Agent
 
 
-class Wikipedia(Provider):
+class Wikipedia(Service):
     kind = "wikipedia"
     Settings = WikipediaSettings
     max_results = 10_000
     page_size = 500
     max_query_length = 300
+    meanings = (Meaning("rejected", (403,), advice="Set `contact` to your email address or URL"),)
     profile = Profile(
         base_url="https://en.wikipedia.org",
         needs_key=False,
@@ -104,12 +105,6 @@ class Wikipedia(Provider):
         site = self._site(searches[0])
         hits = [_hit(site, page) for page in wire.objects(data, "query", "search")]
         return [Found(hits, more=wire.dig(data, "continue", "sroffset") is not None)]
-
-    def classify(self, reply: Reply) -> Failure:
-        failure = super().classify(reply)
-        if reply.status == 403:
-            return Failure("rejected", f"{failure.message}. Set `contact` to your email address or URL")
-        return failure
 
     def _site(self, search: Search) -> str:
         language = wire.primary(search.options.language)

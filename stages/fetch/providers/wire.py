@@ -6,7 +6,7 @@ from urllib.parse import quote, urlencode
 
 import msgspec
 
-from querymill.stages.fetch.providers.base import Provider, RawHit, Request, Search
+from querymill.stages.fetch.providers.base import Found, Provider, RawHit, Request, Search
 from querymill.stages.fetch.providers.failures import words
 from querymill.stages.records import Options
 from querymill.stages.urls import as_url
@@ -69,20 +69,27 @@ def no_results(data: object, path: str) -> ValueError:
     return ValueError(f'the reply has no "{path}" list' + (f": {said}" if said else ""))
 
 
-def hits(results: list[dict[str, Any]], url: str, snippet: str, published: str) -> list[RawHit]:
-    """Pick out these three fields, and `title`, `score` and `id`."""
+def hits(
+    results: list[dict[str, Any]], url: str, snippet: str, published: str, text: str | None = None
+) -> list[RawHit]:
+    """Pick out the fields of these names, and `title`, `score` and `id`."""
     return [
         RawHit(
             hit.get(url),
             hit.get("title"),
             hit.get(snippet),
-            None,
+            hit.get(text) if text else None,
             hit.get(published),
             hit.get("score"),
             hit.get("id"),
         )
         for hit in results
     ]
+
+
+def page_read(url: object, title: object, text: object, published: object, cost: float | None) -> Found:
+    """A page reader's answer."""
+    return Found([RawHit(url, title, None, text, published)], cost)
 
 
 def in_order(results: list[dict[str, Any]], searches: Sequence[Search]) -> list[dict[str, Any]]:

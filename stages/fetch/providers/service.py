@@ -1,0 +1,82 @@
+"""What the built-in adapters share, so that each can state it instead of coding it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers.base import Provider, Reply, Request, Search
+from querymill.stages.fetch.providers.failures import error_body
+from querymill.stages.records import Failure, FailureKind, Options
+
+_CODE_PATHS = (["tag"], ["code"], ["status"], ["error", "code"], ["error", "type"])
+
+
+class Meaning(NamedTuple):
+    """What a failure is, where the usual reading of its status is wrong. It is known by one sign."""
+
+    kind: FailureKind
+    statuses: tuple[int, ...] = ()
+    code: str | int | None = None  # the service's own, in its JSON
+    says: str = ""  # part of the message, in lower case
+    specific: bool = False
+    advice: str = ""
+
+
+class Service(Provider):
+    key_header = ""  # by default the key is a bearer token
+    list_price: float | None = None  # where it is the same for every page of every search
+    meanings: Sequence[Meaning] = ()  # the first that fits applies
+    types: Sequence[str] = ()  # the values of the option `type`, where it takes no others
+
+    def price(self, search: Search) -> float | None:
+        return self.list_price or super().price(search)
+
+    def warnings(self, options: Options) -> list[str]:
+        found = super().warnings(options)
+        if self.types and options.type not in ("", "auto", *self.types):
+            found.append(
+                f'{self.kind} has no type "{options.type}" (it has {", ".join(self.types)}); it is ignored'
+            )
+        return found
+
+    def classify(self, reply: Reply) -> Failure:
+        return self._explained(super().classify(reply), reply.status, error_body(reply.body))
+
+    def _explained(self, failure: Failure, status: int = 200, error: object = None) -> Failure:
+        codes = [code for path in _CODE_PATHS if (code := wire.dig(error, *path))]
+        for meaning in self.meanings:
+            said = meaning.says and meaning.says in failure.message.lower()
+            if said or status in meaning.statuses or meaning.code in codes:
+                message = f"{failure.message}. {meaning.advice}" if meaning.advice else failure.message
+                return Failure(meaning.kind, message, specific=meaning.specific)
+        return failure
+
+    def _get(self, path: str, key: str | None, params: Mapping[str, object]) -> Request:
+        return wire.get(self.base_url + path, self._credentials(key), params)
+
+    def _post(self, path: str, key: str | None, body: object) -> Request:
+        return wire.post(self.base_url + path, self._credentials(key), body)
+
+    def _credentials(self, key: str | None) -> dict[str, str]:
+        return {self.key_header: key} if key and self.key_header else wire.bearer(key)
+
+
+class GoogleService(Service):
+    """One that passes Google's own parameters on."""
+
+    honours = wire.DOMAINS | wire.DATES | {"country", "language"}
+    max_results = 100
+    page_size = 10  # a larger `num` may be ignored, and Serper refuses free accounts for it
+
+    def warnings(self, options: Options) -> list[str]:
+        return super().warnings(options) + wire.unconfirmed_dates(self.kind, options)
+
+    def _query(self, search: Search, **more: object) -> dict[str, Any]:
+        options = search.options
+        return self.settings.params | wire.given(
+            q=wire.with_sites(search.text, options),
+            gl=options.country.lower(),
+            hl=options.language,
+            tbs=wire.google_dates(options),
+            **more,
+        )
