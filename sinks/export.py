@@ -77,9 +77,8 @@ def _batches(rows: DuckDBPyConnection) -> Iterator[list[tuple[Any, ...]]]:
 
 def _columns(rows: DuckDBPyConnection) -> tuple[list[str], list[bool]]:
     """Their names, and whether each holds numbers."""
-    return [each[0] for each in rows.description], [
-        bool(_NUMBER.fullmatch(each[1].id)) for each in rows.description
-    ]
+    names = [name for name, *_ in rows.description]
+    return names, [bool(_NUMBER.fullmatch(kind.id)) for _, kind, *_ in rows.description]
 
 
 def _string(value: object) -> str:

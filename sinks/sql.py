@@ -4,10 +4,9 @@ import difflib
 import re
 import signal
 import socket
-import tempfile
 import threading
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import cache
 from importlib.resources import files
 from pathlib import Path
@@ -61,15 +60,10 @@ def prepared(
     """As `select`, but the last statement is left for the block to run."""
     variables = dict(parameters or {})
     sql = _resolve(storable(sql).strip(), variables, other)
-    with ExitStack() as stack:
-        try:
-            path = other and _database_file(other, stack)
-            connection = stack.enter_context(database.connect(folder))
-            stack.enter_context(_stopping_at_ctrl_c(connection))
-            if path:
-                connection.execute(
-                    f"ATTACH {database.literal(str(path.absolute()))} AS other (READ_ONLY, TYPE duckdb)"
-                )
+    try:
+        with database.connect(folder) as connection, _stopping_at_ctrl_c(connection):
+            if other:
+                database.add_tables(connection, other, "other")
                 variables["other"] = "other"
             for name, value in variables.items():
                 connection.execute(f'SET VARIABLE "{name}" = ?', [value])
@@ -78,17 +72,17 @@ def prepared(
             for statement in statements[:-1]:
                 connection.execute(statement).fetchall()
             yield connection, statements[-1]
-        except duckdb.InterruptException:
+    except duckdb.InterruptException:
+        raise KeyboardInterrupt from None
+    except duckdb.Error as error:
+        raise UsageError(
+            f"{folder}: the SQL failed. {printable(str(error), multiline=True).strip()}\n"
+            f'The tables are {", ".join(SCHEMAS)}; "DESCRIBE queries" lists the columns of one.'
+        ) from None
+    except RuntimeError as error:
+        if str(error) == "Query interrupted":  # how DuckDB passes Ctrl-C on
             raise KeyboardInterrupt from None
-        except duckdb.Error as error:
-            raise UsageError(
-                f"{folder}: the SQL failed. {printable(str(error), multiline=True).strip()}\n"
-                f'The tables are {", ".join(SCHEMAS)}; "DESCRIBE queries" lists the columns of one.'
-            ) from None
-        except RuntimeError as error:
-            if str(error) == "Query interrupted":  # how DuckDB passes Ctrl-C on
-                raise KeyboardInterrupt from None
-            raise
+        raise
 
 
 @contextmanager
@@ -145,15 +139,3 @@ def _without_ending(sql: str) -> str:
     data = sql.encode()
     offsets = [offset for offset, kind in duckdb.tokenize(sql) if kind != duckdb.token_type.comment]
     return data[: offsets[-1]].decode() if offsets and data.startswith(b";", offsets[-1]) else sql
-
-
-def _database_file(folder: Path, stack: ExitStack) -> Path:
-    """The folder's `results.duckdb`. A live or killed run has none, so a copy is made of what it holds."""
-    with database.connect(folder) as connection:
-        path = folder if folder.is_file() else folder / database.NAME
-        if not path.is_file():
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="querymill-")), database.NAME)
-            connection.execute(f"ATTACH {database.literal(str(path.absolute()))} AS snapshot")
-            for table in SCHEMAS:
-                connection.execute(f"CREATE TABLE snapshot.{table} AS FROM {table}")
-    return path

@@ -31,7 +31,7 @@ _HOME = "querymill's sandbox, a simulated search provider. POST /search, POST /c
 _encode = msgspec.json.encode
 
 
-class Incoming(Struct):
+class SandboxRequest(Struct):
     method: str
     path: str
     headers: Mapping[str, str]  # names in lower case
@@ -39,15 +39,18 @@ class Incoming(Struct):
     origin: str  # what the URLs of hits start with
 
 
-class Served(Struct):
+class SandboxReply(Struct):
     """What to send, and when. The verdict is in; a body that takes work is left as a function to call."""
 
     status: int
     body: bytes | Callable[[], bytes]
-    headers: dict[str, str]
+    headers: dict[str, str] = {}
     delay: float = 0.0
     fault: Literal["drop", "hang"] | None = None  # close the connection, or keep silent, instead
     query: str | None = None
+
+    def __post_init__(self) -> None:
+        self.headers = {"content-type": "application/json", "x-simulated": "true"} | self.headers
 
 
 class Stats(Struct):
@@ -81,7 +84,7 @@ class Sandbox:
         if changes.keys() & {"enforcer", "rate", "burst", "count_rejected"}:
             self._new_enforcer()
 
-    def receive(self, now: float, request: Incoming) -> Served:
+    def receive(self, now: float, request: SandboxRequest) -> SandboxReply:
         if request.method in ("GET", "HEAD"):
             return self._get(request.path)
         if request.method != "POST" or request.path not in ("/search", "/contents"):
@@ -112,7 +115,7 @@ class Sandbox:
         kind = ENFORCERS[settings.enforcer]
         self._enforcer = rate and kind(rate.count, rate.period_s, settings.burst, settings.count_rejected)
 
-    def _search(self, now: float, request: Incoming, body: exa.SearchBody) -> Served:
+    def _search(self, now: float, request: SandboxRequest, body: exa.SearchBody) -> SandboxReply:
         settings, stats = self.settings, self.stats
         if settings.quota is not None and stats.billed >= settings.quota:
             return self._error(402, "The simulated quota is spent")
@@ -139,47 +142,47 @@ class Sandbox:
             status = 500 if fault == "error" else 503
             return msgspec.structs.replace(self._error(status, "A simulated fault", headers), delay=delay)
         if fault == "drop":
-            return Served(0, b"", {}, delay, "drop")
+            return SandboxReply(0, b"", {}, delay, "drop")
         stats.billed += 1
         stats.cost_usd += settings.price
         if body.query in stats.queries or len(stats.queries) < MAX_COUNTED_QUERIES:
             stats.queries[body.query] = stats.queries.get(body.query, 0) + 1
         if fault == "hang":
-            return Served(0, b"", {}, delay, "hang")
+            return SandboxReply(0, b"", {}, delay, "hang")
         envelope = self._envelope(settings.price)
 
         def render() -> bytes:
             data = _encode(envelope | {"results": exa.search(self._corpus, request.origin, body)})
             return data[: len(data) // 2] if fault == "garble" else data
 
-        return _reply(200, render() if settings.canned else render, headers, delay)
+        return SandboxReply(200, render() if settings.canned else render, headers, delay)
 
-    def _contents(self, request: Incoming, body: exa.ContentsBody) -> Served:
+    def _contents(self, request: SandboxRequest, body: exa.ContentsBody) -> SandboxReply:
         results, statuses = exa.contents(self._corpus, request.origin, body)
         cost = self.settings.page_price * len(results)
         self.stats.pages += len(results)
         self.stats.cost_usd += cost
-        envelope = self._envelope(cost)
-        return _reply(200, _encode(envelope | {"results": results, "statuses": statuses}), {}, self._delay())
+        data = _encode(self._envelope(cost) | {"results": results, "statuses": statuses})
+        return SandboxReply(200, data, delay=self._delay())
 
     def _envelope(self, cost_usd: float) -> dict[str, object]:
         """With no price it names none, and the client's own `cost` setting applies."""
         return {"requestId": self._request_id()} | ({"costDollars": {"total": cost_usd}} if cost_usd else {})
 
-    def _get(self, path: str) -> Served:
+    def _get(self, path: str) -> SandboxReply:
         if path == "/stats":
-            return _reply(200, _encode(self.stats), {})
+            return SandboxReply(200, _encode(self.stats))
         if path in ("/", "/robots.txt"):
             text = _HOME if path == "/" else "User-agent: *\nDisallow: /stats\n"
-            return _reply(200, text.encode(), {"content-type": "text/plain; charset=utf-8"})
+            return SandboxReply(200, text.encode(), {"content-type": "text/plain; charset=utf-8"})
         if article := self._corpus.article(path):
             self.stats.pages += 1
-            return _reply(200, article.html().encode(), {"content-type": "text/html; charset=utf-8"})
+            return SandboxReply(200, article.html().encode(), {"content-type": "text/html; charset=utf-8"})
         return self._error(404, "No such page")
 
-    def _error(self, status: int, message: str, headers: dict[str, str] | None = None) -> Served:
+    def _error(self, status: int, message: str, headers: dict[str, str] | None = None) -> SandboxReply:
         body = {"requestId": self._request_id(), "error": message, "tag": _ERRORS[status]}
-        return _reply(status, _encode(body), headers or {}, self.settings.latency)
+        return SandboxReply(status, _encode(body), headers or {}, self.settings.latency)
 
     def _request_id(self) -> str:
         return f"simulated-{self.stats.requests}-{self.stats.pages}"
@@ -193,9 +196,3 @@ class Sandbox:
             if (draw := draw - share) < 0:
                 return name
         return None
-
-
-def _reply(
-    status: int, body: bytes | Callable[[], bytes], headers: dict[str, str], delay: float = 0
-) -> Served:
-    return Served(status, body, {"content-type": "application/json", "x-simulated": "true"} | headers, delay)

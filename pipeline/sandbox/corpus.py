@@ -36,8 +36,8 @@ _MAX_TERMS = 32
 _NOTICE = "This page is served by querymill's sandbox, a simulated search provider. Its date is made up."
 
 
-class Indexed(NamedTuple):
-    """A page, or a hit on one."""
+class Preview(NamedTuple):
+    """What a hit shows of a page."""
 
     path: str
     title: str
@@ -48,14 +48,14 @@ class Indexed(NamedTuple):
 class Article(NamedTuple):
     """A page in full."""
 
-    document: Indexed
+    preview: Preview
     sections: list[tuple[str, str]]  # heading and text
 
     def text(self) -> str:
         return "\n\n".join(f"{heading}\n\n{text}" for heading, text in self.sections)
 
     def html(self) -> str:
-        title, published = escape(self.document.title), self.document.published
+        title, published = escape(self.preview.title), self.preview.published
         dated = f'<meta property="article:published_time" content="{published}">' if published else ""
         body = ""
         for number, (heading, text) in enumerate(self.sections):
@@ -69,7 +69,7 @@ class Article(NamedTuple):
 
 
 class Corpus(Protocol):
-    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Indexed]:
+    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Preview]:
         """The best hits, best first. With a start or an end date (inclusive), undated pages drop out."""
 
     def article(self, path: str) -> Article | None: ...
@@ -80,20 +80,20 @@ class Canned:
 
     _TEXT = "This text stands in for a page that a search found. It is the same on every canned page. "
 
-    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Indexed]:
+    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Preview]:
         if not (start or "") <= "2024-01-01" <= (end or "9"):
             return []
         stem = zlib.crc32(query.encode())
-        return [self._document(f"{stem}-{rank}") for rank in range(1, count + 1)]
+        return [self._preview(f"{stem}-{rank}") for rank in range(1, count + 1)]
 
     def article(self, path: str) -> Article | None:
         if not (match := re.fullmatch(r"/canned/([0-9-]+)", path)):
             return None
-        document = self._document(match[1])
-        return Article(document, [(document.title, "\n\n".join(f"{n}. {self._TEXT * 3}" for n in "1234"))])
+        preview = self._preview(match[1])
+        return Article(preview, [(preview.title, "\n\n".join(f"{n}. {self._TEXT * 3}" for n in "1234"))])
 
-    def _document(self, name: str) -> Indexed:
-        return Indexed(f"/canned/{name}", f"Canned page {name}", "2024-01-01", self._TEXT.strip())
+    def _preview(self, name: str) -> Preview:
+        return Preview(f"/canned/{name}", f"Canned page {name}", "2024-01-01", self._TEXT.strip())
 
 
 class DocStrings:
@@ -113,7 +113,7 @@ class DocStrings:
                 ((name, doc, _made_up_date(name)) for name, doc in self._docs.items()),
             )
 
-    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Indexed]:
+    def search(self, query: str, count: int, start: str | None, end: str | None) -> list[Preview]:
         words = list(dict.fromkeys(re.findall(r"[^\W_]+", query.lower())))
         terms = ([word for word in words if word not in _IGNORED] or words)[:_MAX_TERMS]
         if not terms:
@@ -126,7 +126,7 @@ class DocStrings:
                     WHERE docs MATCH :match AND rank MATCH 'bm25(8, 1)' {dated} ORDER BY rank LIMIT :count""",
                 {"match": match, "start": start or "", "end": end or "9", "count": count},
             ).fetchall()
-        return [Indexed(f"/docs/{name}", name, day, " ".join(text.split())) for name, day, text in rows]
+        return [Preview(f"/docs/{name}", name, day, " ".join(text.split())) for name, day, text in rows]
 
     def article(self, path: str) -> Article | None:
         name = path.removeprefix("/docs/")
@@ -136,7 +136,7 @@ class DocStrings:
         at = self._names.index(name)
         nearby = (self._names[(at + step) % len(self._names)] for step in range(1, 16))
         sections = [(name, doc)] + [(other, self._docs[other][:1500]) for other in nearby]
-        return Article(Indexed(path, name, _made_up_date(name), " ".join(doc.split()[:40])), sections)
+        return Article(Preview(path, name, _made_up_date(name), " ".join(doc.split()[:40])), sections)
 
 
 @cache

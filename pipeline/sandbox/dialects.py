@@ -20,7 +20,7 @@ def limit_headers(
     match dialect:
         case "ietf-6":
             headers["ratelimit-policy"] = f"{limit}{window}"
-            headers |= _trio("ratelimit", limit, left, reset)
+            headers |= _three("ratelimit", limit, left, reset)
         case "ietf-7":
             headers["ratelimit-policy"] = f"{limit}{window}"
             headers["ratelimit"] = f"limit={limit}, remaining={left}, reset={reset}"
@@ -32,13 +32,13 @@ def limit_headers(
             headers["ratelimit"] = f"search;a={left};w={reset}"
         case "x-ratelimit":
             headers["date"] = formatdate(epoch + now, usegmt=True)
-            headers |= _trio("x-ratelimit", limit, left, _up(epoch + decision.reset_at))
+            headers |= _three("x-ratelimit", limit, left, _up(epoch + decision.reset_at))
         case "x-ratelimit-relative":
-            headers |= _trio("x-ratelimit", limit, left, reset)
+            headers |= _three("x-ratelimit", limit, left, reset)
     return headers
 
 
-def _trio(prefix: str, limit: int, left: int, reset: int) -> dict[str, str]:
+def _three(prefix: str, limit: int, left: int, reset: int) -> dict[str, str]:
     return {f"{prefix}-limit": str(limit), f"{prefix}-remaining": str(left), f"{prefix}-reset": str(reset)}
 
 

@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections import deque
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 _SLACK = 1e-9  # so that rounding never refuses a client who keeps exactly to the limit
@@ -17,6 +18,7 @@ class Decision(NamedTuple):
     retry_after: float  # seconds until the same request would pass if no other came; 0 if it passed
 
 
+@dataclass(eq=False)
 class Enforcer(ABC):
     """Admits `limit` permits in `window_s` seconds. `now` must never go backwards.
 
@@ -25,13 +27,10 @@ class Enforcer(ABC):
     passes, and is told to wait one window.
     """
 
-    def __init__(
-        self, limit: float, window_s: float = 1.0, burst: float | None = None, count_rejected: bool = False
-    ) -> None:
-        self.limit = limit
-        self.window_s = window_s
-        self.burst = max(1.0, limit) if burst is None else burst
-        self.count_rejected = count_rejected
+    limit: float
+    window_s: float = 1.0
+    burst: float | None = None
+    count_rejected: bool = False
 
     @property
     def capacity(self) -> float:
@@ -75,7 +74,7 @@ class TokenBucket(Enforcer):
 
     @property
     def capacity(self) -> float:
-        return self.burst
+        return max(1.0, self.limit) if self.burst is None else self.burst
 
     def _used(self, now: float) -> float:
         self._taken = max(0.0, self._taken - (now - self._at) * self.limit / self.window_s)
@@ -83,7 +82,7 @@ class TokenBucket(Enforcer):
         return self._taken
 
     def _take(self, now: float, weight: int) -> None:
-        self._taken = min(self._taken + weight, 2 * self.burst)
+        self._taken = min(self._taken + weight, 2 * self.capacity)
 
     def _wait(self, now: float, used: float) -> float:
         return (self._taken - used) * self.window_s / self.limit
@@ -129,14 +128,11 @@ class SlidingCounter(FixedWindow):
         return to_end + self.window_s * (1 - used / self._count)
 
 
+@dataclass(eq=False)
 class SlidingLog(Enforcer):
     """Remembers each permit for exactly one window."""
 
-    def __init__(
-        self, limit: float, window_s: float = 1.0, burst: float | None = None, count_rejected: bool = False
-    ) -> None:
-        super().__init__(limit, window_s, burst, count_rejected)
-        self._expiries: deque[float] = deque()
+    _expiries: deque[float] = field(default_factory=deque, init=False)
 
     def _used(self, now: float) -> float:
         while self._expiries and self._expiries[0] <= now + _SLACK:

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from msgspec import Meta, Struct
 
-from querymill.sandbox.corpus import Corpus, Indexed
+from querymill.sandbox.corpus import Corpus, Preview
 from querymill.stages.urls import bare_domain, within
 
 
@@ -57,7 +57,7 @@ def search(corpus: Corpus, origin: str, body: SearchBody) -> list[dict[str, Any]
     if body.exclude_domains and _listed(origin, body.exclude_domains):
         return []
     found = corpus.search(body.query, body.num_results, body.start_published_date, body.end_published_date)
-    return [_result(corpus, origin, document, body.contents) for document in found]
+    return [_result(corpus, origin, preview, body.contents) for preview in found]
 
 
 def contents(
@@ -67,7 +67,7 @@ def contents(
     results, statuses = [], list[dict[str, Any]]()
     for url in body.urls or body.ids:
         if url.startswith(origin + "/") and (article := corpus.article(urlsplit(url).path)):
-            results.append(_result(corpus, origin, article.document, body) | {"id": url})
+            results.append(_result(corpus, origin, article.preview, body) | {"id": url})
             statuses.append({"id": url, "status": "success", "source": "cached"})
         else:
             error = {"tag": "CRAWL_NOT_FOUND", "httpStatusCode": 404}
@@ -75,14 +75,14 @@ def contents(
     return results, statuses
 
 
-def _result(corpus: Corpus, origin: str, document: Indexed, wanted: Contents | None) -> dict[str, Any]:
-    url = origin + document.path
-    result: dict[str, Any] = {"id": url, "url": url, "title": document.title}
-    if document.published:
-        result["publishedDate"] = f"{document.published}T00:00:00.000Z"
+def _result(corpus: Corpus, origin: str, preview: Preview, wanted: Contents | None) -> dict[str, Any]:
+    url = origin + preview.path
+    result: dict[str, Any] = {"id": url, "url": url, "title": preview.title}
+    if preview.published:
+        result["publishedDate"] = f"{preview.published}T00:00:00.000Z"
     if wanted and wanted.highlights is not False:
-        result["highlights"] = [document.highlight]
-    if wanted and wanted.text and (article := corpus.article(document.path)):
+        result["highlights"] = [preview.highlight]
+    if wanted and wanted.text and (article := corpus.article(preview.path)):
         result["text"] = article.text()[: None if wanted.text is True else wanted.text.max_characters]
     return result
 

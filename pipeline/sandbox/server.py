@@ -10,7 +10,7 @@ from http import HTTPStatus
 import h11
 import trio
 
-from querymill.sandbox.core import MAX_BODY, Incoming, Sandbox
+from querymill.sandbox.core import MAX_BODY, Sandbox, SandboxRequest
 from querymill.sandbox.settings import SandboxSettings
 
 
@@ -48,14 +48,14 @@ class _Server:
         with suppress(trio.BrokenResourceError, OSError):
             origin = self._origin or _url(stream.socket)
             try:
-                while (request := await _read(http, stream, origin)) and await self._answer(
-                    http, stream, request
-                ):
+                while request := await _read(http, stream, origin):
+                    if not await self._answer(http, stream, request):
+                        break
                     http.start_next_cycle()
             except h11.RemoteProtocolError as error:
                 await stream.send_all(_response(http, error.error_status_hint, {"connection": "close"}, b""))
 
-    async def _answer(self, http: h11.Connection, stream: trio.SocketStream, request: Incoming) -> bool:
+    async def _answer(self, http: h11.Connection, stream: trio.SocketStream, request: SandboxRequest) -> bool:
         """Returns whether the connection can take another request."""
         arrived = trio.current_time()
         reply = self._sandbox.receive(arrived + self._offset, request)
@@ -72,7 +72,7 @@ class _Server:
         return http.our_state is h11.DONE and http.their_state is h11.DONE
 
 
-async def _read(http: h11.Connection, stream: trio.SocketStream, origin: str) -> Incoming | None:
+async def _read(http: h11.Connection, stream: trio.SocketStream, origin: str) -> SandboxRequest | None:
     """The next request, or None if the client has left. Of a body that is too long, only enough is kept."""
     head, body = None, bytearray()
     while True:
@@ -89,7 +89,7 @@ async def _read(http: h11.Connection, stream: trio.SocketStream, origin: str) ->
         elif isinstance(event, h11.EndOfMessage) and head:
             headers = {name.decode(): value.decode("latin-1") for name, value in head.headers}
             path = head.target.decode("latin-1").partition("?")[0]
-            return Incoming(head.method.decode(), path, headers, bytes(body), origin)
+            return SandboxRequest(head.method.decode(), path, headers, bytes(body), origin)
         else:
             return None
 

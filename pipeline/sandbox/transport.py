@@ -3,13 +3,12 @@
 import math
 import random
 import time
-from collections.abc import AsyncIterator
 from typing import Any, NamedTuple
 
 import httpx
 import trio
 
-from querymill.sandbox.core import Incoming, Sandbox, Stats
+from querymill.sandbox.core import Sandbox, SandboxRequest, Stats
 from querymill.sandbox.settings import ORIGIN, SandboxSettings
 
 
@@ -54,9 +53,8 @@ class SandboxTransport(httpx.AsyncBaseTransport):
         if self._epoch is None:
             self._epoch = time.time() - now
         self._sandbox.epoch = self._epoch
-        reply = self._sandbox.receive(
-            now, Incoming(request.method, request.url.path, request.headers, body, ORIGIN)
-        )
+        arrival = SandboxRequest(request.method, request.url.path, request.headers, body, ORIGIN)
+        reply = self._sandbox.receive(now, arrival)
         self.log.append(Seen(now, reply.query, reply.status))
         delay = math.inf if reply.fault == "hang" else reply.delay
         timeout = request.extensions.get("timeout", {}).get("read") or math.inf
@@ -69,15 +67,5 @@ class SandboxTransport(httpx.AsyncBaseTransport):
         return httpx.Response(
             reply.status,
             headers=reply.headers | {"content-length": str(len(data))},
-            stream=_Unread(b"" if request.method == "HEAD" else data),
+            stream=httpx.ByteStream(b"" if request.method == "HEAD" else data),  # unread, as from a socket
         )
-
-
-class _Unread(httpx.AsyncByteStream):
-    """A body that is still to be streamed, as one from a socket is."""
-
-    def __init__(self, data: bytes) -> None:
-        self._data = data
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        yield self._data
