@@ -5,6 +5,7 @@ from importlib.resources import files
 
 from duckdb import DuckDBPyConnection
 
+from querymill.sinks.folder.database import records
 from querymill.sinks.report import markup
 from querymill.sinks.report.markup import Record
 
@@ -21,10 +22,8 @@ class ReportData:
 
     def rows(self, query: str, most: int | None = None, **parameters: object) -> list[Record]:
         """The rows of queries/QUERY.sql, whose `$name` parameters are given by keyword."""
-        cursor = self._connection.execute(_sql(query), parameters)
-        names = [column[0] for column in cursor.description]
-        rows = cursor.fetchmany(most) if most else cursor.fetchall()
-        return [dict(zip(names, row, strict=True)) for row in rows]
+        select = _sql(query).rstrip().removesuffix(";")
+        return records(self._connection.execute(f"FROM ({select}) LIMIT {most or 'ALL'}", parameters))
 
     def table(self, query: str) -> str:
         """A query's first rows as HTML. Name its file after the analysis or table that has the rest."""

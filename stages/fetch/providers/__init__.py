@@ -1,13 +1,10 @@
 """Provider adapters, found by kind. Each is imported only when it is asked for."""
 
 from importlib import import_module
-from typing import TYPE_CHECKING
+from importlib.metadata import entry_points
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers.base import Provider
-
-if TYPE_CHECKING:
-    from importlib.metadata import EntryPoints
 
 ENTRY_POINT_GROUP = "querymill.providers"
 _BUILT_IN = {
@@ -30,7 +27,7 @@ _BUILT_IN = {
 
 def kinds() -> list[str]:
     """Every kind that a config can name: the built-in ones, then those of installed packages."""
-    return [*_BUILT_IN, *sorted(_entry_points().names - _BUILT_IN.keys())]
+    return [*_BUILT_IN, *sorted(entry_points(group=ENTRY_POINT_GROUP).names - _BUILT_IN.keys())]
 
 
 def provider_class(kind: str) -> type[Provider]:
@@ -42,14 +39,8 @@ def provider_class(kind: str) -> type[Provider]:
     return found
 
 
-def _entry_points() -> "EntryPoints":
-    from importlib.metadata import entry_points
-
-    return entry_points(group=ENTRY_POINT_GROUP)
-
-
 def _from_package(kind: str) -> type[Provider]:
-    points = _entry_points()
+    points = entry_points(group=ENTRY_POINT_GROUP)
     if kind not in points.names:
         raise ConfigError(f'There is no provider of kind "{kind}". The kinds are: {", ".join(kinds())}.')
     where = f'The provider "{kind}" ({points[kind].value})'
