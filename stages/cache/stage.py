@@ -85,14 +85,8 @@ class Cache:
                 self._hits += len(found)
                 self._misses += len(window) - len(found)
                 self._dirty.set()
-                if found:
-                    finish(
-                        [
-                            Outcome(q, found[q.key], "cache", found[q.key].provider)
-                            for q in window
-                            if q.key in found
-                        ]
-                    )
+                hits = [(query, found[query.key]) for query in window if query.key in found]
+                finish([Outcome(query, answer, "cache", answer.provider) for query, answer in hits])
                 if misses := [query for query in window if query.key not in found]:
                     await outbox.send(misses)
 
