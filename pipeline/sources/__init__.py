@@ -1,34 +1,34 @@
 """Query lists, read from files, pipes and Python objects. Everything here blocks.
 
-streams (bytes) → decoding (text) → lines → delimited → layout → tables ┐
-                │                 └ jsons ───────────────────→ objects ┴→ rows
-                └ sheets → tables, Parquet → objects
+streams (bytes) → text → lines → delimited → layout → grid ┐
+                │      └ jsons ─────────────────→ objects ┴→ a `Table` of cells → rows
+                └ sheets → grid, Parquet → objects
 """
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
+from itertools import count
 from pathlib import PurePath
-from typing import Self
+from typing import Any, Self
 
-from querymill.config.options import ROLES, shown
-from querymill.sources.decoding import Text
+from querymill.sources.cells import Table
 from querymill.sources.jsons import looks_like_json, read_json
 from querymill.sources.lines import read_lines
-from querymill.sources.objects import read_arrow, read_iterable, read_parquet
-from querymill.sources.reading import Reading
+from querymill.sources.objects import read_arrow, read_items, read_iterable, read_parquet
+from querymill.sources.reading import FORMATS, Reading
+from querymill.sources.rows import to_rows
 from querymill.sources.sheets import read_workbook
 from querymill.sources.streams import Bytes
+from querymill.sources.text import Decoded
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
 from querymill.stages.text import printable
 
-__all__ = ["FORMATS", "RowSource", "open_source"]
+__all__ = ["FORMATS", "RowSource", "item_reader", "open_source"]
 
-FORMATS = ("text", "csv", "tsv", "trec", "jsonl", "json", "parquet", "xlsx")
-_FORMAT_NAMES = {"txt": "text", "ndjson": "jsonl", "xls": "xlsx", "ods": "xlsx"}
-_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "pipe": "|"}
+_KNOWN_SHAPES = 256  # sets of keys whose roles an `item_reader` remembers
 _FOREIGN = {
     rb"%PDF-\d": "a PDF",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|(?s:.{257})ustar[\0 ]": "an archive",
@@ -42,9 +42,10 @@ _FOREIGN = {
 class RowSource:
     """The rows of one query list, to be iterated once."""
 
-    def __init__(self, reading: Reading, rows: Iterator[Row], stack: ExitStack) -> None:
+    def __init__(self, reading: Reading, table: Table, stack: ExitStack) -> None:
         self._reading, self._stack = reading, stack
-        self._rows = self._checked(rows)
+        self._rows = self._checked(to_rows(reading, table))
+        self.table = table  # its cells are read through once: as `Row`s, or from here
         self.streaming = reading.streaming  # stdin or a pipe: the rows come as they arrive
 
     @property
@@ -97,21 +98,37 @@ def open_source(
     a fault of one row is that row's `problem`.
     """
     path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
-    reading = Reading(
-        name=type(source).__name__ if path is None else "stdin" if path == "-" else path,
-        columns=_checked_columns(columns),
-        format=_checked_format(format),
-        encoding=encoding,
-        delimiter=_checked_delimiter(delimiter),
-        header=header,
-        sheet=None if sheet is None else str(sheet),
-    )
+    name = type(source).__name__ if path is None else "stdin" if path == "-" else path
+    reading = Reading(name, columns, format, encoding, delimiter, header, sheet)
     with ExitStack() as stack:
-        rows = _read_object(reading, source) if path is None else _read_file(reading, path, stack)
-        return RowSource(reading, rows, stack.pop_all())
+        table = _read_object(reading, source) if path is None else _read_file(reading, path, stack)
+        return RowSource(reading, table, stack.pop_all())
 
 
-def _read_object(reading: Reading, source: object) -> Iterator[Row]:
+def item_reader(**flags: Any) -> Callable[[object], Row]:
+    """Return a function that makes exactly one row of each string or mapping. A bad item is a bad row."""
+    given, numbers = Reading("items", unit="row", **flags), count(1)
+    roles: dict[tuple[object, ...] | None, dict[str, Any]] = {}  # by the item's keys
+
+    def read(item: object) -> Row:
+        line, keys = next(numbers), tuple(item) if isinstance(item, Mapping) else None
+        given.notes.clear()
+        try:
+            if isinstance(item, Mapping) and keys and keys in roles:
+                table = Table(list(item), roles[keys], iter([(line, keys, list(item.values()))]))
+            else:
+                table = read_items(given, iter([(line, item)]))
+                if len(roles) < _KNOWN_SHAPES:
+                    roles[keys] = table.roles
+            row = next(to_rows(given, table), None)
+        except InputError as error:
+            return Row("", line, problem=str(error))
+        return row or Row("", line, problem=given.at(line, "the query is empty"))
+
+    return read
+
+
+def _read_object(reading: Reading, source: object) -> Table:
     reading.unit = "row"
     if hasattr(source, "__arrow_c_stream__"):
         reading.notes.append("a table")
@@ -124,7 +141,7 @@ def _read_object(reading: Reading, source: object) -> Iterator[Row]:
     raise reading.error("is not a query list. Give a path, a table, or an iterable of strings or mappings.")
 
 
-def _read_file(reading: Reading, path: str, stack: ExitStack) -> Iterator[Row]:
+def _read_file(reading: Reading, path: str, stack: ExitStack) -> Table:
     data = Bytes(path, reading, stack)
     suffix = PurePath(path.lower().removesuffix(".gz")).suffix
     if data.gzipped:
@@ -142,35 +159,10 @@ def _read_file(reading: Reading, path: str, stack: ExitStack) -> Iterator[Row]:
             raise reading.error(
                 f"is {what}, not a query list. Give text, CSV, JSON, Parquet or a spreadsheet."
             )
-    text = Text(data, reading)
+    text = Decoded(data, reading)
     by_content = not reading.format and not reading.delimiter
     if reading.format in ("json", "jsonl") or (
         by_content and (suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text.head))
     ):
         return read_json(reading, text, suffix)
     return read_lines(reading, text, suffix)
-
-
-def _checked_columns(columns: Mapping[str, str]) -> dict[str, str]:
-    for role in columns:
-        if role not in ROLES:
-            raise InputError(f"--column: {shown(role)} is not a role. Use one of: {', '.join(ROLES)}.")
-    return {role: str(name) for role, name in columns.items()}
-
-
-def _checked_format(format: str | None) -> str | None:
-    if format is None:
-        return None
-    if (name := _FORMAT_NAMES.get(format.lower(), format.lower())) not in FORMATS:
-        raise InputError(f"--format: {shown(format)} is not known. Use one of: {', '.join(FORMATS)}.")
-    return name
-
-
-def _checked_delimiter(delimiter: str | None) -> str | None:
-    if delimiter is None:
-        return None
-    if len(found := _DELIMITER_NAMES.get(delimiter.lower(), delimiter)) != 1 or found in '"\r\n\0':
-        raise InputError(
-            f"--delimiter: {shown(delimiter)} cannot separate cells. Give one character, or tab."
-        )
-    return found

@@ -136,7 +136,7 @@ def _find(reading: Reading, role: str, wanted: str, names: Sequence[str], named:
     if found:
         numbers = " or ".join(f"--column {role}={n + 1}" for n in found[:5])
         raise reading.error(f"{len(found)} columns are called {shown(wanted)}. Choose with {numbers}.")
-    there = f"found: {_listed(names, range(len(names)))}" if named else f"{len(names)} columns, no header row"
+    there = f"found: {listed(names)}" if named else f"{len(names)} columns, no header row"
     raise reading.error(f"no column {shown(wanted)} ({there}). Correct --column {role}=NAME.")
 
 
@@ -164,13 +164,12 @@ def _guess_query(
     if len(found) == 1:
         return found[0]
     cause = "more than one column could hold the queries" if found else "no column seems to hold queries"
-    listed = _listed(names, found or range(len(names)))
     if not named:
         raise reading.error(
-            f"{cause} (the first row has {listed}). Choose with --column query=NAME, or give the column's "
-            "number if there is no header. If each line is one query, use --format text."
+            f"{cause} (the first row has {listed(names, found)}). Choose with --column query=NAME, or give "
+            "the column's number if there is no header. If each line is one query, use --format text."
         )
-    raise reading.error(f"{cause} ({listed}). Choose with --column query=NAME.")
+    raise reading.error(f"{cause} ({listed(names, found)}). Choose with --column query=NAME.")
 
 
 def _guess_id(kinds: Sequence[Kind], free: dict[int, str]) -> int | None:
@@ -181,6 +180,7 @@ def _guess_id(kinds: Sequence[Kind], free: dict[int, str]) -> int | None:
     return 0 if free.get(0) in _INDEX_NAMES and kinds[0] in ("number", "code") else None
 
 
-def _listed(names: Sequence[str], positions: Sequence[int]) -> str:
-    listed = ", ".join(shown(names[n]) if names[n] else f"column {n + 1}" for n in positions[:12])
-    return listed + (", …" if len(positions) > 12 else "")
+def listed(names: Sequence[str], positions: Sequence[int] = ()) -> str:
+    """Some names, or all, for a message."""
+    some = [shown(names[n]) if names[n] else f"column {n + 1}" for n in positions or range(len(names))]
+    return ", ".join(some[:12]) + (", …" if len(some) > 12 else "")

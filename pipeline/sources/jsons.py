@@ -8,22 +8,20 @@ from typing import Any
 
 import msgspec
 
+from querymill.sources.cells import Table, Unreadable, number_text
 from querymill.sources.columns import fold, kind, names_query
-from querymill.sources.decoding import Text
-from querymill.sources.layout import filled, find_layout
-from querymill.sources.objects import Item, Unreadable, read_items
+from querymill.sources.grid import read_grid
+from querymill.sources.objects import Item, read_items
 from querymill.sources.reading import (
-    MAX_DEPTH,
     MAX_DOCUMENT,
     MAX_ROW,
     OVERSIZED,
     SAMPLE_ROWS,
+    TOO_DEEP,
     TOO_LONG,
     Reading,
 )
-from querymill.sources.rows import number_text
-from querymill.sources.tables import Table
-from querymill.stages.records import Row
+from querymill.sources.text import Decoded
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _LOOKS_LIKE = re.compile(
@@ -32,7 +30,6 @@ _LOOKS_LIKE = re.compile(
 _SPACE = re.compile(r"[\s\ufeff]*")
 _decode = msgspec.json.Decoder().decode
 _lenient = json.JSONDecoder(strict=False)  # takes NaN, raw tabs and lone surrogates
-_TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
 
 
 def looks_like_json(head: str) -> bool:
@@ -40,7 +37,7 @@ def looks_like_json(head: str) -> bool:
     return bool(_LOOKS_LIKE.match(head[:10_000]))
 
 
-def read_json(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
+def read_json(reading: Reading, text: Decoded, suffix: str) -> Table:
     lines = [line for line in text.head.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
     sample_size = max(1, len(lines)) if reading.streaming else SAMPLE_ROWS
     if _is_lines(reading, lines, suffix):
@@ -49,20 +46,11 @@ def read_json(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
     reading.notes.append(f"JSON, {text.encoding}")
     items = _Document(reading, text.blocks()).items()
     first = list(islice(items, 1))
-    if first and isinstance(first[0][1], list):
-        return _read_grid(reading, chain(first, items))
-    return read_items(reading, chain(first, items), 1 if reading.streaming else SAMPLE_ROWS)
-
-
-def _read_grid(reading: Reading, items: Iterator[Item]) -> Iterator[Row]:
-    """An array of arrays is a table, as the spreadsheet APIs give it."""
-    reading.unit = "item"
-    rows = (value if isinstance(value, list) else [value] for _, value in items)
-    records = enumerate((list(map(_cell, row)) for row in rows), 1)
-    sample = list(islice(records, SAMPLE_ROWS))
-    if not any(filled(cells) for _, cells in sample):
-        return iter(())
-    return Table(reading, sample, find_layout(reading, sample)).rows(chain(sample, records))
+    if not (first and isinstance(first[0][1], list)):
+        return read_items(reading, chain(first, items), 1 if reading.streaming else SAMPLE_ROWS)
+    reading.unit = "item"  # an array of arrays is a grid, as the spreadsheet APIs give it
+    rows = (value if isinstance(value, list) else [value] for _, value in chain(first, items))
+    return read_grid(reading, enumerate((list(map(_cell, row)) for row in rows), 1))
 
 
 def _cell(value: object) -> str:
@@ -102,7 +90,7 @@ def _value(line: str) -> object:
         except (msgspec.MsgspecError, UnicodeError):
             return _lenient.decode(line.strip().lstrip("\ufeff").removesuffix(","))
     except RecursionError:
-        return Unreadable(line, _TOO_DEEP)
+        return Unreadable(line, TOO_DEEP)
     except ValueError as error:
         return Unreadable(line, f"the line is not JSON ({_cause(error)})")
 
@@ -180,7 +168,7 @@ class _Document:
             try:
                 value, end = _lenient.raw_decode(self._text, self._at)
             except RecursionError:
-                raise self._reading.error(f"{_TOO_DEEP}.", self._line) from None
+                raise self._reading.error(f"{TOO_DEEP}.", self._line) from None
             except ValueError as error:
                 at = getattr(error, "pos", self._at)
                 cut = len(self._text) - at < 16 or "Unterminated" in str(error)

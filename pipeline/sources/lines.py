@@ -3,25 +3,25 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, pairwise
+from itertools import count, islice, pairwise, repeat
 
 from querymill.config.options import shown
+from querymill.sources.cells import Cells, Table, Unreadable
 from querymill.sources.columns import kind, names_id, names_query
-from querymill.sources.decoding import Text
 from querymill.sources.delimited import Broken, Record, Splitter
+from querymill.sources.grid import read_grid
 from querymill.sources.layout import Layout, column_kinds, filled, find_layout, first_block, is_comment
 from querymill.sources.reading import SAMPLE_ROWS, Reading
-from querymill.sources.rows import bad_row, make_row
-from querymill.sources.tables import Table
-from querymill.stages.records import Row
+from querymill.sources.text import Decoded
 
 _SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
 _ONE_COLUMN = "\n"
 _TREC = re.compile(r"\s*((?:[A-Za-z]{1,6}\d{0,4}[-_.]?)?\d{1,12}):(.*)")
+_TREC_NAMES = ("id", "priority", "query")
 _TREC_CLASS = re.compile(r"([1-4]):(.*)")  # the Million Query track has id:priority:query
 
 
-def read_lines(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
+def read_lines(reading: Reading, text: Decoded, suffix: str) -> Table:
     """Work out the shape from the start of the text, and return its rows."""
     head = text.head.removesuffix("\n").split("\n", SAMPLE_ROWS * 10)[: SAMPLE_ROWS * 10]
     form = reading.format
@@ -44,14 +44,11 @@ def read_lines(reading: Reading, text: Text, suffix: str) -> Iterator[Row]:
         keep_quotes = '"' not in head[0]  # one column out of a database: its commas come in quotes
     splitter = Splitter(delimiter, streaming=reading.streaming, keep_quotes=keep_quotes)
     sample = _sample(Splitter(delimiter, keep_quotes=keep_quotes), head)
-    if not any(filled(cells) for _, cells in sample):
-        return iter(())
     if delimiter == _ONE_COLUMN:
         reading.notes.append(f"CSV of one column, {text.encoding}")
     else:
         reading.notes.append(f"{_SEPARATORS.get(delimiter, shown(delimiter))}-separated, {text.encoding}")
-    table = Table(reading, sample, find_layout(reading, sample), delimiter)
-    return table.rows(splitter.records(text.lines()))
+    return read_grid(reading, splitter.records(text.lines()), sample, delimiter)
 
 
 def _sample(splitter: Splitter, head: Sequence[str]) -> list[Record]:
@@ -167,7 +164,7 @@ def _is_table(reading: Reading, rows: list[list[str]], layout: Layout, delimiter
     )
 
 
-def _plain(reading: Reading, text: Text, head: Sequence[str]) -> Iterator[Row]:
+def _plain(reading: Reading, text: Decoded, head: Sequence[str]) -> Table:
     sample = [(n, [line]) for n, line in enumerate(head[:SAMPLE_ROWS], 1)]
     for role, name in reading.columns.items():
         if role != "query" or (name.isdigit() and name != "1"):
@@ -176,12 +173,12 @@ def _plain(reading: Reading, text: Text, head: Sequence[str]) -> Iterator[Row]:
                 "If it is a table, name its --delimiter."
             )
     reading.notes.append(f"one query a line, {text.encoding}")
-    skip = 0
+    skip, name = 0, "query"
     if reading.header or reading.columns or reading.format != "text":
         layout = find_layout(reading, sample, plain=True)
         if layout.header:
             if reading.columns:
-                Table(reading, sample, layout)  # checks the name
+                read_grid(reading, iter(()), sample, layout=layout)  # checks the name
             skip, (name,) = sample[layout.start]
             if not (reading.header or reading.columns):
                 left_out = (
@@ -191,15 +188,9 @@ def _plain(reading: Reading, text: Text, head: Sequence[str]) -> Iterator[Row]:
                 reading.warn("header", f"{message} To search it, use --no-header.", skip)
     elif reading.header is None and names_query(head[0], surely=True):
         reading.warn("header", f"{shown(head[0])} was read as a query. If it is a header, use --header.", 1)
-    return _plain_rows(reading, text, skip)
-
-
-def _plain_rows(reading: Reading, text: Text, skip: int) -> Iterator[Row]:
-    for number, line in islice(enumerate(text.lines(), 1), skip, None):
-        if line and not line.isspace():
-            row = make_row(reading, number, line)
-            if row.query:
-                yield row
+    names = [name.strip()]
+    rows = zip(count(1), repeat(names), zip(text.lines()))
+    return Table(names, {"query": names[0]}, islice(rows, skip, None))
 
 
 def _is_trec(head: Sequence[str]) -> bool:
@@ -217,21 +208,22 @@ def _is_trec(head: Sequence[str]) -> bool:
     return tight * 2 > len(found)
 
 
-def _trec(reading: Reading, text: Text, head: Sequence[str]) -> Iterator[Row]:
+def _trec(reading: Reading, text: Decoded, head: Sequence[str]) -> Table:
     if reading.columns:
         raise reading.error("was read as id:query lines, which have no columns. Leave out --column.")
     queries = [line.partition(":")[2] for line in head if line.strip()]
     classed = all(_TREC_CLASS.fullmatch(query) for query in queries)
     reading.notes.append(f"TREC {'id:priority:query' if classed else 'id:query'} lines, {text.encoding}")
-    return _trec_rows(reading, text, classed)
+    names = _TREC_NAMES if classed else _TREC_NAMES[::2]
+    return Table(list(names), {"query": "query", "id": "id"}, _trec_rows(reading, text, classed))
 
 
-def _trec_rows(reading: Reading, text: Text, classed: bool) -> Iterator[Row]:
+def _trec_rows(reading: Reading, text: Decoded, classed: bool) -> Iterator[Cells]:
+    names = _TREC_NAMES[::2]
     for number, line in enumerate(text.lines(), 1):
         id, colon, query = line.partition(":")
         if colon and len(id.split()) == 1 and (reading.format or id[-1].isdigit()):
-            found = _TREC_CLASS.fullmatch(query) if classed else None
-            extra = f'{{"priority":"{found[1]}"}}' if found else None
-            yield make_row(reading, number, found[2] if found else query, id, extra)
+            found = classed and _TREC_CLASS.fullmatch(query)
+            yield (number, _TREC_NAMES, (id, *found.groups())) if found else (number, names, (id, query))
         elif line.strip():
-            yield bad_row(reading, number, line, "the line is not id:query. If none is, use --format text")
+            yield number, (), Unreadable(line, "the line is not id:query. If none is, use --format text")

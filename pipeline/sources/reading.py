@@ -1,10 +1,16 @@
 """What every reader shares: the user's flags, the limits, and the account of how the list was read."""
 
+import codecs
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from querymill.config.options import ROLES, shown
 from querymill.stages.errors import InputError
 from querymill.stages.text import printable
+
+FORMATS = ("text", "csv", "tsv", "trec", "jsonl", "json", "parquet", "xlsx")
+_FORMAT_NAMES = {"txt": "text", "ndjson": "jsonl", "xls": "xlsx", "ods": "xlsx"}
+_DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "pipe": "|"}
 
 MAX_QUERY = 10_000  # characters; also the limit for an id or a tenant
 MAX_ROW = 4_000_000  # characters in a line, a record of several lines or an item of a JSON array
@@ -17,6 +23,7 @@ SAMPLE_ROWS = 500  # rows that a guess looks at
 # Stands in for a line that was too long to keep. No decoder puts out this lone surrogate.
 OVERSIZED = "\ud800oversized"
 TOO_LONG = f"the row is longer than {MAX_ROW:,} characters"
+TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
 
 
 @dataclass(slots=True)
@@ -34,6 +41,31 @@ class Reading:
     unit: str = "line"  # what `Row.line` counts
     notes: list[str] = field(default_factory=list)  # the parts of the description
     _warnings: dict[str, tuple[str, int]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Check the flags, and put each in its one spelling."""
+        self.columns = {role: str(name) for role, name in self.columns.items()}
+        self.sheet = None if self.sheet is None else str(self.sheet)
+        for role in self.columns:
+            if role not in ROLES:
+                raise InputError(f"--column: {shown(role)} is not a role. Use one of: {', '.join(ROLES)}.")
+        if (given := self.format) is not None:
+            self.format = _FORMAT_NAMES.get(given.lower(), given.lower())
+            if self.format not in FORMATS:
+                raise InputError(f"--format: {shown(given)} is not known. Use one of: {', '.join(FORMATS)}.")
+        if (given := self.delimiter) is not None:
+            self.delimiter = _DELIMITER_NAMES.get(given.lower(), given)
+            if len(self.delimiter) != 1 or self.delimiter in '"\r\n\0':
+                advice = "Give one character, or tab."
+                raise InputError(f"--delimiter: {shown(given)} cannot separate cells. {advice}")
+        if given := self.encoding:
+            try:
+                b" ".decode(given, "replace")
+            except (LookupError, ValueError):
+                advice = "Try utf-8, utf-16, cp1252 or shift_jis."
+                raise InputError(f"--encoding: {shown(given)} is not known. {advice}") from None
+            codec = codecs.lookup(given).name.removesuffix("-sig")
+            self.encoding = "cp1252" if codec == "iso8859-1" else codec  # "Latin-1" files use Windows' quotes
 
     def at(self, line: int, message: str) -> str:
         """Put the place before a message, and make it safe to store and show. Line 0 is the whole list."""

@@ -1,7 +1,7 @@
-"""From the values of one row to a checked `Row`."""
+"""The one place where a row of cells becomes a checked `Row`."""
 
-import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -9,98 +9,111 @@ from typing import Any
 import msgspec
 
 from querymill.config.options import check_option, check_priority, shown
-from querymill.sources.reading import MAX_DEPTH, MAX_QUERY, OVERSIZED, TOO_LONG, Reading
+from querymill.sources.cells import SheetCell, Table, Unreadable, is_missing, number_text
+from querymill.sources.reading import MAX_DEPTH, MAX_QUERY, OVERSIZED, TOO_DEEP, TOO_LONG, Reading
 from querymill.stages.records import Row
 from querymill.stages.text import storable
 
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a\0"
 # What a spreadsheet leaves of a failed formula, or of a query that began with "+", "-" or "=".
-SHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"})
+_SHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"})
 _encode = msgspec.json.Encoder().encode
 
 
-def make_row(reading: Reading, line: int, query: object, id: object = None, extra: str | None = None) -> Row:
-    """Trim and check the query and the id."""
-    if type(query) is str and (id is None or (type(id) is str and len(id) < 200 and id.isascii())):
-        text = query.strip()
-        if 0 < len(text) <= MAX_QUERY and text.isprintable() and text[0] != "#":
-            return Row(text, line, (id and id.strip()) or None, extra)
-    row = Row("", line, extra=extra)
+def to_rows(reading: Reading, table: Table) -> Iterator[Row]:
+    """The cells with a role fill the row's fields, and the others are carried. An empty row is no row."""
+    known = None
+    for line, names, cells in table.rows:
+        if isinstance(cells, Unreadable):  # its start stands in for the query, so that it can be found
+            text, cause = ("", TOO_LONG) if cells.text == OVERSIZED else (cells.text, cells.cause)
+            yield Row(storable(text[:500].strip()), line, problem=reading.at(line, cause))
+            continue
+        if names is not known:
+            known = names
+            obeyed = {role: names.index(name) for role, name in table.roles.items() if name in names}
+            carried = [(name, n) for n, name in enumerate(names) if n not in obeyed.values()]
+            at, id_at = obeyed.pop("query", None), obeyed.pop("id", None)
+            others: dict[Any, object] = {}
+        query = None if at is None else cells[at]
+        text = query.strip() if type(query) is str else ""
+        row = Row(text, line)
+        if not (text and len(text) <= MAX_QUERY and text.isprintable() and text[0] != "#"):
+            if all(is_missing(_trimmed(cell) if type(cell) is str else cell) for cell in cells):
+                continue
+            _set_query(reading, row, query)
+            if at is None:
+                row.problem = reading.at(line, f'the row has no "{table.roles["query"]}"')
+        if id_at is not None:
+            if type(id := cells[id_at]) is str and len(id) < 200 and id.isascii():
+                row.id = id.strip() or None
+            else:
+                _obey(reading, row, "id", id)
+        if obeyed:
+            for role, n in obeyed.items():
+                _obey(reading, row, role, cells[n])
+        if carried:
+            for name, n in carried:
+                others[name] = cells[n]
+            try:
+                row.extra = _as_json(others)
+            except ValueError as error:
+                row.problem = reading.at(line, str(error))
+        yield row
+
+
+def _set_query(reading: Reading, row: Row, query: object) -> None:
     try:
-        row.id = _label("id", id)
         row.query = _trimmed(_as_text("query", query))
         _check_query(row.query)
-        if "\t" in row.query:
-            reading.warn(
-                "tab", "the query has a tab in it. If tabs separate columns, use --delimiter tab.", line
-            )
-        if "\x1b[" in row.query:
-            reading.warn("colour", "the query has a terminal's colour codes in it.", line)
     except ValueError as error:
-        row.problem = reading.at(line, str(error))
         row.query = storable((row.query or (query if isinstance(query, str) else "").strip())[:500])
-    return row
+        row.problem = reading.at(row.line, str(error))
+        return
+    if "\t" in row.query:
+        message = "the query has a tab in it. If tabs separate columns, use --delimiter tab."
+        reading.warn("tab", message, row.line)
+    if "\x1b[" in row.query:
+        reading.warn("colour", "the query has a terminal's colour codes in it.", row.line)
 
 
-def bad_row(reading: Reading, line: int, text: str, cause: str) -> Row:
-    """A row that could not be taken apart. Its start stands in for the query, so that it can be found."""
-    if text == OVERSIZED:
-        text, cause = "", TOO_LONG
-    return Row(storable(text[:500].strip()), line, problem=reading.at(line, cause))
-
-
-def obey(reading: Reading, row: Row, values: Mapping[str, object]) -> None:
-    """Set the priority, tenant and options that the row's columns give. An empty cell sets nothing."""
-    for role, value in values.items():
-        if is_missing(value):
-            continue
-        try:
-            if role == "priority":
-                row.priority = check_priority(value)
-            elif role == "tenant":
-                row.tenant = _label(role, value)
-            else:
-                row.options = (row.options or {}) | {role: check_option(role, value)}
-        except ValueError as error:
-            row.problem = row.problem or reading.at(row.line, str(error))
-
-
-def as_json(values: Mapping[Any, object]) -> str:
-    """The text for `Row.extra`. What JSON has no type for becomes a string. Raises ValueError if too deep."""
+def _obey(reading: Reading, row: Row, role: str, value: object) -> None:
+    """Set the row's id, tenant, priority or an option. An empty cell sets nothing."""
+    if is_missing(value):
+        return
     try:
-        data = _encode(values)
+        if role in ("id", "tenant"):
+            setattr(row, role, _label(role, value))
+        elif role == "priority":
+            row.priority = check_priority(value)
+        else:
+            row.options = (row.options or {}) | {role: check_option(role, value)}
+    except ValueError as error:
+        row.problem = row.problem or reading.at(row.line, str(error))
+
+
+def _as_json(cells: Mapping[Any, object]) -> str:
+    """What JSON has no type for becomes a string. Raises ValueError if too deep."""
+    try:
+        data = _encode(cells)
         if len(data) < MAX_DEPTH or data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
             return data.decode()
     except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
         pass
-    return _encode(_plain(values, MAX_DEPTH)).decode()
-
-
-def is_missing(value: object) -> bool:
-    if isinstance(value, str):
-        return not value.strip()
-    if isinstance(value, float):
-        return math.isnan(value)
-    return value is None or type(value).__name__ in ("NAType", "NaTType")  # pandas
-
-
-def number_text(number: object) -> str:
-    """A number as a person would write it: 94110 for 94110.0."""
-    if isinstance(number, float) and number.is_integer() and abs(number) < 1e16:
-        return str(int(number))
-    return str(number)
+    return _encode(_plain(cells, MAX_DEPTH)).decode()
 
 
 def _plain(value: object, depth: int) -> object:
+    if isinstance(value, str):
+        return storable(str(value))
     if isinstance(value, Mapping | list | tuple | set | frozenset):
         if not depth:
-            raise ValueError(f"the row is nested more than {MAX_DEPTH} levels deep")
+            raise ValueError(TOO_DEEP)
         if isinstance(value, Mapping):
             return {storable(str(key)): _plain(item, depth - 1) for key, item in value.items()}
         return [_plain(item, depth - 1) for item in value]
-    if value is None or type(value) in (bool, int, float):
+    if type(value) in (bool, int, float):
         return value
-    if not isinstance(value, str) and is_missing(value):
+    if is_missing(value):
         return None
     if hasattr(value, "tolist"):  # NumPy
         return _plain(value.tolist(), depth)
@@ -110,7 +123,8 @@ def _plain(value: object, depth: int) -> object:
 def _as_text(role: str, value: object) -> str:
     if is_missing(value):
         return ""
-    if isinstance(value, DateCell) and role == "query":
+    # What was typed to get a sheet's date ("3/4", "march 8") is lost.
+    if role == "query" and isinstance(value, SheetCell) and isinstance(value.value, date | time | timedelta):
         raise ValueError(f"the query is stored as a date or time ({value}). Format the column as text")
     if isinstance(value, str):
         return value
@@ -121,10 +135,6 @@ def _as_text(role: str, value: object) -> str:
     if role == "query" or isinstance(value, Mapping | list | tuple):
         raise ValueError(f"the {role} must be text, not of type {type(value).__name__}")
     return str(value)
-
-
-class DateCell(str):
-    """A spreadsheet's date as ISO text. What was typed to get it ("3/4", "march 8") is lost."""
 
 
 def _label(role: str, value: object) -> str | None:
@@ -147,5 +157,5 @@ def _check_query(query: str) -> None:
         raise ValueError(f"the query has {len(query):,} characters; the limit is {MAX_QUERY:,}")
     if "\0" in query or storable(query) != query:
         raise ValueError("the query has bytes that are not text. Correct it, or name the file's --encoding")
-    if query in SHEET_ERRORS:
+    if query in _SHEET_ERRORS:
         raise ValueError(f"the query is a spreadsheet's error value, {shown(query)}")

@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from querymill.sources import open_source
+from querymill.sources import item_reader, open_source
 from querymill.stages.errors import InputError
 
 
@@ -168,3 +168,22 @@ def test_a_value_that_contains_itself_fails_alone(read):
 def test_other_values_are_refused(read, source, message):
     with pytest.raises(InputError, match=message):
         read(source)
+
+
+def test_items_read_one_at_a_time_each_give_one_row():
+    bad = ["", None, {}, {"query": ""}, {"a": "oak", "b": "ash"}, ["oak"]]
+    items = ["oak", *bad, {"query": "ash"}, {"query": "elm", "id": 7, "n": 1}]
+    rows = list(map(item_reader(), items))
+    assert [row.line for row in rows] == list(range(1, 10))
+    assert [None if row.problem else row.query for row in rows] == ["oak", *[None] * 6, "ash", "elm"]
+    assert (rows[-1].id, rows[-1].extra) == ("7", '{"n":1}')
+
+
+def test_a_table_keeps_the_order_and_types_of_its_cells(tmp_path):
+    rows = [["Added", "Keyword", "ID", "Volume"], [date(2026, 1, 5), "oak", "007", 1.5]]
+    (path := tmp_path / "list.xlsx").write_bytes(workbook(Plan=rows))
+    with open_source(path) as source:
+        ((line, names, cells),) = source.table.rows
+    assert (line, source.table.roles) == (2, {"query": "Keyword", "id": "ID"})
+    assert source.table.names == names == rows[0]
+    assert [getattr(cell, "value", cell) for cell in cells] == rows[1]

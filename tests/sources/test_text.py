@@ -103,21 +103,36 @@ def test_the_first_odd_byte_may_come_late(read, pack):
     assert "cp1252" in got.description
 
 
-def test_files_of_two_encodings_joined(read):
-    got = read("crème brûlée\n東京\n".encode() + "größe 42\n".encode("cp1252"), "list.txt")
-    assert got.queries == ["crème brûlée", "東京", "größe 42"]
-    assert "cp1252" in got.warnings
+@pytest.mark.parametrize("lines", [1, 50, 20_000])
+@pytest.mark.parametrize(("first", "second"), [("utf-8", "cp1252"), ("cp1252", "utf-8")])
+def test_files_of_two_encodings_joined_are_pointed_out(read, first, second, lines):
+    got = read("größe 42 für männer\n".encode(first) * lines + "crème brûlée\n".encode(second), "list.txt")
+    assert len(got.rows) == lines + 1
+    assert "garbled" in got.warnings
 
 
 def test_a_cut_character_fails_its_row_only(read):
-    got = read("東京の人口\n".encode() + "大阪の天気".encode()[:-1] + b"\noak\n", "list.txt")
-    assert got.queries == ["東京の人口", None, "oak"]
+    whole, cut = "東京の人口\n".encode(), "大阪の天気".encode()[:-1] + b"\noak\n"
+    assert read(whole * 20_000 + cut, "list.txt").queries == ["東京の人口"] * 20_000 + [None, "oak"]
+    assert read(whole + cut, "list.txt", encoding="utf-8").queries == ["東京の人口", None, "oak"]
+    assert '"東京の人口" is garbled' in read(whole + cut, "list.txt").warnings
 
 
-def test_an_unclear_encoding_is_asked_for(read):
-    with pytest.raises(InputError, match=r'cp932 gives "寿司".*--encoding'):
-        read("寿司".encode("cp932"))
-    assert read("寿司".encode("cp932"), encoding="shift_jis").queries == ["寿司"]
+def test_a_guessed_encoding_is_shown(read):
+    got = read("寿司".encode("cp932"))
+    assert got.queries == ["寿司"]
+    assert 'cp932, which gives "寿司". If that is wrong, use --encoding' in got.warnings
+    named = read("寿司".encode("cp932"), encoding="shift_jis")
+    assert (named.queries, named.warnings) == (["寿司"], "")
+
+
+@pytest.mark.parametrize(
+    ("saved", "named", "overruled"),
+    [("utf-8-sig", "cp1252", True), ("utf-16", "utf-8", True), ("utf-16-be", "utf-16", False)],
+)
+def test_a_mark_wins_over_the_flag(read, saved, named, overruled):
+    got = read("bär\n".encode(saved), "list.txt", encoding=named)
+    assert (got.queries, "was not used" in got.warnings) == (["bär"], overruled)
 
 
 def test_text_that_was_garbled_before_is_pointed_out(read):

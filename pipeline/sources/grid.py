@@ -1,16 +1,15 @@
-"""The rows of a CSV file or a sheet, without the titles, totals and other tables around them."""
+"""The table in a CSV file or a sheet, without the titles, totals and other tables around it."""
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, dropwhile, islice
 
 from querymill.config.options import shown
+from querymill.sources.cells import Cells, Table, Unreadable
 from querymill.sources.columns import assign, kind
 from querymill.sources.delimited import Broken, Record
-from querymill.sources.layout import Layout, column_kinds, filled, first_block, is_comment
-from querymill.sources.reading import Reading
-from querymill.sources.rows import as_json, bad_row, make_row, obey
-from querymill.stages.records import Row
+from querymill.sources.layout import Layout, column_kinds, filled, find_layout, first_block, is_comment
+from querymill.sources.reading import SAMPLE_ROWS, Reading
 from querymill.stages.text import storable
 
 _TOTALS = ("Total", "TOTAL", "Grand", "Sum", "SUM", "Gesamt", "Итого", "合計", "合计", "总计")
@@ -21,12 +20,30 @@ _RULE = re.compile(r"\s*:?---[-+:]*\s*")  # under the header of a Markdown or ps
 _MAX_TOTALS = 20
 
 
-class Table:
-    """Reads records by the layout that was found in `sample`, their start."""
+def take_sample(records: Iterator[Record]) -> list[Record]:
+    """The first records, from the first one that is not empty."""
+    return list(islice(dropwhile(lambda record: not filled(record[1]), records), SAMPLE_ROWS))
 
-    def __init__(
-        self, reading: Reading, sample: Sequence[Record], layout: Layout, delimiter: str = ""
-    ) -> None:
+
+def read_grid(
+    reading: Reading,
+    records: Iterator[Record],
+    sample: Sequence[Record] | None = None,
+    delimiter: str = "",
+    layout: Layout | None = None,
+) -> Table:
+    """Find the table in `records`, judging by `sample`, a copy of their start, or else by reading ahead."""
+    if sample is None:
+        sample = take_sample(records)
+        records = chain(sample, records)
+    if not any(filled(cells) for _, cells in sample):
+        return Table()
+    grid = _Grid(reading, sample, layout or find_layout(reading, sample), delimiter)
+    return Table(grid.names, grid.roles, grid.rows(records))
+
+
+class _Grid:
+    def __init__(self, reading: Reading, sample: Sequence[Record], layout: Layout, delimiter: str) -> None:
         self._reading, self._delimiter = reading, delimiter
         line, first = sample[layout.start]
         self._first_line = line + layout.header
@@ -40,12 +57,16 @@ class Table:
             self._kinds = column_kinds([cells for _, cells in body], self._width)
         names = self._header or [*(cell.strip() for cell in first), *[""] * self._width][: self._width]
         self._describe(sample, layout)
-        self._roles = assign(reading, names, self._kinds, named=layout.header)
+        roles = assign(reading, names, self._kinds, named=layout.header)
+        self._query, self._id = roles["query"], roles.get("id")
         if reading.header is None and not layout.known:
             self._doubt_first_row(line, first, block)
-        self._query = self._roles.pop("query")
-        self._id = self._roles.pop("id", None)
-        self._carried = self._carried_columns()
+        self.names = self._unique_names(set(roles.values()))
+        self.roles = {role: self.names[n] for role, n in roles.items()}
+        self._carried = [n for n in range(self._width) if n not in roles.values()]
+        # A column with neither a name nor values is padding, and counts only in a row that fills it.
+        unnamed = [n for n in self._carried if not (self._header and names[n])]
+        self._padding = [n for n in unnamed if self._kinds[n] == "empty"]
         self._measures = [
             n for n, its in enumerate(self._kinds) if its in ("number", "date") and n != self._query
         ]
@@ -57,31 +78,22 @@ class Table:
         gaps = sum(not filled(cells) for _, cells in body)
         self._spaced = gaps > 3 and gaps * 3 > len(body)  # a gap that follows every row ends nothing
 
-    def rows(self, records: Iterator[Record]) -> Iterator[Row]:
+    def rows(self, records: Iterator[Record]) -> Iterator[Cells]:
         """Read all the records, those of the sample included."""
-        reading, width, at, id_at = self._reading, self._width, self._query, self._id
-        carried, roles, after = self._carried, self._roles, self._after
-        simple = not roles and all(named for _, _, named in carried)
+        reading, names, width, at, after = self._reading, self.names, self._width, self._query, self._after
         # A query that starts like this may be a totals row, a comment, a rule or the header again.
         suspects = (*_TOTALS, "#", "---", ":--", "\ufeff", *filter(None, (self._header or [])[at : at + 1]))
         initials = {suspect[0] for suspect in suspects}
-        for record in records:
-            if record[0] >= self._first_line:
-                records = chain([record], records)
-                break
+        first = list(islice(dropwhile(lambda record: record[0] < self._first_line, records), 1))
         held: list[Record] = []  # totals rows, if the table ends after them
-        others: dict[str, str] = {}
         gap = outside = False
-        calm = simple  # nothing is pending, so a row of the usual shape needs no closer look
-        for line, cells in records:
+        calm = not self._padding  # nothing is pending, so a row of the usual shape needs no closer look
+        for line, cells in chain(first, records):
             if calm and len(cells) == width and type(cells) is list:
                 query = cells[at].strip()
                 whole = "\n" not in query and not (after and cells[after][:1] == " ")
                 if query and whole and not (query[0] in initials and query.startswith(suspects)):
-                    for n, name, _ in carried:
-                        others[name] = cells[n]
-                    extra = as_json(others) if carried else None
-                    yield make_row(reading, line, cells[at], None if id_at is None else cells[id_at], extra)
+                    yield line, names, cells
                     continue
             if not filled(cells):
                 gap = not self._spaced
@@ -110,45 +122,38 @@ class Table:
                     if self._is_labelled_total(record[1]):
                         self._leave_out([record])
                     else:
-                        yield self._row(*record)
+                        yield self._named(*record)
                 held.clear()
                 gap = False
-                yield self._row(line, cells)
-            calm = simple and not (gap or outside or held)
+                yield self._named(line, cells)
+            calm = not (self._padding or gap or outside or held)
         self._leave_out(held)
 
-    def _row(self, line: int, cells: list[str]) -> Row:
-        reading, width = self._reading, self._width
+    def _named(self, line: int, cells: list[str]) -> Cells:
+        """Give each cell its column's name, unless they cannot be matched."""
+        reading, width, after = self._reading, self._width, self._after
         if isinstance(cells, Broken):
-            return bad_row(reading, line, cells[0], cells.cause)
+            return line, (), Unreadable(cells[0], cells.cause)
         if filled(cells[width:]) or self._is_shifted(cells):
             cause = f"the row has {len(cells)} cells and the table {width}"
-            advice = (
-                f". Put quotes around a cell that contains {shown(self._delimiter)}"
-                if len(cells) > width
-                else ""
-            )
-            return bad_row(reading, line, self._delimiter.join(cells), cause + advice)
-        if self._after and len(cells) > self._after and re.fullmatch(" [^,]+", rest := cells[self._after]):
+            advice = f". Put quotes around a cell that contains {shown(self._delimiter)}"
+            return line, (), Unreadable(self._delimiter.join(cells), cause + advice * (len(cells) > width))
+        if 0 < after < len(cells) and re.fullmatch(" [^,]+", rest := cells[after]) and kind(rest) == "text":
             doubt = f"{shown(rest.strip())} may be the rest of the query. If so, put quotes around the query"
-            if kind(rest) == "text" and self._after in self._measures:
-                return bad_row(reading, line, ",".join(cells), doubt)
-            if kind(rest) == "text":
-                reading.warn("comma", f"{doubt}.", line)
-        if len(cells) < width:
-            if any(named and n >= len(cells) for n, _, named in self._carried):
-                reading.warn(
-                    "short", f"the row has {len(cells)} of {width} cells; the rest count as empty.", line
-                )
-            cells = cells + [""] * (width - len(cells))
-        others = {name: cells[n] for n, name, named in self._carried if named or cells[n].strip()}
-        id = None if self._id is None else cells[self._id]
-        row = make_row(reading, line, cells[self._query], id, as_json(others) if others else None)
-        if self._delimiter and (breaks := row.query.count("\n")):
-            message = f"the quoted query {shown(row.query)} runs over {breaks + 1} lines and counts as one."
+            if after in self._measures:
+                return line, (), Unreadable(",".join(cells), doubt)
+            reading.warn("comma", f"{doubt}.", line)
+        if any(n >= len(cells) and n not in self._padding for n in self._carried):
+            message = f"the row has {len(cells)} of {width} cells; the rest count as empty."
+            reading.warn("short", message, line)
+        cells = cells[:width] + [""] * (width - len(cells))
+        if self._delimiter and (breaks := (query := cells[self._query].strip()).count("\n")):
+            message = f"the quoted query {shown(query)} runs over {breaks + 1} lines and counts as one."
             reading.warn("lines", message, line)
-        obey(reading, row, {role: cells[n] for role, n in self._roles.items()})
-        return row
+        if not self._padding:
+            return line, self.names, cells
+        kept = [n for n, cell in enumerate(cells) if cell.strip() or n not in self._padding]
+        return line, [self.names[n] for n in kept], [cells[n] for n in kept]
 
     def _is_shifted(self, cells: list[str]) -> bool:
         """Whether the cells of a row of the wrong length are out of place."""
@@ -158,18 +163,15 @@ class Table:
             return self._kinds[self._query] == "text"
         return any(n < len(cells) and kind(cells[n]) == "text" for n in self._measures)
 
-    def _carried_columns(self) -> list[tuple[int, str, bool]]:
-        """The position and unique name of each, and whether it is kept even when empty."""
-        carried: list[tuple[int, str, bool]] = []
-        used: set[str] = set()
-        for n, given in enumerate(self._header or [""] * self._width):
-            if n not in (self._query, self._id, *self._roles.values()):
-                name = storable(given) or f"column_{n + 1}"
-                while name in used:
-                    name += f"_{n + 1}"
-                used.add(name)
-                carried.append((n, name, bool(given) or self._kinds[n] != "empty"))
-        return carried
+    def _unique_names(self, with_role: set[int]) -> list[str]:
+        """Where names are equal, the carried columns have the first claim, as theirs are stored."""
+        places: dict[str, int] = {}
+        for n in sorted(range(self._width), key=with_role.__contains__):
+            name = storable(self._header[n] if self._header else "") or f"column_{n + 1}"
+            while name in places:
+                name += f"_{n + 1}"
+            places[name] = n
+        return sorted(places, key=places.__getitem__)
 
     def _describe(self, sample: Sequence[Record], layout: Layout) -> None:
         reading = self._reading
@@ -190,7 +192,7 @@ class Table:
         if self._header:
             message = f"{self._shown(first)} was taken for a header. If it is a row, use --no-header."
             self._reading.warn("first row", message, line)
-        elif wordy and len(block) > 1 and "id" not in self._roles:
+        elif wordy and len(block) > 1 and self._id is None:
             message = f"{self._shown(first)} was read as a query. If it is a header, use --header."
             self._reading.warn("first row", message, line)
 

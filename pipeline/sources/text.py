@@ -1,0 +1,165 @@
+"""From bytes to lines. A byte that does not fit the encoding becomes a lone surrogate and fails its row."""
+
+import codecs
+import io
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from querymill.config.options import shown
+from querymill.sources.reading import MAX_ROW, OVERSIZED, Reading
+from querymill.sources.streams import CHUNK, Bytes
+
+_MARK = "querymill.mark"
+codecs.register_error(_MARK, lambda error: ("\udcff", getattr(error, "end", 0)))
+
+# What lists are saved in. Rarer encodings would only be wrong guesses for a short file.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "utf-32-be"),
+    *("cp1252", "cp1250", "cp1254", "cp1257", "iso8859-2", "iso8859-15", "cp850", "mac-roman"),
+    *("cp1251", "koi8-r", "cp866", "cp1253", "cp1255", "cp1256", "cp874"),
+    *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
+)
+_BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
+_SAMPLE_BYTES = 1 << 16
+_LONG_ASCII = re.compile(rb"([\0-\x7f]{30})[\0-\x7f]+([\0-\x7f]{30})")
+_FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
+_GARBLED = re.compile("Ã[\xa0-\xbfŸ]|â€|\ufffd|\udcff")
+_ADVICE = "Save the whole file as UTF-8, or name its --encoding."
+
+
+class Decoded:
+    """A text file in blocks that end at a line end, unless the line is very long. Line ends become \\n."""
+
+    def __init__(self, data: Bytes, reading: Reading) -> None:
+        self._reading = reading
+        self._codec = self._choose(data)  # None while there has been nothing but ASCII
+        self.encoding = re.sub("^utf.*", lambda name: name[0].upper(), self._codec or "utf-8")
+        if self.encoding in ("UTF-16", "UTF-32"):
+            self.encoding += "-LE" if data.head.startswith(codecs.BOM_LE) else "-BE"
+        self._blocks = self._watched(_blocks(self._decoded(data.chunks())))
+        self.head = ""  # the start, to guess from
+        for block in self._blocks:
+            self.head = (self.head + block).lstrip("\ufeff")
+            if reading.streaming or len(self.head) >= CHUNK // 2:
+                break
+        if _FENCE.match(self.head.lstrip()):  # a list that was copied out of Markdown
+            self.head = _FENCE.sub("", self.head)
+            self._blocks = (_FENCE.sub("", block) for block in self._blocks)
+
+    def blocks(self) -> Iterator[str]:
+        return chain([self.head], self._blocks)
+
+    def lines(self) -> Iterator[str]:
+        """Each line without its end; `OVERSIZED` for one that is too long."""
+        return chain.from_iterable(_line_lists(self.blocks()))
+
+    def _choose(self, data: Bytes) -> str | None:
+        """Take the user's encoding, unless the file has a byte-order mark, or else ask chardet."""
+        reading, named = self._reading, self._reading.encoding
+        if named and not data.head.startswith(_BOMS) and named not in ("utf-16", "utf-32"):
+            return named
+        if b"\0" in data.head:  # UTF-16 and binary data show in the bytes as they lie; a few are too few
+            codec = self._detect(data.head * 3)
+        elif data.head.startswith(_BOMS):
+            codec = self._detect(data.head)
+        else:
+            codec = None if reading.streaming else self._detect(_sample(data.chunks()))
+        if named and codec and named[:6] != codec[:6].rstrip("-"):
+            reading.warn("mark", f"is marked as {codec}, so --encoding {named} was not used.")
+        return codec
+
+    def _detect(self, sample: bytes) -> str | None:
+        if not sample:
+            return None
+        import chardet
+
+        found = chardet.detect(
+            sample, max_bytes=len(sample), include_encodings=_ENCODINGS, prefer_superset=True
+        )["encoding"]
+        if found is None:
+            raise self._reading.error(
+                "holds binary data, not a query list. Give text, CSV, JSON, Parquet or a spreadsheet; "
+                "if it is text, name its encoding with --encoding."
+            )
+        codec = codecs.lookup(found).name.removesuffix("-sig")
+        if not codec.startswith("utf") and not sample.isascii():
+            self._doubt(codec, [word for word in sample.split(b",") if not word.isascii()])
+        return None if sample.isascii() and not codec.startswith("utf") else codec
+
+    def _doubt(self, codec: str, words: list[bytes]) -> None:
+        """Show what a guessed code page gives, and what it does to any words that are UTF-8."""
+        example = shown(b" ".join(dict.fromkeys(words)).decode(codec, "replace"))
+        message = f"is not UTF-8; read as {codec}, which gives {example}. If that is wrong, use --encoding."
+        self._reading.warn("encoding", message)
+        utf8 = [word for word in words if "\ufffd" not in word.decode(errors="replace")]
+        if len(utf8) * 10 > len(words):  # a few words of any East Asian list are valid UTF-8 by chance
+            message = f"mixes encodings, so {shown(utf8[0].decode())} is garbled when read as {codec}."
+            self._reading.warn("mixed", f"{message} {_ADVICE}")
+
+    def _decoded(self, chunks: Iterator[bytes]) -> Iterator[str]:
+        """A pipe cannot be looked through, so its encoding is judged from the first lines that tell."""
+        while not self._codec and (chunk := next(chunks, None)) is not None:
+            if chunk.isascii():
+                yield chunk.decode()
+                continue
+            while len(chunk) < CHUNK and not re.search(rb"[\r\n]", chunk.lstrip(b"\r\n")):
+                if not (more := next(chunks, b"")):
+                    break
+                chunk += more
+            self._codec, chunks = self._detect(_sample([chunk])), chain([chunk], chunks)
+        yield from codecs.iterdecode(chunks, self._codec or "utf-8", _MARK)
+
+    def _watched(self, blocks: Iterator[str]) -> Iterator[str]:
+        """Point out the first garbled text."""
+        line = 1
+        for block in blocks:
+            if not block.isascii() and (found := _GARBLED.search(block)):
+                around = shown(block[max(0, found.start() - 20) : found.end() + 20])
+                message = f"{around} looks garbled, by an earlier export or by a mix of encodings."
+                self._reading.warn("garbled", message, line + block.count("\n", 0, found.start()))
+                yield from chain([block], blocks)
+                return
+            line += block.count("\n")
+            yield block
+
+
+def _sample(chunks: Iterable[bytes]) -> bytes:
+    """The words around the bytes that are not ASCII, however late those come.
+
+    Commas stand between the words: with spaces, chardet takes "café near me" for Greek.
+    """
+    sample = b""
+    for chunk in chunks:
+        if not chunk.isascii():
+            sample += _LONG_ASCII.sub(rb"\1\2", chunk)
+            if len(sample) > _SAMPLE_BYTES:
+                break
+    return sample and re.sub(rb"[\0- ]+", b",", b" " + sample)
+
+
+def _blocks(texts: Iterable[str]) -> Iterator[str]:
+    rest, after_return = "", False
+    for text in filter(None, texts):
+        # A pipe cannot wait to see whether \n follows \r.
+        text, after_return = text.removeprefix("\n") if after_return else text, text.endswith("\r")
+        if "\r" in text:
+            text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+        text = rest + text
+        end = text.rfind("\n") + 1 or (len(text) if len(text) >= CHUNK // 8 else 0)
+        rest = text[end:]
+        if end:
+            yield text[:end]
+    if rest := rest.rstrip("\x1a"):  # DOS ends a file with Ctrl-Z
+        yield rest
+
+
+def _line_lists(blocks: Iterable[str]) -> Iterator[list[str]]:
+    rest = ""
+    for block in blocks:
+        lines = block.split("\n")
+        lines[0] = OVERSIZED if rest is OVERSIZED or len(rest) + len(lines[0]) > MAX_ROW else rest + lines[0]
+        rest = lines.pop()
+        yield lines
+    if rest:
+        yield [rest]
