@@ -7,9 +7,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from querymill.api.blocking import RunResult, run
     from querymill.api.client import Client
     from querymill.api.results import Result
+    from querymill.api.running import RunResult, arun, run
     from querymill.api.streaming import stream
     from querymill.runs.summary import Summary
     from querymill.stages.approval import Action
@@ -47,6 +47,7 @@ __all__ = [
     "StorageError",
     "Summary",
     "UsageError",
+    "arun",
     "run",
     "stream",
 ]
@@ -58,9 +59,10 @@ _MODULES = {
     "Page": "stages.records",
     "Research": "stages.research",
     "Result": "api.results",
-    "RunResult": "api.blocking",
+    "RunResult": "api.running",
     "Summary": "runs.summary",
-    "run": "api.blocking",
+    "arun": "api.running",
+    "run": "api.running",
     "stream": "api.streaming",
 }
 

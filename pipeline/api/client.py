@@ -4,15 +4,18 @@ import math
 import time
 import uuid
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from functools import partial, wraps
 from types import TracebackType
-from typing import Any, Self, Unpack
+from typing import Any, Self, TypeVar, Unpack, cast
 
 import httpx
 import trio
 
 from querymill.api.arguments import SearchOptions, setup_for
+from querymill.api.bridge import Bridge, approve_on, transport_on
+from querymill.api.loops import Loop
 from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
 from querymill.config.options import check_priority
@@ -24,7 +27,7 @@ from querymill.sources.reading import MAX_QUERY
 from querymill.stages import errors
 from querymill.stages.approval import Approve
 from querymill.stages.fetch.fetcher import NO_PROVIDER
-from querymill.stages.identity import search_key
+from querymill.stages.identity import identified
 from querymill.stages.limit.budget import Budget
 from querymill.stages.pages.settings import Prefer
 from querymill.stages.pages.stage import is_refused
@@ -39,17 +42,38 @@ from querymill.stages.records import (
     PageRequest,
     Priority,
     Query,
+    UrlQuery,
 )
 from querymill.stages.research import Research, research
 from querymill.stages.text import storable
-from querymill.stages.urls import as_url, canonical
+from querymill.stages.urls import canonical
 
 REVIVE_EVERY_S = 60  # a key that was refused, or a provider that was down, is tried again so often
 _REMEMBERED_HITS = 10_000
 
+Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+def _on_the_pipeline(method: Method) -> Method:
+    """The method's body runs on the pipeline's trio loop, whichever loop awaits it."""
+
+    @wraps(method)
+    async def call(self: "Client", *args: Any, **kwargs: Any) -> Any:
+        if not self._bridge:
+            raise errors.UsageError(
+                "The client is not open. Use it inside `async with Client(...) as client`."
+            )
+        try:
+            return await self._bridge.call(partial(method, self, *args, **kwargs))
+        except errors.SearchError as error:
+            error.correlation_id = kwargs.get("correlation_id")
+            raise
+
+    return cast(Method, call)
+
 
 class Client:
-    """A long-lived pipeline under trio: `async with Client(providers="exa") as client`.
+    """A long-lived pipeline, under asyncio or trio: `async with Client(providers="exa") as client`.
 
     Concurrent callers share its limiter, cache and budget, and identical searches share one request.
     Every method takes a `priority`, a `tenant`, a `deadline` in seconds from the call, and a
@@ -72,10 +96,9 @@ class Client:
         self._budget = Budget(self._setup.config.budget)
         self._approve = approve
         self._transport = transport
-        self._open: tuple[Mill, trio.MemorySendChannel[list[Query]]] | None = None
+        self._bridge: Bridge | None = None
         self._waiting: dict[str, trio.MemorySendChannel[Outcome]] = {}
         self._found_by: OrderedDict[str, tuple[str, str | None]] = OrderedDict()
-        self._revive_at = -math.inf
 
     @property
     def spent_usd(self) -> float:
@@ -83,15 +106,21 @@ class Client:
         return round(self._budget.spent_usd, 9)
 
     async def __aenter__(self) -> Self:
-        self._serving = self._serve()
+        if self._bridge:
+            raise errors.UsageError("The client is open already. Its tasks can share one `async with`.")
+        bridge = Bridge()
+        self._serving = bridge.open(self._serve(bridge.caller))
         await self._serving.__aenter__()
+        self._bridge = bridge
         return self
 
     async def __aexit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool | None:
+        self._bridge = None
         return await self._serving.__aexit__(kind, error, traceback)
 
+    @_on_the_pipeline
     async def search(
         self,
         query: str,
@@ -103,7 +132,7 @@ class Client:
         **options: Unpack[SearchOptions],
     ) -> Result:
         """Return the hits for one query, which may be none, or raise a `SearchError`."""
-        with _call(deadline, correlation_id):
+        with _within(deadline):
             outcome = await self._search(query, _tier(priority), tenant, correlation_id, options)
             if isinstance(why := outcome.result, Deferral):
                 raise errors.SearchDeferred(why.kind, why.message)
@@ -113,6 +142,7 @@ class Client:
                 )
             return result_of(outcome)
 
+    @_on_the_pipeline
     async def extract(
         self,
         page: str | Hit,
@@ -127,7 +157,7 @@ class Client:
         url = page.url if isinstance(page, Hit) else page.strip()
         if not (found := canonical(url)):
             raise errors.UsageError(f"{url[:200]!r} is not an http(s) URL.")
-        with _call(deadline, correlation_id):
+        with _within(deadline):
             read = await self._read(url, found[0], prefer, _tier(priority), tenant, correlation_id)
             if isinstance(read, Deferral):
                 raise errors.SearchDeferred(read.kind, read.message)
@@ -137,6 +167,7 @@ class Client:
                 raise errors.SearchFailed("unreadable", f"{url}: {read.error}")
             return read
 
+    @_on_the_pipeline
     async def research(
         self,
         question: str,
@@ -168,25 +199,18 @@ class Client:
         )
 
     @asynccontextmanager
-    async def _serve(self) -> AsyncIterator[None]:
+    async def _serve(self, caller: Loop) -> AsyncIterator[None]:
         sink = Handover(self._hand_over)
+        approve, transport = approve_on(caller, self._approve), transport_on(caller, self._transport)
+        self._revive_at = -math.inf
         with open_cache(self._setup, sink.notify) as cache:
-            parts = Wiring(
-                sink, self._budget, cache, approve=self._approve, transport=self._transport, bounded=False
+            self._parts = Wiring(
+                sink, self._budget, cache, approve=approve, transport=transport, bounded=False
             )
-            try:
-                async with serve(self._setup, parts) as self._open:
-                    yield
-            finally:
-                self._open = None
-                for waiter in self._waiting.values():
-                    waiter.close()
+            async with serve(self._setup, self._parts) as self._open:
+                yield
 
     def _mill(self) -> tuple[Mill, trio.MemorySendChannel[list[Query]]]:
-        if not self._open:
-            raise errors.UsageError(
-                "The client is not open. Use it inside `async with Client(...) as client`."
-            )
         if trio.current_time() >= self._revive_at:
             self._revive_at = trio.current_time() + REVIVE_EVERY_S
             for fetcher in self._open[0].fetchers:
@@ -214,23 +238,24 @@ class Client:
             raise errors.UsageError(
                 f"A query must have from 1 to {MAX_QUERY:,} characters, not {len(text):,}."
             )
-        if not self._setup.chain and not as_url(text):
-            raise errors.ConfigError(NO_PROVIDER.message)
-        query = Query(
-            uuid.uuid4().hex[:16],
-            text,
-            options,
-            search_key(text, options),
-            priority=priority,
-            tenant=tenant,
-            correlation_id=correlation_id,
+        query = identified(
+            Query(
+                uuid.uuid4().hex[:16],
+                text,
+                options,
+                priority=priority,
+                tenant=tenant,
+                correlation_id=correlation_id,
+            )
         )
-        await approved([query], self._approve)
+        if not self._setup.chain and not isinstance(query, UrlQuery):
+            raise errors.ConfigError(NO_PROVIDER.message)
+        await approved([query], self._parts.approve)
         self._waiting[query.query_id], reply = trio.open_memory_channel[Outcome](1)
         try:
             self._mill()[1].send_nowait([query])
             outcome = await reply.receive()
-        except (trio.EndOfChannel, trio.ClosedResourceError):
+        except trio.ClosedResourceError:
             return Outcome(query, Deferral("stopped", "The client was closed."))
         finally:
             query.abandoned = True
@@ -269,14 +294,8 @@ def _tier(priority: str) -> Priority:
 
 
 @contextmanager
-def _call(deadline: float | None, correlation_id: str | None) -> Iterator[None]:
-    try:
-        with trio.move_on_after(math.inf if deadline is None else max(0, deadline)):
-            yield
-            return
-        raise errors.DeadlineExceeded(
-            "deadline", f"There was no answer within the deadline of {deadline:g} s."
-        )
-    except errors.SearchError as error:
-        error.correlation_id = correlation_id
-        raise
+def _within(deadline: float | None) -> Iterator[None]:
+    with trio.move_on_after(math.inf if deadline is None else max(0, deadline)):
+        yield
+        return
+    raise errors.DeadlineExceeded("deadline", f"There was no answer within the deadline of {deadline:g} s.")

@@ -1,29 +1,36 @@
 """`querymill.stream`."""
 
-import math
 import tempfile
-from collections.abc import AsyncIterable, AsyncIterator, Sequence
-from contextlib import ExitStack, asynccontextmanager, closing
+from collections import deque
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 import httpx
 import trio
 
 from querymill.api.arguments import ListOptions, setup_for, split
+from querymill.api.bridge import Bridge, approve_on, transport_on
+from querymill.api.lists import in_slices, is_thread_bound, submit_to
 from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
+from querymill.config.setup import Setup
 from querymill.config.state import open_cache
 from querymill.mill import Wiring, serve
 from querymill.runs.feed import RowPump, approved
-from querymill.runs.index import Index
+from querymill.runs.ids import RowIds
+from querymill.runs.recent import RecentAnswers
 from querymill.runs.similar import open_similar
-from querymill.sources import open_source
+from querymill.sources import item_reader, open_source
 from querymill.stages.approval import Approve
 from querymill.stages.errors import UsageError
 from querymill.stages.limit.budget import Budget
+from querymill.stages.notices import log
 from querymill.stages.records import Outcome, Query, Row
+
+_REMEMBERED_ROWS = 100_000
 
 
 @asynccontextmanager
@@ -39,7 +46,7 @@ async def stream(
     transport: httpx.AsyncBaseTransport | None = None,
     **options: Unpack[ListOptions],
 ) -> AsyncIterator[AsyncIterator[Result]]:
-    """Under trio, give one `Result` for each row as it finishes, in any order. No folder is written.
+    """Under asyncio or trio, give one `Result` for each row as it finishes, in any order, with no folder.
 
     `queries` is anything that `run` takes, or an async iterable. At most `ahead` rows are searched that
     the caller has not yet received, so a slow reader slows the spending.
@@ -49,62 +56,101 @@ async def stream(
     reading, searching = split(options)
     setup = setup_for(providers, config, budget, cache, searching)
     setup.require_keys()
-    to_caller, finished = trio.open_memory_channel[Outcome](math.inf)
-    room = trio.Semaphore(ahead)
-
-    def hand_over(outcomes: list[Outcome]) -> None:
-        for outcome in outcomes:
-            to_caller.send_nowait(outcome)
-
-    async def feed(outbox: trio.MemorySendChannel[list[Query]]) -> None:
-        async def send(rows: list[Row]) -> None:
-            for query in index.identify(rows):
-                await room.acquire()
-                await outbox.send(await approved([query], approve))
-
-        with outbox:
-            if isinstance(queries, AsyncIterable):
-                async for item in queries:
-                    if not isinstance(item, str) or item.strip():
-                        with open_source([item], **reading) as source:
-                            await send(list(source))
-                return
-            opening = partial(open_source, queries, **reading)
-            with await trio.to_thread.run_sync(opening, abandon_on_cancel=True) as source:
-                with closing(RowPump(source)) as pump:
-                    async for rows in pump:
-                        await send(rows)
-                for warning in source.warnings:
-                    sink.notify(warning)
-
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        index = stack.enter_context(closing(Index(scratch / "index", setup.options, setup.priority)))
-        sink = Handover(hand_over)
-        parts = Wiring(
-            sink,
-            Budget(setup.config.budget),
-            cache=stack.enter_context(open_cache(setup, sink.notify)),
-            memory=index,
-            find_similar=stack.enter_context(open_similar(setup, scratch, None)),
-            approve=approve,
-            transport=transport,
-        )
-        async with (
-            serve(setup, parts, on_end=to_caller.close) as (_, to_mill),
-            trio.open_nursery() as nursery,
-        ):
-            nursery.start_soon(feed, to_mill)
-            yield _Results(finished, room)
-            nursery.cancel_scope.cancel()
+    bridge = Bridge()
+    results = _Stream(bridge, queries, reading, approve_on(bridge.caller, approve), ahead)
+    async with bridge.open(results.pipeline(setup, transport_on(bridge.caller, transport))):
+        yield results
+    results.raise_trouble()
 
 
-class _Results(AsyncIterator[Result]):
-    def __init__(self, finished: trio.MemoryReceiveChannel[Outcome], room: trio.Semaphore) -> None:
-        self._finished = finished
-        self._room = room
+class _Stream(AsyncIterator[Result]):
+    def __init__(
+        self, bridge: Bridge, queries: object, reading: dict[str, Any], approve: Approve | None, ahead: int
+    ) -> None:
+        self._bridge = bridge
+        self._queries = queries
+        self._reading = reading
+        self._approve = approve
+        self._room = trio.Semaphore(ahead)
+        # The caller takes outcomes from here itself, so that a cancelled wait cannot lose one on the way.
+        self._finished = deque[Outcome]()
+        self._news = trio.lowlevel.ParkingLot()
+        self._ended = False
+        self._trouble: Exception | None = None  # from the list or the callback
 
     async def __anext__(self) -> Result:
-        outcome = await anext(self._finished)
-        self._room.release()
-        return result_of(outcome)
+        await self._bridge.caller.checkpoint()
+        while not self._ended and not self._finished:
+            await self._bridge.call(self._wait)
+        if not self._finished:
+            self.raise_trouble()
+            raise StopAsyncIteration
+        self._bridge.pipeline.soon(self._room.release)
+        return result_of(self._finished.popleft())
+
+    def raise_trouble(self) -> None:
+        trouble, self._trouble = self._trouble, None
+        if trouble:
+            raise trouble
+
+    @asynccontextmanager
+    async def pipeline(self, setup: Setup, transport: httpx.AsyncBaseTransport | None) -> AsyncIterator[None]:
+        sink = Handover(self._hand_over)
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            RowIds(Path(scratch, "ids"), setup.options, setup.priority, most=_REMEMBERED_ROWS) as ids,
+            RecentAnswers(Path(scratch, "answers"), setup.config.cache) as memory,
+            open_cache(setup, sink.notify) as cache,
+            open_similar(setup, Path(scratch), None) as find_similar,
+        ):
+            budget = Budget(setup.config.budget)
+            parts = Wiring(
+                sink, budget, cache, memory, find_similar, approve=self._approve, transport=transport
+            )
+            async with serve(setup, parts, on_end=self._end) as (_, to_mill), trio.open_nursery() as nursery:
+                nursery.start_soon(self._feed, ids, to_mill)
+                yield
+                nursery.cancel_scope.cancel()
+
+    async def _feed(self, ids: RowIds, outbox: trio.MemorySendChannel[list[Query]]) -> None:
+        async def send(rows: list[Row]) -> None:
+            for query in ids.identify(rows):
+                await self._room.acquire()
+                await outbox.send(await approved([query], self._approve))
+
+        async def send_items(items: AsyncIterable[object]) -> None:
+            read = item_reader(**self._reading)
+            async for item in items:
+                await self._bridge.call(partial(send, [read(item)]))
+
+        with outbox:
+            try:
+                if isinstance(self._queries, AsyncIterable):
+                    await self._bridge.caller.call(partial(send_items, self._queries))
+                else:
+                    with closing(RowPump(self._rows())) as pump:
+                        async for rows in pump:
+                            await send(rows)
+            except Exception as error:  # the rows before it, which may be paid for, come out first
+                self._trouble = error
+
+    def _rows(self) -> Iterator[Row]:
+        def read() -> Iterator[Row]:
+            with open_source(self._queries, **self._reading) as source:
+                yield from source
+            for warning in source.warnings:
+                log.warning("%s", warning)
+
+        return in_slices(read(), submit_to(self._bridge.caller)) if is_thread_bound(self._queries) else read()
+
+    async def _wait(self) -> None:
+        if not self._ended and not self._finished:
+            await self._news.park()
+
+    def _hand_over(self, outcomes: list[Outcome]) -> None:
+        self._finished += outcomes
+        self._news.unpark_all()
+
+    def _end(self) -> None:
+        self._ended = True
+        self._news.unpark_all()

@@ -8,8 +8,7 @@ import trio
 
 from querymill.stages.approval import Action, Approve, refusal
 from querymill.stages.batch import WINDOW_SIZE
-from querymill.stages.records import Failure, Query, Row
-from querymill.stages.urls import as_url
+from querymill.stages.records import Failure, Query, Row, UrlQuery
 
 
 class RowPump:
@@ -68,7 +67,7 @@ class RowPump:
 async def approved(queries: list[Query], approve: Approve | None) -> list[Query]:
     """Mark the searches that the callback refuses. URLs are asked about when they are fetched."""
     for query in queries if approve else ():
-        if not query.problem and not as_url(query.text):
+        if not query.problem and not isinstance(query, UrlQuery):
             why = await refusal(approve, Action("search", query.text, query.tenant, query.correlation_id))
             query.problem = Failure("refused", why) if why else None
     return queries

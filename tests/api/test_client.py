@@ -114,3 +114,17 @@ async def test_a_slow_reader_holds_a_stream_back(autojump_clock):
             await anext(results)
         await trio.sleep(1000)
         assert len(providers.calls) == 15
+
+
+async def test_a_stream_forgets_old_answers_and_failures(autojump_clock):
+    providers = Providers(a=lambda query: error(400) if query == "bad" else hits(query))
+
+    async def source():
+        for pause in (5, 7 * 86400, 0):
+            yield "history of oak"
+            yield "bad"
+            await trio.sleep(pause)
+
+    async with querymill.stream(source(), config=settings(providers), transport=providers) as results:
+        sources = [each.source async for each in results]
+    assert sources == ["provider"] * 2 + ["duplicate"] * 2 + ["provider"] * 2

@@ -1,0 +1,185 @@
+"""`querymill.run` and `querymill.arun`."""
+
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from concurrent.futures import Future, wait
+from contextvars import copy_context
+from dataclasses import dataclass
+from functools import partial
+from inspect import signature
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Any, NamedTuple, ParamSpec, TypeVar, Unpack
+
+import duckdb
+
+from querymill.api.arguments import ListOptions, setup_for, split
+from querymill.api.bridge import approve_on
+from querymill.api.lists import Submit, in_slices, is_thread_bound, submit_to
+from querymill.api.loops import Loop, in_thread, running_loop, settling
+from querymill.config.file import ConfigSource
+from querymill.runs.run import Run
+from querymill.runs.summary import Summary
+from querymill.runs.watcher import Watcher
+from querymill.sinks.folder.database import connect
+from querymill.sources import RowSource, open_source
+from querymill.stages.approval import Approve
+from querymill.stages.records import Row
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+class RunResult(NamedTuple):
+    summary: Summary
+    db: duckdb.DuckDBPyConnection
+
+
+def _invocation(
+    queries: object,
+    out: str | os.PathLike[str],
+    *,
+    providers: str | Sequence[str] | None = None,
+    config: ConfigSource = None,
+    pages: int | None = None,
+    budget: float | None = None,
+    retry_failed: bool = False,
+    cache: bool = True,
+    approve: Approve | None = None,
+    **options: Unpack[ListOptions],
+) -> "_Invocation":
+    """The parameters of both `run` and `arun`."""
+    reading, searching = split(options)
+    setup = setup_for(providers, config, budget, cache, searching, pages)
+    make_run = partial(Run, setup, out=Path(out), watcher=Watcher(), retry_failed=retry_failed)
+    return _Invocation(queries, reading, approve, make_run)
+
+
+class _Invocation:
+    """A run on a thread of its own, which asks another thread to read its list."""
+
+    def __init__(
+        self, queries: object, reading: dict[str, Any], approve: Approve | None, make_run: Callable[..., Run]
+    ) -> None:
+        self._queries = queries
+        self._reading = reading
+        self._approve = approve
+        self._make_run = make_run
+        self._run: Run | None = None
+        self._stopped = False
+        self._asked = Future[Any]()  # the latest thing that the run has waited for from the list
+        self._reads = SimpleQueue[tuple[Callable[[], object], Future[Any]] | None]()
+
+    def block(self) -> RunResult:
+        running = self._start(self._submit)
+        try:
+            self._serve_reads()
+            return running.result()
+        finally:
+            self._stop()  # after Ctrl-C
+            wait([running])
+
+    async def wait(self) -> RunResult:
+        caller = running_loop()
+        self._approve = approve_on(caller, self._approve)
+        if isinstance(self._queries, AsyncIterable):
+            self._queries = self._items(aiter(self._queries), caller)
+            running = self._start(None)
+        elif is_thread_bound(self._queries):
+            running = self._start(submit_to(caller))
+        else:
+            running = self._start(self._submit)
+            in_thread("list", partial(copy_context().run, self._serve_reads))
+        try:
+            await caller.wait(running)
+            return running.result()
+        finally:
+            self._stop()  # after a cancellation
+            await caller.wait_out(running)
+
+    def _start(self, submit: Submit | None) -> Future[RunResult]:
+        running = in_thread("run", partial(self._execute, submit))
+        running.add_done_callback(lambda _: self._reads.put(None))
+        return running
+
+    def _execute(self, submit: Submit | None) -> RunResult:
+        opening = partial(open_source, self._queries, **self._reading)
+        with self._ask(submit(opening)).result() if submit else opening() as source:
+            rows = iter(source)
+            if submit and not source.streaming:
+                rows = in_slices(rows, lambda read: self._ask(submit(read)))
+            self._run = run = self._make_run(_Relayed(source, rows), approve=self._approve)
+            if self._stopped:
+                run.interrupt()
+            summary = run.execute()
+        assert isinstance(summary, Summary)
+        return RunResult(summary, connect(run.out))
+
+    def _stop(self) -> None:
+        self._stopped = True
+        self._asked.cancel()
+        if self._run:
+            self._run.interrupt()
+
+    def _ask(self, future: Future[T]) -> Future[T]:
+        """Note what the run waits for, so that a list which keeps it waiting cannot hold up a stop."""
+        self._asked = future
+        if self._stopped:
+            future.cancel()
+        return future
+
+    def _submit(self, read: Callable[[], T]) -> Future[T]:
+        self._reads.put((read, future := Future[T]()))
+        return future
+
+    def _serve_reads(self) -> None:
+        for read, future in iter(self._reads.get, None):
+            with settling(future):
+                future.set_result(read())
+
+    def _items(self, items: AsyncIterator[object], caller: Loop) -> Iterator[object]:
+        end = object()
+        while (item := self._ask(caller.start(lambda: anext(items, end))).result()) is not end:
+            yield item
+
+
+@dataclass
+class _Relayed:
+    """A source whose rows come by another way."""
+
+    source: RowSource
+    rows: Iterator[Row]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.source, name)
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.rows
+
+
+def _entry_points(
+    invocation: Callable[P, _Invocation],
+) -> tuple[Callable[P, RunResult], Callable[P, Coroutine[Any, Any, RunResult]]]:
+    def run(*args: P.args, **kwargs: P.kwargs) -> RunResult:
+        """Search for every query, write the run folder `out`, and return its summary and a DuckDB connection.
+
+        `queries` is a path, an iterable of strings or mappings, or an Arrow, pandas or polars table. The same
+        call resumes. Failed and pending rows are counted in the summary and raise nothing. The work runs on a
+        thread of its own, so this may be called from Jupyter or inside any event loop.
+        """
+        return invocation(*args, **kwargs).block()
+
+    async def arun(*args: P.args, **kwargs: P.kwargs) -> RunResult:
+        """`run`, to be awaited under asyncio or trio. `queries` may also be an async iterable.
+
+        When cancelled, it first lets the requests in flight land in the folder. The same call resumes.
+        """
+        return await invocation(*args, **kwargs).wait()
+
+    for entry in (run, arun):
+        entry.__qualname__ = entry.__name__  # so that it can be pickled
+        entry.__signature__ = signature(invocation).replace(return_annotation=RunResult)  # type: ignore[attr-defined]
+    return run, arun
+
+
+run, arun = _entry_points(_invocation)
