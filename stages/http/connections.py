@@ -14,7 +14,9 @@ from querymill.stages.http.routes import Route, parse_url, proxy_for
 
 MAX_REPLY_BYTES = 32 * 2**20
 TURNED_AWAY_S = 0.5  # a round trip at its longest: a server that hangs up later may have done the work
-NO_REUSE_S = 600  # not for good, since one restart of a server looks the same
+# Reuse stops for longer each time, and not for good at once, since one restart of a server looks the same.
+NO_REUSE_S = (15, 120, 900, 3600)
+_NEVER = (-math.inf, -1)
 
 
 class Connections:
@@ -41,7 +43,7 @@ class Connections:
         }
         self._spell = str.lower if base_url else str.title  # some sites turn away any other spelling
         self._idle: list[tuple[object, Connection | GivenTransport]] = []  # with their servers, oldest first
-        self._no_reuse_until: dict[object, float] = {}
+        self._no_reuse: dict[object, tuple[float, int]] = {}  # until when, and how many times before
         self._route = Route()
         if base_url and not transport:
             url = httpx.URL(base_url)
@@ -119,12 +121,18 @@ class Connections:
         return None
 
     def _may_reuse(self, server: object, connection: Connection | GivenTransport) -> bool:
-        return self._no_reuse_until.get(server, -math.inf) <= trio.current_time() and connection.reusable()
+        until, _ = self._no_reuse.get(server, _NEVER)
+        return until <= trio.current_time() and connection.reusable()
 
     def _stop_reuse(self, server: object) -> None:
         now = trio.current_time()
-        self._no_reuse_until = {other: until for other, until in self._no_reuse_until.items() if until > now}
-        self._no_reuse_until[server] = now + NO_REUSE_S
+        self._no_reuse = {
+            other: stop for other, stop in self._no_reuse.items() if now < stop[0] + NO_REUSE_S[-1]
+        }
+        until, times = self._no_reuse.get(server, _NEVER)
+        if until <= now:
+            times = min(times + 1, len(NO_REUSE_S) - 1)
+            self._no_reuse[server] = (now + NO_REUSE_S[times], times)
 
 
 def _root_cause(error: BaseException) -> str:

@@ -11,14 +11,20 @@ _DISTINCT = 8  # a text of this length that is no word does not occur by chance
 
 def redact(text: str, secret: str | None, shortest: int = 4) -> str:
     """Hide a key. One shorter than `shortest` is too likely to be an ordinary word to be replaced."""
-    return _pattern(secret, shortest).sub("[key]", text) if secret else text
+    if not secret or not _may_hold(text.encode(errors="replace"), secret, shortest):
+        return text
+    return _pattern(secret, shortest).sub("[key]", text)
 
 
 def redact_body(body: bytes, secret: str | None, shortest: int) -> bytes:
-    """The same for a reply. Most hold no trace of the key, which is far quicker to see."""
-    if not secret or not any(trace in body for trace in _traces(secret, shortest)):
+    if not secret or not _may_hold(body, secret, shortest):
         return body
     return redact(body.decode(errors="surrogateescape"), secret, shortest).encode(errors="surrogateescape")
+
+
+def _may_hold(data: bytes, secret: str, shortest: int) -> bool:
+    """Most replies hold no trace of the key, which is a hundred times quicker to see than to search them."""
+    return any(trace in data for trace in _traces(secret, shortest))
 
 
 def _forms(secret: str, shortest: int) -> list[str]:
@@ -38,7 +44,7 @@ def _forms(secret: str, shortest: int) -> list[str]:
 
 @lru_cache(maxsize=1024)
 def _pattern(secret: str, shortest: int) -> re.Pattern[str]:
-    return re.compile("|".join("".join(map(_spellings, form)) for form in _forms(secret, shortest)) or "(?!)")
+    return re.compile("|".join("".join(map(_spellings, form)) for form in _forms(secret, shortest)))
 
 
 @lru_cache(maxsize=256)
@@ -51,9 +57,9 @@ def _spellings(char: str) -> str:
         "".join(f"%(?:25)?{byte:02x}" for byte in char.encode(errors="replace")),
         rf"(?:&|\\u0026)(?:amp;)?(?:{'|'.join(sorted(entities, key=len, reverse=True))})",
     ]
-    plain = (
-        r"[+ ]" if char in "+ " else rf"\\{{0,8}}{re.escape(char)}" if char in "/\"'\\" else re.escape(char)
-    )
+    plain = "[+ ]" if char in "+ " else re.escape(char)
+    if char in "/\"'\\":
+        plain = r"\\{0,8}" + plain
     return f"(?:(?i:{'|'.join(escapes)})|{plain})"
 
 

@@ -17,18 +17,18 @@ import trio
 
 from querymill.stages.errors import ConfigError, missing_extra
 from querymill.stages.pages import station
-from querymill.stages.pages.content import Document, Miss, Redirect
+from querymill.stages.pages.content import Document, Redirect
 from querymill.stages.pages.download import Hop, HopResult
 from querymill.stages.pages.hosts import host_of
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.records import Deferral
+from querymill.stages.records import Deferral, Failure
 
 CONNECT_TIMEOUT = 10.0
 GRACE = 30.0  # how long the cluster may be silent or without workers before it counts as lost
 _POLL = 0.5
 _WORKERS_TRIED = 4  # a hop that outlives so many may be what kills them
 
-_decode = msgspec.msgpack.Decoder(Document | Miss | Redirect | str).decode
+_decode = msgspec.msgpack.Decoder(Document | Failure | Redirect | Deferral).decode
 
 
 def owner(host: str, workers: list[str]) -> str:
@@ -80,8 +80,8 @@ class Cluster:
         try:
             for _ in range(_WORKERS_TRIED):
                 if not self._lost and (packed := await self._submit(hop)):
-                    reply: HopResult | str = _decode(packed)
-                    return Deferral("misconfigured", reply) if isinstance(reply, str) else reply
+                    result: HopResult = _decode(packed)
+                    return result
         except Exception as error:
             # What a page can cause comes back as a reply, so this is the cluster's failure.
             return self._lost or self._outage(f"failed: {type(error).__name__}: {error}"[:300])

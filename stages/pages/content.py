@@ -5,6 +5,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from querymill.stages.records import Failure
+
 
 class Document(Struct, frozen=True, tag=True):
     """Text that was judged to be the page's content."""
@@ -33,6 +35,11 @@ class Redirect(Struct, frozen=True, tag=True):
 
     url: str
     seconds: float = 0.0
+
+
+def unreadable(why: str) -> Failure:
+    """This reader cannot give the page, however often it tries. Another may."""
+    return Failure("unreadable", why)
 
 
 def count_tokens(text: str) -> int:

@@ -14,18 +14,19 @@ from querymill.stages.http.messages import NoReply, Request
 from querymill.stages.http.routes import Route, parse_url, proxy_for
 from querymill.stages.http.waits import retry_after
 from querymill.stages.pages import guard
-from querymill.stages.pages.content import Document, Miss, Redirect
+from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.pool import Pool
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.pages.worker import Chore
-from querymill.stages.records import Deferral
+from querymill.stages.records import Deferral, Failure, FailureKind
 
-HopResult: TypeAlias = Document | Miss | Redirect | Deferral
+HopResult: TypeAlias = Document | Failure | Redirect | Deferral
 Reply: TypeAlias = HopResult
 
 _ACCEPT = "text/html,application/xhtml+xml,text/markdown;q=0.9,application/pdf;q=0.9,text/*;q=0.8,*/*;q=0.1"
 _UNREADABLE = ("image/", "audio/", "video/", "font/", "application/zip", "application/gzip")
 _REDIRECTS = (301, 302, 303, 307, 308)
+_BUSY: dict[int, FailureKind] = {408: "timeout", 429: "rate_limited", 503: "overloaded"}
 _ROBOTS_BYTES = 512 * 1024  # RFC 9309 lets a crawler ignore the rest
 _CONNECT_TIMEOUT = 10.0
 _ADDRESSES_TRIED = 3
@@ -62,12 +63,12 @@ class Downloader:
             try:
                 reply = await self._download(hop, sent, started + hop.timeout)
             except NoReply as error:
-                reply = self._miss(hop, error)
+                reply = self._failure(hop, error)
             except ConfigError as error:
-                reply = Miss(str(error))
+                reply = unreadable(str(error))
             landed()
             seconds = trio.current_time() - started
-            if isinstance(reply, Miss):
+            if isinstance(reply, Failure):
                 return reply
             result = _judge_head(reply) or await self._read(hop, reply)
             return Redirect(result.url, seconds) if isinstance(result, Redirect) else result
@@ -76,13 +77,15 @@ class Downloader:
         await self._connections.aclose()
         await self._pool.aclose()
 
-    async def _download(self, hop: Hop, sent: Callable[[], None], deadline: float) -> messages.Reply | Miss:
+    async def _download(
+        self, hop: Hop, sent: Callable[[], None], deadline: float
+    ) -> messages.Reply | Failure:
         url = parse_url(hop.url)
         target = str(parse_url(hop.via).copy_with(raw_path=url.raw_path)) if hop.via else hop.url
-        routes: list[Route] | Miss = []
+        routes: list[Route] | Failure = []
         with trio.move_on_at(deadline):
             routes = await self._routes(hop, parse_url(target).raw_host.decode())
-        if isinstance(routes, Miss):
+        if isinstance(routes, Failure):
             return routes
         request = Request("GET", target, {"user-agent": self._settings.user_agent, "accept": _ACCEPT})
         while routes and (left := deadline - trio.current_time()) > 0:
@@ -102,7 +105,7 @@ class Downloader:
                     raise
         raise NoReply("timeout", "")
 
-    async def _routes(self, hop: Hop, host: str) -> list[Route] | Miss:
+    async def _routes(self, hop: Hop, host: str) -> list[Route] | Failure:
         guarded = not (hop.trusted or self._settings.allow_private)
         if self._settings.use_proxy and (proxy := _proxy(hop)):
             private = guarded and await self._resolver.looks_private(host)
@@ -121,36 +124,38 @@ class Downloader:
         least, timeout = self._settings.min_length, self._settings.extract_timeout
         return await self._pool.extract(Chore(reply.body, content_type, hop.url, least, hop.forum, timeout))
 
-    def _miss(self, hop: Hop, error: NoReply) -> Miss:
+    def _failure(self, hop: Hop, error: NoReply) -> Failure:
         match error.fault:
             case "unsendable":
-                return Miss(f"not a URL that can be fetched: {error}")
+                return unreadable(f"not a URL that can be fetched: {error}")
             case "timeout":
-                return Miss(f"no complete answer within {self._settings.timeout:g} s", "busy")
+                return Failure("timeout", f"no complete answer within {self._settings.timeout:g} s")
             case "too_large":
-                return Miss(f"larger than max_bytes ({self._settings.max_bytes:,})")
-            case "cut_short" | "undecodable":
-                return Miss(f"an unreadable body: {error}", "retry" if error.fault == "cut_short" else "next")
+                return unreadable(f"larger than max_bytes ({self._settings.max_bytes:,})")
+            case "cut_short":
+                return Failure("network", str(error))
+            case "undecodable":
+                return unreadable(f"an unreadable body: {error}")
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
-            return Miss(f"an untrusted certificate: {error}")
+            return unreadable(f"an untrusted certificate: {error}")
         unused = not self._settings.use_proxy and _proxy(hop)
         hint = " (the environment's proxy is used only with use_proxy = true under [pages])" if unused else ""
-        return Miss(f"connection failed: {error}{hint}", "retry")
+        return Failure("network", f"connection failed: {error}{hint}")
 
 
-def _judge_head(reply: messages.Reply) -> Miss | Redirect | None:
+def _judge_head(reply: messages.Reply) -> Failure | Redirect | None:
     """What the status and headers settle, so that the body need not be read."""
     status, headers = reply.status, reply.headers
     if status in _REDIRECTS and "location" in headers:
         return Redirect(headers["location"])
     if status >= 300:
         check = ", a captcha or bot check" if headers.get("cf-mitigated") == "challenge" else ""
-        if not check and (status in (408, 429) or status >= 500):
-            return Miss(f"HTTP {status}", "busy", status, retry_after(headers, time.time()))
-        return Miss(f"HTTP {status}{check}", status=status)
+        if not check and (status in _BUSY or status >= 500):
+            return Failure(_BUSY.get(status, "server"), f"HTTP {status}", retry_after(headers, time.time()))
+        return unreadable(f"HTTP {status}{check}")
     content_type = headers.get("content-type", "")[:200]
     if content_type.lower().startswith(_UNREADABLE):
-        return Miss(f"not text, HTML or PDF ({content_type.partition(';')[0]})")
+        return unreadable(f"not text, HTML or PDF ({content_type.partition(';')[0]})")
     return None
 
 

@@ -11,8 +11,9 @@ from trafilatura import load_html
 from w3lib.encoding import html_to_unicode
 
 from querymill.stages.pages import walls
-from querymill.stages.pages.content import Document, Miss, Redirect
+from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.lighten import drop_furniture, without_code
+from querymill.stages.records import Failure
 from querymill.stages.text import storable
 
 _HTML = ("text/html", "application/xhtml+xml")
@@ -32,14 +33,14 @@ _UNLINKED = XPath(_SHOWN.format("|ancestor::a[@href]|ancestor::nav"), smart_stri
 
 def extract(
     body: bytes, content_type: str, url: str, min_length: int, forum: bool
-) -> Document | Miss | Redirect:
+) -> Document | Failure | Redirect:
     """Read HTML, PDF or text, going by the bytes where the server's word on the type is wrong."""
     media = content_type.partition(";")[0].strip().lower()
     if body[:1024].lstrip().startswith(b"%PDF-") or (media == "application/pdf" and b"%PDF-" in body[:1024]):
         return _pdf(body, min_length)
     _, text = html_to_unicode(content_type, body, url=url)
     if len(_CONTROL.findall(text, 0, 2000)) > 20:
-        return Miss(f"not text, HTML or PDF ({media or 'no content type'})")
+        return unreadable(f"not text, HTML or PDF ({media or 'no content type'})")
     if media in _HTML or _LOOKS_LIKE_HTML.match(text):
         return _html(text, url, min_length, forum)
     textual = media.startswith("text/") or media.endswith(("json", "xml"))
@@ -54,12 +55,12 @@ def _title(text: str | None) -> str | None:
     return _tidy(" ".join((text or "").split()))[:500] or None
 
 
-def _plain(document: Document, min_length: int) -> Document | Miss:
+def _plain(document: Document, min_length: int) -> Document | Failure:
     fault = walls.fault(document.text, None, min_length, web_page=False)
-    return Miss(fault) if fault else document
+    return unreadable(fault) if fault else document
 
 
-def _pdf(body: bytes, min_length: int) -> Document | Miss:
+def _pdf(body: bytes, min_length: int) -> Document | Failure:
     import pypdfium2  # type: ignore[import-untyped]
 
     try:
@@ -71,15 +72,15 @@ def _pdf(body: bytes, min_length: int) -> Document | Miss:
                 sheets.append(_tidy(sheet.get_textpage().get_text_range()))
                 sheet.close()
     except pypdfium2.PdfiumError as error:
-        return Miss(f"an unreadable PDF: {error}")
+        return unreadable(f"an unreadable PDF: {error}")
     if not any(sheets):
-        return Miss("a PDF with no text, such as a scan")
+        return unreadable("a PDF with no text, such as a scan")
     return _plain(Document("\n\n".join(filter(None, sheets)), "application/pdf", _title(title)), min_length)
 
 
-def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Miss | Redirect:
+def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Failure | Redirect:
     if (tree := _parse(without_code(html))) is None:
-        return Miss("no text")
+        return unreadable("no text")
     meta: dict[str, str] = {}
     for tag in tree.iter("meta"):
         name = tag.get("property") or tag.get("name") or tag.get("itemprop") or tag.get("http-equiv") or ""
@@ -106,7 +107,7 @@ def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Miss 
         if refresh := _REFRESH.match(meta.get("refresh", "")):
             return Redirect(refresh[1].strip())
         fault = _stand_in(tree, linked, min_length, fault)
-    return Miss(fault) if fault else Document(text, "text/html", title, published_at)
+    return unreadable(fault) if fault else Document(text, "text/html", title, published_at)
 
 
 def _parse(html: str) -> HtmlElement:

@@ -7,7 +7,7 @@ from ipaddress import IPv4Address, IPv6Address, ip_address, ip_network
 
 import trio
 
-from querymill.stages.pages.content import Miss
+from querymill.stages.records import Failure
 
 _NAT64 = ip_network("64:ff9b::/96")
 _GLOBAL_UNICAST = ip_network("2000::/3")
@@ -30,8 +30,10 @@ def is_public(address: str) -> bool:
     return ip.is_global and not ip.is_multicast and not any(ip in network for network in _ALSO_PRIVATE)
 
 
-def refusal(host: str) -> Miss:
-    return Miss(f"{host} is a private address; set allow_private = true under [pages] to read it", "refuse")
+def refusal(host: str) -> Failure:
+    return Failure(
+        "refused", f"{host} is a private address; set allow_private = true under [pages] to read it"
+    )
 
 
 class Resolver:

@@ -11,16 +11,16 @@ from contextlib import suppress
 import msgspec
 import trio
 
-from querymill.stages.pages.content import Document, Miss, Redirect
+from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.worker import Chore, frame
-from querymill.stages.records import Deferral
+from querymill.stages.records import Deferral, Failure
 
 PROGRAM = "from querymill.stages.pages.worker import main; main()"
 
 _START_TIMEOUT = 120.0
 _JOBS_EACH = 10_000  # parsers keep a little memory from every page
 _GONE = (EOFError, trio.BrokenResourceError)
-_decode = msgspec.msgpack.Decoder(Document | Miss | Redirect).decode
+_decode = msgspec.msgpack.Decoder(Document | Failure | Redirect).decode
 
 
 class _Worker:
@@ -53,7 +53,7 @@ class Pool:
         self._idle: list[_Worker] = []
         self._closed = False
 
-    async def extract(self, job: Chore) -> Document | Miss | Redirect | Deferral:
+    async def extract(self, job: Chore) -> Document | Failure | Redirect | Deferral:
         async with self._slots:
             try:
                 worker = await self._worker()
@@ -66,7 +66,7 @@ class Pool:
                     await worker.pipe.send_all(frame(msgspec.msgpack.encode(job)))
                     reply = await worker.receive()
             except _GONE:
-                return Miss("the page crashed the extractor")
+                return unreadable("the page crashed the extractor")
             finally:
                 worker.jobs += 1
                 if reply is None or worker.jobs >= _JOBS_EACH or self._closed:
@@ -74,8 +74,8 @@ class Pool:
                 else:
                     self._idle.append(worker)
         if reply is None:
-            return Miss(f"extraction took more than {job.timeout:g} s")
-        result: Document | Miss | Redirect = _decode(reply)
+            return unreadable(f"extraction took more than {job.timeout:g} s")
+        result: Document | Failure | Redirect = _decode(reply)
         return result
 
     async def aclose(self) -> None:

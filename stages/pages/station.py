@@ -10,7 +10,6 @@ import trio
 from querymill.stages.pages.download import Downloader, Hop
 from querymill.stages.pages.hosts import Hosts, host_of
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.records import Deferral
 
 _IDLE_FOR = 30.0  # then a station ends its processes, so a coordinator that vanished leaves nothing behind
 
@@ -34,7 +33,7 @@ class _Station:
         # The coordinator has paced the hops already, but they can bunch up on their way here.
         async with self._hosts.visit(host_of(hop.url), hop.gap) as visit:
             reply = await self._downloader.get(hop, visit.sent, visit.landed)
-        return msgspec.msgpack.encode(reply.message if isinstance(reply, Deferral) else reply)
+        return msgspec.msgpack.encode(reply)
 
     async def _live(self) -> None:
         self.token.set_result(trio.lowlevel.current_trio_token())
@@ -49,7 +48,7 @@ class _Station:
 
 
 def carry_out(settings: bytes, hop: bytes) -> bytes:
-    """The Dask task: one hop in, its reply out, both as MessagePack. A deferral is only its message."""
+    """The Dask task: one hop in, its reply out, both as MessagePack."""
     from distributed import get_worker, secede
 
     worker = get_worker()

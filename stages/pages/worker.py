@@ -17,7 +17,8 @@ from contextlib import suppress
 
 import msgspec
 
-from querymill.stages.pages.content import Document, Miss, Redirect
+from querymill.stages.pages.content import Document, Redirect, unreadable
+from querymill.stages.records import Failure
 
 _MEMORY_LIMIT = 4 << 30
 
@@ -41,7 +42,7 @@ def main() -> None:
     serve(extract)
 
 
-def serve(extract: Callable[[bytes, str, str, int, bool], Document | Miss | Redirect]) -> None:
+def serve(extract: Callable[[bytes, str, str, int, bool], Document | Failure | Redirect]) -> None:
     """Answer jobs until the parent goes away."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     logging.disable()
@@ -63,7 +64,7 @@ def serve(extract: Callable[[bytes, str, str, int, bool], Document | Miss | Redi
             result = extract(job.body, job.content_type, job.url, job.min_length, job.forum)
             reply = msgspec.msgpack.encode(result)
         except Exception as error:
-            reply = msgspec.msgpack.encode(Miss(f"the extractor failed with {type(error).__name__}"))
+            reply = msgspec.msgpack.encode(unreadable(f"the extractor failed with {type(error).__name__}"))
         faulthandler.cancel_dump_traceback_later()
 
 

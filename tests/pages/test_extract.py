@@ -7,9 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.site import article, prose
 
-from querymill.stages.pages.content import Document, Miss, Redirect
+from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.extract import extract
 from querymill.stages.pages.walls import fault
+from querymill.stages.records import Failure
 
 RUSSIAN = "Приливы и отливы вызваны притяжением Луны, и каждый день море дважды подходит к берегу. "  # noqa: RUF001
 FRENCH = "La marée dépend de la Lune, et l’été elle découvre une plage où les bateaux s’échouent. "
@@ -122,7 +123,7 @@ def test_pdf(content_type):
     ids=range(5),
 )
 def test_what_has_no_text_says_why(body, reason):
-    assert reason in read(body).reason
+    assert reason in read(body).message
 
 
 def test_an_empty_page_that_forwards_is_a_redirect():
@@ -134,7 +135,7 @@ def test_an_empty_page_that_forwards_is_a_redirect():
 @given(st.binary(max_size=200), st.sampled_from(["", "text/html", "text/plain; charset=utf-16"]))
 def test_any_bytes_give_a_storable_result(data, content_type):
     result = read(b"<p>" + data * 5, content_type)
-    assert (result.reason if isinstance(result, Miss) else result.text).encode()
+    assert (result.message if isinstance(result, Failure) else result.text).encode()
 
 
 FILLER = prose("this site", 3)
@@ -192,10 +193,10 @@ def test_a_teaser_is_known_by_what_stands_around_it():
     notice = '<aside class="paywall">Subscribe now to read the full story.</aside><footer>'
     marked = '<script type="application/ld+json">{"isAccessibleForFree": "False"}</script>'
     assert isinstance(read(article(body=teaser)), Document)
-    assert read(article(body=teaser).replace("<footer>", notice)) == Miss("a paywall")
-    assert read(article(body=teaser, head=marked)) == Miss("a paywall")
+    assert read(article(body=teaser).replace("<footer>", notice)) == unreadable("a paywall")
+    assert read(article(body=teaser, head=marked)) == unreadable("a paywall")
 
 
 def test_a_page_of_menus():
     links = "".join(f'<li><a href="/{n}">{name}</a></li>' for n, name in enumerate(LINKS))
-    assert read(f"<html><body><div><ul>{links}</ul></div></body></html>") == Miss("navigation only")
+    assert read(f"<html><body><div><ul>{links}</ul></div></body></html>") == unreadable("navigation only")

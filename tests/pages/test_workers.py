@@ -11,8 +11,8 @@ import trio
 from support.site import article, site
 
 from querymill.stages.pages import pool
-from querymill.stages.pages.content import Miss
-from querymill.stages.pages.worker import Job
+from querymill.stages.pages.content import unreadable
+from querymill.stages.pages.worker import Chore
 
 # The real worker around an extractor that does as the page says.
 OBEDIENT = """import os, time
@@ -30,7 +30,7 @@ serve(extract)"""
 
 
 def job(body, timeout=60):
-    return Job(body, "", "", 1, False, timeout)
+    return Chore(body, "", "", 1, False, timeout)
 
 
 def ended(pid):
@@ -74,7 +74,7 @@ async def test_a_bad_page_costs_only_itself(workers, bad, reason):
     async with trio.open_nursery() as nursery:
         for one in (job(good[0]), bad, *map(job, good[1:])):
             nursery.start_soon(run, one)
-    assert results.pop(bad.body) == Miss(reason)
+    assert results.pop(bad.body) == unreadable(reason)
     assert sorted(result.text.encode() for result in results.values()) == good
 
 
@@ -110,7 +110,7 @@ def test_a_busy_worker_dies_with_its_parent(tmp_path):
     mark = tmp_path / "pid"
     script = (
         f"import trio; from querymill.stages.pages import pool; pool.PROGRAM = {OBEDIENT!r}\n"
-        f"trio.run(pool.Pool(1).extract, pool.Job(b'hang{mark}', '', '', 1, False, 600))"
+        f"trio.run(pool.Pool(1).extract, pool.Chore(b'hang{mark}', '', '', 1, False, 600))"
     )
     with subprocess.Popen([sys.executable, "-c", script]) as parent:
         try:

@@ -5,6 +5,7 @@ import socket
 import ssl
 import subprocess
 import zlib
+from contextlib import suppress
 from functools import partial
 
 import pytest
@@ -15,6 +16,7 @@ import querymill
 from querymill.stages.fetch.providers.base import Request
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import NoReply
+from querymill.stages.http.routes import Route
 
 
 async def serve(nursery, body=b"{}", headers=b"", tls=None):
@@ -39,6 +41,26 @@ async def serve(nursery, body=b"{}", headers=b"", tls=None):
         listeners = [trio.SSLListener(each, tls, https_compatible=True) for each in listeners]
     nursery.start_soon(trio.serve_listeners, answer, listeners)
     return port, seen
+
+
+async def tunnel(nursery, port):
+    """A proxy that joins every client to one port. Returns its URL and the requests that it was sent."""
+    greetings = []
+
+    async def pump(source, sink):
+        with suppress(trio.BrokenResourceError):
+            async for data in source:
+                await sink.send_all(data)
+
+    async def join(client):
+        greetings.append(await client.receive_some())
+        await client.send_all(b"HTTP/1.1 200 OK\r\n\r\n")
+        async with await trio.open_tcp_stream("127.0.0.1", port) as server, trio.open_nursery() as both:
+            both.start_soon(pump, client, server)
+            both.start_soon(pump, server, client)
+
+    [listener] = await nursery.start(partial(trio.serve_tcp, join, 0, host="127.0.0.1"))
+    return f"http://me:pw@127.0.0.1:{listener.socket.getsockname()[1]}", greetings
 
 
 async def get(url):
@@ -98,6 +120,15 @@ async def test_certificates_are_checked_against_ssl_cert_file(nursery, tmp_path,
         await get(f"https://127.0.0.1:{port}/")
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     assert (await get(f"https://127.0.0.1:{port}/")).status == 200
+
+    proxy, greetings = await tunnel(nursery, port)
+    pool, url = Connections(), f"https://127.0.0.1:{port}/"
+    for _ in range(2):
+        assert (await pool.exchange(Request("GET", url, {}), route=Route(proxy))).status == 200
+    await pool.aclose()
+    [greeting] = greetings
+    assert greeting.startswith(b"CONNECT 127.0.0.1:")
+    assert b"Proxy-Authorization: Basic bWU6cHc=" in greeting
 
 
 async def test_after_five_requests_are_cancelled_on_two_connections_the_next_works(nursery):

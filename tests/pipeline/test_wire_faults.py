@@ -121,6 +121,11 @@ async def test_a_reset_second_request_is_not_charged_and_reuse_stops(nursery, mo
     assert not any(each.possibly_billed or each.unreachable for each in done)
     assert [each.stale for each in done] == [False, True, False, False, False]
 
+    for _ in range(100):
+        mock_clock.jump(10)
+        await ask(url, pool)
+    assert fates.count("reset") == 3
+
 
 @pytest.mark.parametrize("sign", ["time", "bytes"])
 async def test_a_reset_after_a_sign_of_work_stays_charged(nursery, mock_clock, sign):
@@ -134,7 +139,7 @@ async def test_a_reset_after_a_sign_of_work_stays_charged(nursery, mock_clock, s
 
 
 async def test_a_reset_second_request_costs_a_page_no_try(nursery, monkeypatch):
-    monkeypatch.setattr("querymill.stages.http.connections.TURNED_AWAY_S", 30, raising=False)
+    monkeypatch.setattr("querymill.stages.http.connections.TURNED_AWAY_S", 30)
     url, fates = await one_request_each(nursery)
     pages = await read(f"{url}/1", f"{url}/2", min_length=1)
     assert [(page.status, page.tried) for page in pages] == [("ok", [])] * 2
