@@ -10,7 +10,7 @@ from querymill.stages.pages import walls
 from querymill.stages.pages.content import count_tokens
 from querymill.stages.records import Answer, Deferral, Page
 from querymill.stages.research.findings import Confidence, Lead, Research, Source
-from querymill.stages.research.gather import Gathering, Read, Search, Visit
+from querymill.stages.research.gather import Gathering, Read, Search, SourceVisit
 from querymill.stages.research.question import Question
 from querymill.stages.research.quoting import CitedSummary, key_passages, openings, overlap, summarise
 from querymill.stages.research.ranking import Ranking, SourceText, Unit, terms_of
@@ -111,7 +111,7 @@ def _compose(asked: Question, got: Gathering, max_tokens: int, now: float) -> Re
     )
 
 
-def _text(visit: Visit, second_hand: bool) -> SourceText | None:
+def _text(visit: SourceVisit, second_hand: bool) -> SourceText | None:
     hit = visit.hit
     if page := visit.page:
         markdown = page.content_type in ("text/html", "text/markdown", None)
@@ -123,7 +123,7 @@ def _text(visit: Visit, second_hand: bool) -> SourceText | None:
     return None
 
 
-def _source(number: int, visit: Visit) -> Source:
+def _source(number: int, visit: SourceVisit) -> Source:
     hit, page = visit.hit, visit.result
     if isinstance(page, Deferral):
         return Source(number, hit.url, hit.title, None, "pending", error=page.message)
@@ -140,7 +140,7 @@ def _source(number: int, visit: Visit) -> Source:
     )
 
 
-def _fate(number: int, visit: Visit) -> list[str]:
+def _fate(number: int, visit: SourceVisit) -> list[str]:
     page = visit.result
     if isinstance(page, Deferral):
         return [f"[{number}] was not read: {page.message}"]

@@ -18,7 +18,7 @@ MAX_URLS = 20
 
 
 @dataclass(slots=True)
-class Visit:
+class SourceVisit:
     """A hit, and what came of reading it."""
 
     hit: Hit
@@ -32,7 +32,7 @@ class Visit:
 
 @dataclass(slots=True)
 class Gathering:
-    visits: list[Visit] = field(default_factory=list)
+    visits: list[SourceVisit] = field(default_factory=list)
     unread: list[Hit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outcome: Outcome | None = None
@@ -71,7 +71,7 @@ class Gathering:
     async def _read(self, read: Read, wanted: int, most: int, provider: str | None = None) -> None:
         """Read `wanted` pages at once. The next hit takes the place of one that fails."""
 
-        async def fill_one_place(visit: Visit | None) -> None:
+        async def fill_one_place(visit: SourceVisit | None) -> None:
             while visit:
                 hit = visit.hit
                 request = PageRequest(hit.url, hit.canonical_url, provider, hit.provider_id, "interactive")
@@ -85,10 +85,10 @@ class Gathering:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None  # callers catch what their own `read` raises
 
-    def _next(self, most: int) -> Visit | None:
+    def _next(self, most: int) -> SourceVisit | None:
         if not self.unread or len(self.visits) >= most:
             return None
-        self.visits.append(Visit(self.unread.pop(0)))
+        self.visits.append(SourceVisit(self.unread.pop(0)))
         return self.visits[-1]
 
 

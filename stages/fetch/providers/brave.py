@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime
 
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
-from querymill.stages.fetch.providers.service import Meaning, Service
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.records import Failure, Options
 from querymill.stages.text import load_json
 
@@ -15,7 +15,7 @@ _REGIONAL = {"pt": "pt-br", "zh": "zh-hans", "zh-cn": "zh-hans", "zh-tw": "zh-ha
 }
 
 
-class Brave(Service):
+class Brave(BuiltIn):
     kind = "brave"
     honours = wire.DOMAINS | wire.DATES | {"country", "language"}
     max_results = 200

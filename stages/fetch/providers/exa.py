@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import page_failure, words
-from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure, FailureKind, Options
 from querymill.stages.text import load_json
 
@@ -32,7 +32,7 @@ _WORTH_A_RETRY: dict[str, FailureKind] = {
 }
 
 
-class _ExaService(Service):
+class _ExaService(BuiltIn):
     profile = Profile(
         base_url="https://api.exa.ai", key_envs=("EXA_API_KEY",), rate="10/s", shared_limit=True
     )

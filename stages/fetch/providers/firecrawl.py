@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, RawHit, Reply, Request, Search
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import error_body, page_failure, words
-from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -16,7 +16,7 @@ _CREDIT_USD = 0.0008
 _WAIT = re.compile(rb"retry after (\d{1,6})s", re.IGNORECASE)
 
 
-class _FirecrawlService(Service):
+class _FirecrawlService(BuiltIn):
     profile = Profile(
         base_url="https://api.firecrawl.dev/v2", key_envs=("FIRECRAWL_API_KEY",), shared_limit=True
     )

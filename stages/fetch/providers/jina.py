@@ -15,8 +15,8 @@ from querymill.stages.fetch.providers.base import (
     Request,
     Search,
 )
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import error_body, page_failure, words
-from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -27,7 +27,7 @@ _TARGET_FAILED = re.compile(r"returned error \d|captcha", re.IGNORECASE)
 _FITS_IN_PATH = re.compile(r"[!$-~]{1,2000}")
 
 
-class Jina(Service):
+class Jina(BuiltIn):
     kind = "jina"
     searches = False
     profile = Profile(base_url="https://r.jina.ai", key_envs=("JINA_API_KEY",), needs_key=False)

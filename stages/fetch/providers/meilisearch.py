@@ -14,14 +14,14 @@ from querymill.stages.fetch.providers.base import (
     Request,
     Search,
 )
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.fields import HitReader, IndexSettings, listed
-from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.text import load_json
 
 _WORDS_READ = 10
 
 
-class Meilisearch(Service):
+class Meilisearch(BuiltIn):
     kind = "meilisearch"
     Settings = IndexSettings
     max_results = 1000

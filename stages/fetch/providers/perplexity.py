@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
-from querymill.stages.fetch.providers.service import Meaning, Service
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.records import Options
 from querymill.stages.text import load_json
 
@@ -12,7 +12,7 @@ _MAX_DOMAINS = 20
 _MAX_QUERY_BYTES = 8192
 
 
-class Perplexity(Service):
+class Perplexity(BuiltIn):
     kind = "perplexity"
     honours = wire.DOMAINS | wire.DATES | {"type", "country", "language"}
     max_results = 20

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import shorten
-from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -14,7 +14,7 @@ from querymill.stages.text import load_json
 _COMMAND = re.compile(r"(?<!\S)[!:<]\S*")
 
 
-class SearXNG(Service):
+class SearXNG(BuiltIn):
     kind = "searxng"
     honours = wire.DOMAINS | {"language"}
     max_results = 100

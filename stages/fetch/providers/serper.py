@@ -5,8 +5,8 @@ from typing import Any
 
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
 from querymill.stages.fetch.providers.failures import by_status, words
-from querymill.stages.fetch.providers.service import GoogleService, Meaning
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 

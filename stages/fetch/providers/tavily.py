@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import page_failure
-from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure, Options
 from querymill.stages.text import load_json
 
@@ -25,7 +25,7 @@ _COUNTRIES = {
 }
 
 
-class _TavilyService(Service):
+class _TavilyService(BuiltIn):
     profile = Profile(base_url="https://api.tavily.com", key_envs=("TAVILY_API_KEY",), shared_limit=True)
     meanings = (Meaning("quota", (432, 433)), Meaning("overloaded", (434,)))
 

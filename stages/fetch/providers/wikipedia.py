@@ -20,8 +20,8 @@ from querymill.stages.fetch.providers.base import (
     Request,
     Search,
 )
+from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import describe, words
-from querymill.stages.fetch.providers.service import Meaning, Service
 from querymill.stages.records import Failure, FailureKind
 from querymill.stages.text import load_json
 
@@ -41,7 +41,7 @@ class WikipediaSettings(ProviderSettings, kw_only=True):
     contact: str = ""  # an email address or URL, for the User-Agent
 
 
-class Wikipedia(Service):
+class Wikipedia(BuiltIn):
     kind = "wikipedia"
     Settings = WikipediaSettings
     max_results = 10_000

@@ -22,7 +22,7 @@ class Meaning(NamedTuple):
     advice: str = ""
 
 
-class Service(Provider):
+class BuiltIn(Provider):
     key_header = ""  # by default the key is a bearer token
     list_price: float | None = None  # where it is the same for every page of every search
     meanings: Sequence[Meaning] = ()  # the first that fits applies
@@ -61,7 +61,7 @@ class Service(Provider):
         return {self.key_header: key} if key and self.key_header else wire.bearer(key)
 
 
-class GoogleService(Service):
+class GoogleService(BuiltIn):
     """One that passes Google's own parameters on."""
 
     honours = wire.DOMAINS | wire.DATES | {"country", "language"}
