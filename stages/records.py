@@ -139,14 +139,14 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     attempt_id: str
     query_ids: list[str]
     provider: str
-    purpose: Literal["search", "page"]
+    purpose: Literal["search", "page", "probe"]
     key_label: str
     account: str
     started_at: float
     waited_ms: float
     weight: int  # permits that it took
     cost_usd: float
-    outcome: str  # "ok", a kind of failure, or "interrupted"
+    outcome: str  # "ok", a kind of failure, "interrupted", or "empty" for a probe that found nothing
     possibly_billed: bool
     empty_query_ids: list[str] = []  # those for which it found nothing at all
     latency_ms: float | None = None
