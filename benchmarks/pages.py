@@ -158,14 +158,14 @@ def main() -> None:
 
     ours = score({name: without_syntax(text) for name, text in texts.items()}, truth)
     theirs = score(plain, truth)
-    print("| | querymill | Plain trafilatura loop | Target |\n|---|---|---|---|")
+    print("| | querymill | Plain trafilatura loop |\n|---|---|---|")
     for label, mine, peer in zip(("F1", "Precision", "Recall"), ours, theirs, strict=True):
-        print(f"| {label} | {mine:.3f} | {peer:.3f} | {'0.95 or more' if label == 'F1' else ''} |")
-    print(f"| Pages not stored, of {len(pages)} | {len(errors)} | | at most 1 |")
-    print(f"| Pages a second, over {count:,} | {count / wall:.0f} | {count / loop_wall:.0f} | |")
-    print(f"| Speed against the loop, on {os.cpu_count()} cores | {loop_wall / wall:.2f} | 1 | 1.5 on two |")
+        print(f"| {label} | {mine:.3f} | {peer:.3f} |")
+    print(f"| Pages not stored, of {len(pages)} | {len(errors)} | |")
+    print(f"| Pages a second, over {count:,} | {count / wall:.0f} | {count / loop_wall:.0f} |")
+    print(f"| Speed against the loop, on {os.cpu_count()} cores | {loop_wall / wall:.2f} | 1 |")
     print(
-        f"| CPU a page, the server's too | {1000 * cpu / count:.1f} ms | {1000 * loop_cpu / count:.1f} ms | |"
+        f"| CPU a page, the server's too | {1000 * cpu / count:.1f} ms | {1000 * loop_cpu / count:.1f} ms |"
     )
     for name, error in errors.items():
         print(f"\nNot stored: {name[:12]}, {error}")

@@ -1,6 +1,5 @@
 """The pipeline. The command, the Python API and the MCP server all run `Mill.flow`."""
 
-import copy
 import math
 import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
@@ -23,7 +22,6 @@ from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
-from querymill.stages.fetch.providers.base import Provider
 from querymill.stages.fetch.sending import AttemptLog, Context, Sender
 from querymill.stages.groups import plain_errors
 from querymill.stages.http.connections import Connections
@@ -169,17 +167,11 @@ def _lane(endpoint: Endpoint, context: Context, wiring: Wiring) -> Lane:
     return Lane(Sender(endpoint.name, provider, connections, context), accounts, context)
 
 
-def _at(provider: Provider, origin: str) -> Provider:
-    provider = copy.copy(provider)
-    provider.base_url = origin
-    return provider
-
-
 def _served_at(setup: Setup, origin: str) -> Setup:
     """The setup, with its embedded sandbox at the address that it has been given."""
 
     def moved(endpoints: Sequence[Endpoint]) -> list[Endpoint]:
-        return [replace(e, provider=_at(e.provider, origin)) if e.embedded else e for e in endpoints]
+        return [replace(e, provider=e.provider.at(origin)) if e.embedded else e for e in endpoints]
 
     return replace(setup, chain=moved(setup.chain), readers=moved(setup.readers))
 

@@ -5,15 +5,15 @@ import re
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Mapping
 from contextlib import nullcontext
-from typing import Any, Protocol
+from typing import Protocol
 from urllib.parse import urljoin
 
 import trio
 from msgspec.structs import replace
 from protego import Protego
 
-from querymill.stages.pages.content import Document, Miss, Redirect
-from querymill.stages.pages.download import Hop, Reply
+from querymill.stages.pages.content import Document, Redirect, unreadable
+from querymill.stages.pages.download import Hop, HopResult
 from querymill.stages.pages.hosts import Hosts, TooLong, Waiting, host_of, origin_of
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import Deferral, Failure
@@ -29,7 +29,7 @@ _US = "us"
 
 
 class Carrier(Protocol):
-    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> Reply: ...
+    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult: ...
 
 
 class _Robots:
@@ -77,18 +77,18 @@ class Crawl:
                 return reply
             left -= reply.seconds
             if (target := _target(url, reply.url)) is None:
-                return Failure("unreadable", "a redirect to something other than an http(s) URL")
+                return unreadable("a redirect to something other than an http(s) URL")
             url = target
-        return Failure("unreadable", f"more than {self._settings.max_redirects} redirects")
+        return unreadable(f"more than {self._settings.max_redirects} redirects")
 
-    async def _send(self, hop: Hop, waiting: Waiting) -> Document | Redirect | Failure | Deferral:
+    async def _send(self, hop: Hop, waiting: Waiting) -> HopResult:
         carrier = self._carrier_for(hop)
         if hop.trusted:
-            return _as_failure(await carrier.get(hop, lambda: None, lambda: None))
+            return await carrier.get(hop, lambda: None, lambda: None)
         host = host_of(hop.url)
         try:
             async with self._hosts.visit(host, hop.gap, waiting) as visit:
-                reply = _as_failure(await carrier.get(hop, visit.sent, visit.landed))
+                reply = await carrier.get(hop, visit.sent, visit.landed)
                 if isinstance(reply, Failure) and reply.kind in ("rate_limited", "overloaded"):
                     usual = min(5 * self._settings.cooldown, self._settings.max_host_delay)
                     self._hosts.pause(
@@ -96,7 +96,7 @@ class Crawl:
                     )
                 return reply
         except TooLong:
-            return Failure("unreadable", "the host's Retry-After is longer than max_host_delay")
+            return unreadable("the host's Retry-After is longer than max_host_delay")
 
     async def _admit(self, url: str, waiting: Waiting) -> float | Failure | Deferral:
         """The gap to keep after this request, or why it may not be sent."""
@@ -104,11 +104,10 @@ class Crawl:
         if isinstance(rules, Failure | Deferral):
             return rules
         if not rules.can_fetch(url, _US):
-            return Failure("unreadable", "disallowed by robots.txt")
+            return unreadable("disallowed by robots.txt")
         asked = rules.crawl_delay(_US) or 0.0
         if asked > self._settings.max_host_delay:
-            why = f"robots.txt asks for {asked:g} s between requests, more than max_host_delay"
-            return Failure("unreadable", why)
+            return unreadable(f"robots.txt asks for {asked:g} s between requests, more than max_host_delay")
         return max(self._settings.host_delay, asked)
 
     async def _rules(self, origin: str, waiting: Waiting) -> Protego | Failure | Deferral:
@@ -155,16 +154,6 @@ class Crawl:
             known.size = size
         while self._robots_size > _ROBOTS_KEPT_BYTES:
             self._robots_size -= self._robots.popitem(last=False)[1].size
-
-
-def _as_failure(reply: Any) -> Any:
-    if not isinstance(reply, Miss):
-        return reply
-    busy = {429: "rate_limited", 503: "overloaded", 408: "timeout", None: "timeout"}.get(
-        reply.status, "server"
-    )
-    kinds: Any = {"retry": "network", "busy": busy, "next": "unreadable", "refuse": "refused"}
-    return Failure(kinds[reply.then], reply.reason, reply.retry_after)
 
 
 def _product(user_agent: str) -> str:

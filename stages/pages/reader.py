@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.pages import guard, walls
-from querymill.stages.pages.content import Document, count_tokens
-from querymill.stages.pages.crawl import Carrier, Crawl, _as_failure
+from querymill.stages.pages.content import Document, count_tokens, unreadable
+from querymill.stages.pages.crawl import Carrier, Crawl
 from querymill.stages.pages.download import Downloader
 from querymill.stages.pages.hosts import origin_of
 from querymill.stages.pages.order import Candidate, Order
@@ -104,7 +104,7 @@ class PageReader:
         host = urlsplit(url).hostname or ""
         guarded = not (self.settings.allow_private or origin_of(url) in self._trusted)
         if guarded and await self._resolver.looks_private(host):
-            return _as_failure(guard.refusal(host))
+            return guard.refusal(host)
         # A service may parse an odd URL differently from the guard, and has no business with a password.
         plain = request.url.startswith(f"{origin_of(url)}/") or request.url == origin_of(url)
         outcome = await service.call(request if plain else replace(request, url=url))
@@ -114,13 +114,13 @@ class PageReader:
             return result
         if isinstance(result, Failure):
             passing = result.kind in _PASSING and not result.specific
-            return result if passing else Failure("unreadable", result.message)
+            return result if passing else unreadable(result.message)
         if not result.hits:
-            return Failure("unreadable", "no text")
+            return unreadable("no text")
         hit = result.hits[0]
         text = (hit.text or "").strip()
         if fault := walls.fault(text, hit.title, self.settings.min_length):
-            return Failure("unreadable", fault)
+            return unreadable(fault)
         return Document(text, "text/markdown", hit.title, hit.published_at)
 
 
