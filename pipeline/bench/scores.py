@@ -7,25 +7,32 @@ from duckdb import DuckDBPyConnection
 
 from querymill.bench.relevance import Qrels, judge
 from querymill.runs.diagnosis import diagnose_account
-from querymill.sinks.folder.database import connect
+from querymill.sinks.folder.database import connect, records
 
 # Sustained throughput is taken over the last three quarters of the answers, after a limiter's ramp-up.
-_REQUESTS = """
+_SCORE = """
 WITH mine AS (FROM attempts WHERE provider = $1 AND purpose = 'search'),
 answers AS (
     SELECT epoch(started_at) AS at_s, len(query_ids) AS queries FROM mine WHERE outcome = 'ok'
     QUALIFY percent_rank() OVER (ORDER BY started_at) >= 0.25
 )
-SELECT count(*), avg((outcome = 'rate_limited')::INTEGER), coalesce(sum(cost_usd), 0), mode(account),
-       quantile_cont(latency_ms, [0.5, 0.95, 0.99]) FILTER (outcome = 'ok'),
-       count(*) FILTER (outcome NOT IN ('ok', 'rate_limited')),
-       (SELECT (sum(queries) - arg_max(queries, at_s)) / nullif(max(at_s) - min(at_s), 0) FROM answers)
-FROM mine
-"""
-_ROWS = """
-SELECT count(*) FILTER (status <> 'failed'), count(*) FILTER (status = 'empty'),
-       count(*) FILTER (status = 'failed')
-FROM queries WHERE provider = $1
+SELECT $1 AS provider, *, cost_usd / nullif(answered, 0) * 1000 AS cost_per_1000_usd
+FROM (
+    SELECT count(*) FILTER (status <> 'failed') AS answered,
+           count(*) FILTER (status = 'empty') AS empty, count(*) FILTER (status = 'failed') AS failed
+    FROM queries WHERE provider = $1
+), (
+    SELECT count(*) AS requests, count(*) FILTER (outcome NOT IN ('ok', 'rate_limited')) AS request_errors,
+           avg((outcome = 'rate_limited')::INTEGER) AS rate_limited_share,
+           quantile_cont(latency_ms, 0.5) FILTER (outcome = 'ok') AS p50_ms,
+           quantile_cont(latency_ms, 0.95) FILTER (outcome = 'ok') AS p95_ms,
+           quantile_cont(latency_ms, 0.99) FILTER (outcome = 'ok') AS p99_ms,
+           coalesce(sum(cost_usd), 0) AS cost_usd, mode(account) AS account
+    FROM mine
+), (
+    SELECT (sum(queries) - arg_max(queries, at_s)) / nullif(max(at_s) - min(at_s), 0) AS queries_per_second
+    FROM answers
+)
 """
 _OVERLAP = """
 WITH found AS (
@@ -85,13 +92,9 @@ def score(folder: Path, names: list[str], qrels: Qrels | None, depth: int, *, di
 
 
 def _score(db: DuckDBPyConnection, name: str, diagnose: bool) -> Score:
-    [(requests, throttled, cost, account, latency, errors, rate)] = db.execute(_REQUESTS, [name]).fetchall()
-    [(answered, empty, failed)] = db.execute(_ROWS, [name]).fetchall()
-    p50, p95, p99 = latency or (None, None, None)
-    per_1000 = cost / answered * 1000 if answered else None
-    found = Score(
-        name, answered, empty, failed, requests, errors, throttled, rate, p50, p95, p99, cost, per_1000
-    )
+    [figures] = records(db.execute(_SCORE, [name]))
+    account = figures.pop("account")
+    found = Score(**figures)
     if diagnose and account:
         diagnosis = diagnose_account(db, account)
         found.enforcement, found.rate = diagnosis.describe(), diagnosis.rate

@@ -3,8 +3,6 @@
 import json
 import re
 import time
-from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -12,10 +10,10 @@ import typer
 from typer import Argument, Option
 
 from querymill.cli import flags
-from querymill.cli.tables import money, percent, print_table
+from querymill.cli.output import money, percent, print_json, print_table, rounded
 
 if TYPE_CHECKING:
-    from querymill.bench.scores import Scores
+    from querymill.bench.scores import Score, Scores
 
 DEFAULT_BUDGET_USD = 5
 
@@ -47,6 +45,7 @@ def bench(
     as_json: flags.Json = False,
 ) -> None:
     """Send the same queries to each provider, with no cache or fallback, and compare them."""
+    given = dict(locals())
     from importlib.resources import files
 
     from querymill.bench.relevance import read_qrels
@@ -58,10 +57,8 @@ def bench(
     from querymill.sources import open_source
 
     stated = load_config(config)[0]
-    overrides: dict[str, object] = {
-        "chain": provider or None,
+    overrides = flags.overrides(given) | {
         "budget": next(each for each in (budget, stated.budget, DEFAULT_BUDGET_USD) if each is not None),
-        "search.num_results": num_results,
         "cache.enabled": False,
         "similar.enabled": False,
         "pages.top": 0,
@@ -72,7 +69,7 @@ def bench(
     setup = make_setup(config, overrides)
     terminal = Terminal(ask=not yes, plans=False)
     with open_source(
-        file or str(files("querymill.queries") / "sample.txt"), columns=flags.roles(column)
+        file or str(files("querymill.queries") / "sample.txt"), **flags.reading(given)
     ) as source:
         count = queries or (2000 if find_limit else 100)
         trial = Trial(setup, source, queries=count, max_requests=max_requests, find_limit=find_limit)
@@ -95,7 +92,7 @@ def bench(
             break
     scores = score(out, chain, judged, setup.options.num_results or 10, diagnose=find_limit)
     if as_json:
-        typer.echo(json.dumps(asdict(scores) | {"folder": str(out)}))
+        print_json(scores, folder=str(out))
     else:
         show_scores(scores)
     terminal.inform(f"The run folder is {out}.")
@@ -104,37 +101,36 @@ def bench(
     raise typer.Exit(130 if interrupted else 4 if unfinished else 3 if failed else 0)
 
 
-def show_scores(scores: "Scores") -> None:
-    def rounded(value: float | None, digits: int = 1) -> float | None:
-        return value and round(value, digits)
+def _column(score: "Score") -> dict[str, object]:
+    relevance = {"nDCG": rounded(score.ndcg, 3), "recall": rounded(score.recall, 3)}
+    return {
+        "": score.provider,
+        "answered": score.answered,
+        "empty answers": score.empty,
+        "failed queries": score.failed,
+        "requests": score.requests,
+        "failed requests": score.request_errors,
+        "429s": percent(score.rate_limited_share),
+        "sustained queries/s": rounded(score.queries_per_second),
+        **{f"latency {p} (ms)": rounded(getattr(score, f"{p}_ms")) for p in ("p50", "p95", "p99")},
+        "cost per 1,000": money(score.cost_per_1000_usd),
+        **({} if score.ndcg is None else relevance),
+    }
 
-    every = scores.providers
-    rows: list[Sequence[object]] = [
-        ["answered", *(each.answered for each in every)],
-        ["empty answers", *(each.empty for each in every)],
-        ["failed queries", *(each.failed for each in every)],
-        ["requests", *(each.requests for each in every)],
-        ["failed requests", *(each.request_errors for each in every)],
-        ["429s", *(percent(each.rate_limited_share) for each in every)],
-        ["sustained queries/s", *(rounded(each.queries_per_second) for each in every)],
-        *(
-            [f"latency {p} (ms)", *(rounded(getattr(each, f"{p}_ms")) for each in every)]
-            for p in ("p50", "p95", "p99")
-        ),
-        ["cost per 1,000", *(money(each.cost_per_1000_usd) for each in every)],
-    ]
-    if every[0].ndcg is not None:
-        rows += [["nDCG", *(rounded(each.ndcg, 3) for each in every)]]
-        rows += [["recall", *(rounded(each.recall, 3) for each in every)]]
-    print_table(["", *(each.provider for each in every)], rows)
-    if scores.overlap:
+
+def show_scores(scores: "Scores") -> None:
+    print_table([_column(each) for each in scores.providers], turned=True)
+    if pairs := [
+        {
+            "": f"{two.provider} and {two.other}",
+            "queries": two.queries,
+            "URLs in common": percent(two.jaccard),
+        }
+        for two in scores.overlap
+    ]:
         print()
-        pairs = [
-            (f"{each.provider} and {each.other}", each.queries, percent(each.jaccard))
-            for each in scores.overlap
-        ]
-        print_table(("", "queries", "URLs in common"), pairs)
-    for each in every:
+        print_table(pairs)
+    for each in scores.providers:
         name = (
             each.provider if re.fullmatch(r"[\w-]+", each.provider, re.ASCII) else json.dumps(each.provider)
         )

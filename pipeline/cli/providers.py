@@ -2,9 +2,15 @@
 
 import json
 import os
+from itertools import compress
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+
+from querymill.cli.output import print_table
+from querymill.stages.errors import ConfigError
+from querymill.stages.records import Options
+from querymill.stages.text import printable
 
 if TYPE_CHECKING:
     from querymill.stages.fetch.providers.base import Provider
@@ -14,9 +20,7 @@ def providers(
     as_json: Annotated[bool, typer.Option("--json", help="Print a JSON array instead of a table.")] = False,
 ) -> None:
     """List the providers, with their key variables, limits and prices."""
-    from querymill.stages.errors import ConfigError
     from querymill.stages.fetch.providers import kinds, provider_class
-    from querymill.stages.text import printable
 
     rows = []
     for kind in kinds():
@@ -31,9 +35,7 @@ def providers(
 
 
 def _facts(kind: str, adapter: "type[Provider]") -> dict[str, Any]:
-    from querymill.stages.errors import ConfigError
     from querymill.stages.fetch.providers.base import Search
-    from querymill.stages.records import Options
 
     try:
         provider = adapter(adapter.Settings(kind=kind))
@@ -59,32 +61,25 @@ def _facts(kind: str, adapter: "type[Provider]") -> dict[str, Any]:
     }
 
 
-def _show(rows: list[dict[str, Any]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
+def _line(row: dict[str, Any]) -> dict[str, object]:
+    price = row["price_usd"]
+    return {
+        "kind": row["kind"],
+        "does": "+".join(compress(("search", "read"), (row["searches"], row["reads_pages"]))),
+        "key variable": row["key_env"],
+        "set": "yes" if row["key_set"] else "no" if row["needs_key"] else None,
+        "rate": row["rate"],
+        "batch": row["max_batch"] if row["max_batch"] > 1 else None,
+        "$/1,000": "?" if price is None else f"{price * 1000:.2f}" if price else "free",
+    }
 
-    table = Table("kind", "does", "key variable", "set", "rate", "batch", "$/1,000", box=None, pad_edge=False)
-    for column in table.columns:
-        column.overflow = "fold"
-    for row in rows:
-        price = row["price_usd"]
-        table.add_row(
-            row["kind"],
-            "+".join(
-                job for job, does in (("search", row["searches"]), ("read", row["reads_pages"])) if does
-            ),
-            row["key_env"] or "-",
-            "yes" if row["key_set"] else "no" if row["needs_key"] else "-",
-            row["rate"],
-            str(row["max_batch"]) if row["max_batch"] > 1 else "-",
-            "?" if price is None else f"{price * 1000:.2f}" if price else "free",
-        )
-    console = Console(markup=False, emoji=False, highlight=False)
-    console.print(table)
+
+def _show(rows: list[dict[str, Any]]) -> None:
+    print_table([_line(row) for row in rows], left=5)
     hosted = ", ".join(row["kind"] for row in rows if row["base_url"] is None)
-    console.print('\nRate "auto" is learned during the run. Set `rate` and `cost` to match your plan.')
-    console.print(f"Need a base_url: {hosted}.")
-    console.print("`-p sandbox` runs on a simulated provider, with no key.")
+    print('\nRate "auto" is learned during the run. Set `rate` and `cost` to match your plan.')
+    print(f"Need a base_url: {hosted}.")
+    print("`-p sandbox` runs on a simulated provider, with no key.")
     for row in rows:
         if row["note"]:
-            console.print(f"{row['kind']}: {row['note']}")
+            print(f"{row['kind']}: {row['note']}")

@@ -1,7 +1,5 @@
 """`querymill run`."""
 
-import json
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from querymill.cli import flags
+from querymill.cli.output import print_json
 
 
 def run(
@@ -20,8 +19,8 @@ def run(
     type: Annotated[str | None, Option(help="The provider's search type, passed through.")] = None,
     country: Annotated[str | None, Option(help="A two-letter country code.")] = None,
     language: Annotated[str | None, Option(help="A language code.")] = None,
-    include_domain: flags.Include = None,
-    exclude_domain: flags.Exclude = None,
+    include_domains: flags.Include = None,
+    exclude_domains: flags.Exclude = None,
     start_date: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="Published on or after.")] = None,
     end_date: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="Published on or before.")] = None,
     column: flags.Columns = None,
@@ -46,53 +45,25 @@ def run(
     as_json: flags.Json = False,
 ) -> None:
     """Search for every query in FILE. The same command resumes."""
+    given = dict(locals())
     from querymill.cli.terminal import Terminal, supervise
     from querymill.config.setup import make_setup
     from querymill.runs.plan import Plan
     from querymill.runs.run import Run
     from querymill.sources import open_source
 
-    setup = make_setup(
-        config,
-        {
-            "chain": provider or None,
-            "budget": budget,
-            "keep_raw": keep_raw or None,
-            "search.num_results": num_results,
-            "search.type": type,
-            "search.country": country,
-            "search.language": language,
-            "search.include_domains": include_domain or None,
-            "search.exclude_domains": exclude_domain or None,
-            "search.start_date": start_date,
-            "search.end_date": end_date,
-            "priorities.default": priority,
-            "pages.top": pages,
-            "pages.prefer": prefer,
-            "pages.cluster": cluster,
-            "similar.enabled": similar or None,
-            "cache.enabled": False if no_cache else None,
-        },
-    )
+    setup = make_setup(config, flags.overrides(given))
     terminal = Terminal(ask=not yes)
-    with open_source(
-        file,
-        columns=flags.roles(column),
-        format=format,
-        encoding=encoding,
-        delimiter=delimiter,
-        header=header,
-        sheet=sheet,
-    ) as source:
+    with open_source(file, **flags.reading(given)) as source:
         result = supervise(Run(setup, source, out, terminal, retry_failed, dry_run), terminal)
     if isinstance(result, Plan):
         if as_json:
-            typer.echo(json.dumps(asdict(result) | {"searches": result.searches}))
+            print_json(result, searches=result.searches)
         elif dry_run:
             terminal.show_plan(result, stdout=True)
         terminal.inform("Nothing was sent.")
         raise typer.Exit(0 if dry_run else 4)
     terminal.show_summary(result, out, stdout=not as_json)
     if as_json:
-        typer.echo(json.dumps(result.as_dict()))
+        print_json(result)
     raise typer.Exit(result.exit_code)

@@ -1,21 +1,22 @@
 """`querymill quota` and `querymill cache`: the state that outlives runs."""
 
-import json
 import math
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from querymill.cli import flags
-from querymill.cli.tables import money, percent, print_table
+from querymill.cli.output import money, percent, print_json, print_table, rounded
+
+if TYPE_CHECKING:
+    from querymill.runs.usage import DayOfUse, Use
 
 cache = typer.Typer(help="Look at the cache, or clear it.", no_args_is_help=True, rich_markup_mode=None)
 
 
 def quota(config: flags.Config = None, as_json: flags.Json = False) -> None:
     """Show use, baseline and projected exhaustion, by account and tenant."""
-    import msgspec
     import trio
 
     from querymill.config.file import load_config
@@ -25,49 +26,40 @@ def quota(config: flags.Config = None, as_json: flags.Json = False) -> None:
     with plain_errors():
         report = trio.run(read_usage, load_config(config)[0])
     if as_json:
-        typer.echo(msgspec.json.encode(report))
+        print_json(report)
         return
     for uses in filter(None, (report.accounts, report.tenants)):
-        print_table(
-            (
-                uses[0].kind,
-                "quota",
-                "used",
-                "left",
-                "today",
-                "baseline/day",
-                "cost",
-                "resets",
-                "runs out (UTC)",
-                "learned/s",
-            ),
-            [
-                (
-                    use.name,
-                    use.quota,
-                    use.used,
-                    use.left,
-                    f"{use.today:,} (over)" if use.over_baseline else use.today,
-                    use.baseline,
-                    money(use.cost_usd),
-                    use.resets_at and f"{use.resets_at:%F}",
-                    "spent" if use.left == 0 else use.exhausted_at and f"{use.exhausted_at:%F %H:%M}",
-                    use.learned_rate and round(use.learned_rate, 1),
-                )
-                for use in uses
-            ],
-        )
+        print_table([_use_line(use) for use in uses])
         print()
     if report.days:
-        print_table(
-            ("day", "queries", "cost", "cache hits", "hit rate"),
-            [
-                (d.day, d.queries, money(d.cost_usd), d.cache_hits, percent(d.cache_hit_rate))
-                for d in report.days
-            ],
-        )
+        print_table([_day_line(day) for day in report.days])
     else:
         print("Nothing has been sent in the last two weeks.")
+
+
+def _use_line(use: "Use") -> dict[str, object]:
+    return {
+        use.kind: use.name,
+        "quota": use.quota,
+        "used": use.used,
+        "left": use.left,
+        "today": f"{use.today:,} (over)" if use.over_baseline else use.today,
+        "baseline/day": use.baseline,
+        "cost": money(use.cost_usd),
+        "resets": use.resets_at and f"{use.resets_at:%F}",
+        "runs out (UTC)": "spent" if use.left == 0 else use.exhausted_at and f"{use.exhausted_at:%F %H:%M}",
+        "learned/s": rounded(use.learned_rate),
+    }
+
+
+def _day_line(day: "DayOfUse") -> dict[str, object]:
+    return {
+        "day": day.day,
+        "queries": day.queries,
+        "cost": money(day.cost_usd),
+        "cache hits": day.cache_hits,
+        "hit rate": percent(day.cache_hit_rate),
+    }
 
 
 @cache.command()
@@ -91,7 +83,7 @@ def stats(config: flags.Config = None, as_json: flags.Json = False) -> None:
             "hit_rate": round(hits / (hits + misses), 4) if hits + misses else None,
         }
     if as_json:
-        typer.echo(json.dumps(facts))
+        print_json(facts)
     else:
         for name, value in facts.items():
             print(f"{name:<10}{'-' if value is None else value}")

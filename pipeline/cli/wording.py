@@ -3,7 +3,7 @@
 import shlex
 from pathlib import Path
 
-from querymill.cli.tables import money
+from querymill.cli.output import money
 from querymill.runs.plan import Plan
 from querymill.runs.summary import Summary, Tally
 

@@ -9,7 +9,8 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from querymill.config.file import Config, convert
+from querymill.config.file import convert
+from querymill.config.tables import Config
 from querymill.sandbox.settings import ORIGIN
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import provider_class

@@ -8,8 +8,9 @@ from typing import Any
 import msgspec
 
 from querymill.config.endpoints import Endpoint, make_endpoint, read_settings
-from querymill.config.file import Config, ConfigSource, load_config, suggestion
+from querymill.config.file import ConfigSource, load_config, suggestion
 from querymill.config.options import check_option, check_priority
+from querymill.config.tables import Config
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.exchange import redact
 from querymill.stages.pages.settings import DIRECT

@@ -1,14 +1,23 @@
 """Opening the state that runs share: the ledger and the cache."""
 
+import os
 from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import asynccontextmanager, closing, contextmanager
+from pathlib import Path
 
-from querymill.config.file import Config, home
+import platformdirs
+
 from querymill.config.setup import Setup, shown_url
+from querymill.config.tables import Config
 from querymill.stages.cache.stage import Cache
 from querymill.stages.cache.store import CacheStore
 from querymill.stages.errors import missing_extra
 from querymill.stages.limit.store import MemoryStore, SqliteStore, Store
+
+
+def home() -> Path:
+    """The folder of the state that runs share."""
+    return Path(os.environ.get("QUERYMILL_HOME") or platformdirs.user_data_dir("querymill")).expanduser()
 
 
 @asynccontextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from querymill.stages.identity import occurrence_number, row_number, search_key, to_id
+from querymill.stages.identity import identified, occurrence_number, row_number, to_id
 from querymill.stages.records import Failure, Options, Priority, Query, Row
 from querymill.stages.sqlite import Scratch, as_json
 
@@ -79,16 +79,16 @@ class RowIds(Scratch):
     def _query(self, row: Row, number: int, failed_before: bool) -> Query:
         options = msgspec.structs.replace(self._options, **row.options) if row.options else self._options
         query_id = to_id(number)
-        return Query(
+        query = Query(
             query_id,
             row.query,
             options,
-            search_key(row.query, options, self._variant if self._dedup else str(number)),
-            row.id,
-            row.extra,
-            row.priority or self._priority,
-            row.tenant,
-            Failure("bad_input", row.problem) if row.problem else None,
-            failed_before,
-            self._empty_at.get(query_id, ()),
+            id=row.id,
+            extra=row.extra,
+            priority=row.priority or self._priority,
+            tenant=row.tenant,
+            problem=Failure("bad_input", row.problem) if row.problem else None,
+            failed_before=failed_before,
+            empty_at=self._empty_at.get(query_id, ()),
         )
+        return identified(query, self._variant if self._dedup else str(number))

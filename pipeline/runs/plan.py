@@ -10,8 +10,7 @@ from querymill.config.setup import Setup
 from querymill.runs.workspace import Workspace
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.fetcher import NO_PROVIDER
-from querymill.stages.records import Options, Row
-from querymill.stages.urls import as_url
+from querymill.stages.records import Options, Row, UrlQuery
 
 _CHUNK = 16_384
 _QUICK_LOOK_UPS = 50_000  # a plan that nobody is asked about should not hold a long run up
@@ -83,7 +82,7 @@ def _survey(
         queries = work.ids.identify(chunk)
         work.spool.add(queries)
         new = work.answers.first_of_their_search(queries)
-        searches = [query for query in new if not as_url(query.text)]
+        searches = [query for query in new if not isinstance(query, UrlQuery)]
         if consult and not thorough and plan.distinct >= _QUICK_LOOK_UPS:
             consult, plan.estimate_is_high = None, True
         cached = consult.look_up(searches) if consult else {}

@@ -12,7 +12,7 @@ from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import parts, scan
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.errors import UsageError
-from querymill.stages.records import PageRequest
+from querymill.stages.records import Options, PageRequest, Query, UrlQuery
 from querymill.stages.urls import as_url
 
 _UNREAD = """
@@ -39,6 +39,10 @@ FROM (
     WHERE doubted_at IS NULL OR started_at > doubted_at
 ) ANTI JOIN queries USING (query_id) GROUP BY ALL
 """
+_KNOWN_GOOD = """
+SELECT provider, unnest(arg_max(sent_query, finished_at, 3)) FROM queries
+WHERE status = 'ok' AND source IN ('provider', 'cache') AND sent_query NOT LIKE '%://%' GROUP BY provider
+"""
 
 
 def load(work: Workspace, top: int, retry_failed: bool) -> None:
@@ -57,6 +61,13 @@ def load(work: Workspace, top: int, retry_failed: bool) -> None:
         work.answers.load(batches(_ANSWERED))
     if top:
         work.backlog.add(_unread_hits(folder, top, retry_failed))
+
+
+def known_good(folder: Folder, options: Options) -> list[tuple[str, Query]]:
+    """The latest few searches that each provider answered with hits, to serve as canaries."""
+    with connect(folder.path, small=True) as db:
+        found = db.execute(_KNOWN_GOOD).fetchall()
+    return [(provider, Query("", text, options)) for provider, text in found if not as_url(text)]
 
 
 def _search_options(setup: Setup) -> dict[str, Any]:
@@ -100,7 +111,7 @@ def forget_failures(work: Workspace, top: int) -> None:
     urls = {hit.canonical_url for hit in _unread_hits(folder, top, True)}
     for window in work.spool.windows(4096):
         keys += (query.query_id for query in window if query.failed_before)
-        urls.update(filter(None, (as_url(query.text) for query in window)))
+        urls.update(query.url for query in window if isinstance(query, UrlQuery))
     for rows in scan(folder.path, "pages", ["canonical_url", "status"]):
         keys += [
             row["canonical_url"]

@@ -40,7 +40,7 @@ from querymill.stages.dedup import FindSimilar
 from querymill.stages.errors import QuerymillError, StorageError, write_error
 from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import Notices
-from querymill.stages.pages.rows import PageBacklog
+from querymill.stages.pages.backlog import Backlog
 
 __all__ = ["Rows", "Run", "Watcher"]
 
@@ -135,7 +135,7 @@ class Run:
             hold(ids),
             hold(FolderAnswers(folder, keeps_all=config.similar.enabled)),
             hold(KnownPages(folder)),
-            hold(closing(PageBacklog(folder.scratch / "backlog"))),
+            hold(closing(Backlog(folder.scratch / "backlog"))),
             None if streaming else Spool(folder.scratch),
             hold(open_cache(setup, self._notify)),
             Budget(config.budget, resume.spent_usd(folder), requests_left=self.max_requests),
@@ -156,6 +156,7 @@ class Run:
             backlog=work.backlog,
             approve=self.approve,
             transport=self.transport,
+            known_good=resume.known_good(work.folder, self.setup.options),
             scope=work.folder.manifest["id"],
         )
         dispatch = Dispatch(self.setup, self.source, work, wiring, journal, self.watcher, self._trouble)

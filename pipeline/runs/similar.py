@@ -9,7 +9,7 @@ import trio
 from querymill.config.setup import Setup
 from querymill.stages.dedup import FindSimilar
 from querymill.stages.identity import options_key, search_key
-from querymill.stages.records import Query
+from querymill.stages.records import Query, UrlQuery
 from querymill.stages.urls import as_url
 
 
@@ -22,7 +22,7 @@ def open_similar(setup: Setup, scratch: Path, folder: Path | None) -> Iterator[F
     from querymill.stages.similar.index import SimilarIndex
 
     async def find(queries: Sequence[Query]) -> list[str | None]:
-        items = [(q.text, options_key(q.options), q.key) for q in queries if not as_url(q.text)]
+        items = [(q.text, options_key(q.options), q.key) for q in queries if not isinstance(q, UrlQuery)]
         matches = dict(zip(items, await trio.to_thread.run_sync(index.match, items), strict=True))
         return [matches.get((q.text, options_key(q.options), q.key)) for q in queries]
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from querymill.stages.records import PRIORITIES, Query
+from querymill.stages.records import PRIORITIES, Query, UrlQuery
 
 _LENGTH = struct.Struct("<Q")
 
@@ -24,7 +24,7 @@ class Spool:
                     file.write(_LENGTH.pack(len(data := msgspec.msgpack.encode(chosen))) + data)
 
     def windows(self, size: int) -> Iterator[list[Query]]:
-        decode = msgspec.msgpack.Decoder(list[Query]).decode
+        decode = msgspec.msgpack.Decoder(list[Query | UrlQuery]).decode
         for path in self._paths.values():
             with path.open("rb") as file:
                 while header := file.read(_LENGTH.size):

@@ -10,7 +10,7 @@ from querymill.runs.summary import Tally
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.cache.stage import Cache
 from querymill.stages.limit.budget import Budget
-from querymill.stages.pages.rows import PageBacklog
+from querymill.stages.pages.backlog import Backlog
 
 
 @dataclass(slots=True)
@@ -19,7 +19,7 @@ class Workspace:
     ids: RowIds
     answers: FolderAnswers
     pages: KnownPages
-    backlog: PageBacklog
+    backlog: Backlog
     spool: Spool | None  # None for a stream
     cache: Cache | None
     budget: Budget
