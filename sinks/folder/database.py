@@ -21,7 +21,7 @@ from querymill.stages.errors import StorageError, UsageError, check_format
 
 NAME = "results.duckdb"
 _MEMORY_LIMITS = ("96MB", "512MB", "4GB")  # long page texts need more than search results do
-_SETTINGS = {"autoinstall_known_extensions": False, "storage_compatibility_version": "v1.0.0"}
+_SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "storage_compatibility_version": "v1.0.0"}
 _SQL_TYPES: dict[pa.DataType, str] = {
     pa.string(): "VARCHAR",
     pa.int64(): "BIGINT",
@@ -46,11 +46,11 @@ def add_tables(connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str
     """Make a folder's tables the views `catalog.queries` and so on."""
     try:
         if folder.is_file():
-            sources = _stored(connection, folder, catalog)
+            sources = _stored(connection, folder)
         elif read_manifest(folder) is not None:
             sources = _parts_and_journal(connection, folder, catalog)
         elif (folder / NAME).is_file():
-            sources = _stored(connection, folder / NAME, catalog)
+            sources = _stored(connection, folder / NAME)
         else:
             raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
         connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {catalog}")
@@ -89,9 +89,11 @@ def select_parts(folder: Path, table: str, *, numbered: bool = False) -> str:
     return _union(table, _parquet(parts(folder, table), filename=numbered), more)
 
 
-def _stored(connection: duckdb.DuckDBPyConnection, path: Path, catalog: str) -> dict[str, list[str]]:
-    stored = f"{catalog}_file"
-    connection.execute(f"ATTACH {literal(str(path.absolute()))} AS {stored} (READ_ONLY, TYPE duckdb)")
+def _stored(connection: duckdb.DuckDBPyConnection, path: Path) -> dict[str, list[str]]:
+    stored = f"stored_{path.stat().st_dev}_{path.stat().st_ino}"  # DuckDB attaches a file only once
+    connection.execute(
+        f"ATTACH IF NOT EXISTS {literal(str(path.absolute()))} AS {stored} (READ_ONLY, TYPE duckdb)"
+    )
     [(version,)] = connection.execute(f"SELECT format_version FROM {stored}.querymill").fetchall()
     check_format(path, version, FORMAT_VERSION)
     found = connection.execute(f"SELECT table_name FROM duckdb_tables() WHERE database_name = '{stored}'")
