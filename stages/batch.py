@@ -4,9 +4,7 @@ from collections.abc import Callable
 
 import trio
 
-from querymill.stages.identity import identified
 from querymill.stages.records import Query
-from querymill.stages.urls import as_url
 
 WINDOW_SIZE = 256
 
@@ -18,7 +16,10 @@ async def collect(
     seconds: float,
     set_aside: Callable[[Query], bool] = lambda query: False,
 ) -> None:
-    """Gather queries until there are `size` of them, `seconds` have passed, or one is interactive."""
+    """Gather queries until there are `size` of them, `seconds` have passed, or one is interactive.
+
+    A query for which `set_aside` is true has been taken elsewhere.
+    """
     with inbox, outbox:
         async for first in inbox:
             window = list(first)
@@ -26,6 +27,5 @@ async def collect(
                 latest: list[Query] | None = first
                 while latest and len(window) < size and all(q.priority != "interactive" for q in latest):
                     window += (latest := await anext(inbox, None)) or ()
-            window = [identified(q) if type(q) is Query and as_url(q.text) else q for q in window]
             if window := [query for query in window if not set_aside(query)]:
                 await outbox.send(window)

@@ -91,9 +91,8 @@ class Crawl:
                 reply = await carrier.get(hop, visit.sent, visit.landed)
                 if isinstance(reply, Failure) and reply.kind in ("rate_limited", "overloaded"):
                     usual = min(5 * self._settings.cooldown, self._settings.max_host_delay)
-                    self._hosts.pause(
-                        host, reply.retry_after or (usual if reply.kind == "rate_limited" else 0)
-                    )
+                    unstated = usual if reply.kind == "rate_limited" else 0
+                    self._hosts.pause(host, reply.retry_after or unstated)
                 return reply
         except TooLong:
             return unreadable("the host's Retry-After is longer than max_host_delay")

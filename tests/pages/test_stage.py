@@ -2,11 +2,14 @@
 
 from contextlib import asynccontextmanager, closing
 
+import httpx
 import pytest
 import trio
 from support.readers import GOOD, Web, reader_of, service
-from support.site import request
+from support.site import prose, request
+from support.virtual import Providers, client
 
+from querymill import DeadlineExceeded
 from querymill.stages.identity import identified
 from querymill.stages.pages.backlog import Backlog
 from querymill.stages.pages.stage import GRACE_S, Pages
@@ -98,6 +101,17 @@ async def test_a_read_goes_on_while_anyone_waits_for_it(patience, texts, autojum
         await trio.sleep(60)
         assert ([page.text for page in pages.log.pages], web.starts()) == (texts, [0])
         assert (await pages.read(request(f"{A}/1"))).status == "ok"
+
+
+async def test_a_paid_read_that_its_caller_left_is_taken_over_by_the_next(autojump_clock, monkeypatch):
+    monkeypatch.setenv("TEST_KEY", "key")
+    body = {"results": [{"id": f"{A}/1", "url": f"{A}/1", "text": prose("tides")}]}
+    providers = Providers(latency=5, a=lambda _: httpx.Response(200, json=body))
+    async with client(providers, pages={"readers": ["a"], "allow_private": True}) as searcher:
+        with pytest.raises(DeadlineExceeded):
+            await searcher.extract(f"{A}/1", deadline=1)
+        page = await searcher.extract(f"{A}/1")
+    assert (page.service, len(providers.calls)) == ("a", 1)
 
 
 async def test_a_stop_gives_pages_in_flight_a_moment_and_leaves_their_rows_pending(backlog, autojump_clock):
