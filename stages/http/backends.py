@@ -13,7 +13,7 @@ import httpx
 import trio
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.http.messages import Progress, Reply, Request
+from querymill.stages.http.messages import Reply, Request, Transit
 from querymill.stages.http.routes import Route, parse_url, tls_context
 
 KEEPALIVE_S = 4  # under the 5 s at which many servers hang up
@@ -49,13 +49,13 @@ class Connection:
             else httpcore.AsyncHTTPConnection(origin, **options)
         )
 
-    async def send(self, request: Request, progress: Progress) -> tuple[Reply, Any]:
+    async def send(self, request: Request, transit: Transit) -> tuple[Reply, Any]:
         """Return the reply's head, and its body as a stream to read and close."""
 
         async def body() -> AsyncIterator[bytes]:
             # httpcore asks for this once TCP, the proxy's tunnel and TLS all stand.
-            self._wire.progress, progress.sent = progress, True
-            progress.on_sent()
+            self._wire.transit, transit.sent = transit, True
+            transit.on_sent()
             if request.body:
                 yield request.body
 
@@ -86,15 +86,15 @@ class GivenTransport:
     def __init__(self, transport: httpx.AsyncBaseTransport) -> None:
         self._transport = transport
 
-    async def send(self, request: Request, progress: Progress) -> tuple[Reply, Any]:
+    async def send(self, request: Request, transit: Transit) -> tuple[Reply, Any]:
         async def trace(event: str, details: dict[str, Any]) -> None:
             if event.endswith("connect_tcp.started"):
-                progress.sent = False
+                transit.sent = False
             elif event.endswith("send_request_headers.started"):
-                progress.sent = details["request"].method != b"CONNECT"
+                transit.sent = details["request"].method != b"CONNECT"
 
-        progress.sent = True  # unless the transport tells otherwise
-        progress.on_sent()
+        transit.sent = True  # unless the transport tells otherwise
+        transit.on_sent()
         response = await self._transport.handle_async_request(
             httpx.Request(
                 request.method,
@@ -129,7 +129,7 @@ class _Wire(httpcore.AsyncNetworkBackend, httpcore.AsyncNetworkStream):
     """One socket. It sends a request's head and body together, when the reply is first asked for."""
 
     def __init__(self, address: str | None) -> None:
-        self.progress = Progress(lambda: None)
+        self.transit = Transit(lambda: None)
         self._address = address
         self._socket: trio.socket.SocketType | None = None
         self._stream: trio.abc.Stream
@@ -157,7 +157,7 @@ class _Wire(httpcore.AsyncNetworkBackend, httpcore.AsyncNetworkStream):
             request, self._unsent = self._unsent, b""
             await self._stream.send_all(request)
         if data := await self._stream.receive_some(max_bytes):
-            self.progress.heard = True
+            self.transit.heard = True
         return bytes(data)
 
     def get_extra_info(self, info: str) -> Any:

@@ -9,7 +9,7 @@ import trio
 
 from querymill.stages.http.backends import BROKEN, NEVER_OPENED, UNSENDABLE, Connection, GivenTransport
 from querymill.stages.http.body import read_body
-from querymill.stages.http.messages import Fault, NoReply, Progress, Reply, Request
+from querymill.stages.http.messages import Fault, NoReply, Reply, Request, Transit
 from querymill.stages.http.routes import Route, parse_url, proxy_for
 
 MAX_REPLY_BYTES = 32 * 2**20
@@ -74,10 +74,10 @@ class Connections:
             limit.deadline = started + timeout
             on_sent()
 
-        progress, whole = Progress(sent), False
+        transit, whole = Transit(sent), False
         try:
             with trio.move_on_at(started + opening) as limit:
-                reply, stream = await connection.send(request, progress)
+                reply, stream = await connection.send(request, transit)
                 try:
                     if wants_body(reply):
                         encoding = reply.headers.get("content-encoding", "")
@@ -88,11 +88,11 @@ class Connections:
                 return reply
         except BROKEN + UNSENDABLE as error:
             fault: Fault = "broken"
-            if isinstance(error, UNSENDABLE) and not progress.heard:
+            if isinstance(error, UNSENDABLE) and not transit.heard:
                 fault = "unsendable"
-            elif isinstance(error, NEVER_OPENED) or not progress.sent:
+            elif isinstance(error, NEVER_OPENED) or not transit.sent:
                 fault = "unreachable"
-            elif kept and not progress.heard:
+            elif kept and not transit.heard:
                 self._stop_reuse(server)
                 fault = "stale" if trio.current_time() - started <= TURNED_AWAY_S else "broken"
             raise NoReply(fault, _root_cause(error)) from error
@@ -103,7 +103,7 @@ class Connections:
                     self._idle.pop(0)[1].close()
             else:
                 connection.close()
-        if progress.sent:
+        if transit.sent:
             raise NoReply("timeout", f"no whole reply within {timeout:g} s")
         raise NoReply("unreachable", f"no connection opened within {opening:.3g} s")
 

@@ -38,7 +38,7 @@ class NoReply(Exception):
         self.fault = fault
 
 
-class Progress(Struct):
+class Transit(Struct):
     """How far a request got, which tells what its failure can have cost."""
 
     on_sent: Callable[[], None]

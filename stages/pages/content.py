@@ -1,7 +1,6 @@
 """What one attempt at a page gives."""
 
 from datetime import datetime
-from typing import Literal
 
 from msgspec import Struct
 
@@ -15,19 +14,6 @@ class Document(Struct, frozen=True, tag=True):
     content_type: str
     title: str | None = None
     published_at: datetime | None = None
-
-
-class Miss(Struct, frozen=True, tag=True):
-    """Why an attempt gave no content, and what is worth doing next.
-
-    `retry`: the same reader, after a cooldown. `busy`: another reader, or this one if there is no other.
-    `next`: another reader. `refuse`: nothing, because the URL must not be read at all.
-    """
-
-    reason: str
-    then: Literal["retry", "busy", "next", "refuse"] = "next"
-    status: int | None = None
-    retry_after: float | None = None
 
 
 class Redirect(Struct, frozen=True, tag=True):

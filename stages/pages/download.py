@@ -8,9 +8,8 @@ import trio
 from msgspec import Struct
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.http import messages
 from querymill.stages.http.connections import Connections
-from querymill.stages.http.messages import NoReply, Request
+from querymill.stages.http.messages import NoReply, Reply, Request
 from querymill.stages.http.routes import Route, parse_url, proxy_for
 from querymill.stages.http.waits import retry_after
 from querymill.stages.pages import guard
@@ -21,7 +20,6 @@ from querymill.stages.pages.worker import Chore
 from querymill.stages.records import Deferral, Failure, FailureKind
 
 HopResult: TypeAlias = Document | Failure | Redirect | Deferral
-Reply: TypeAlias = HopResult
 
 _ACCEPT = "text/html,application/xhtml+xml,text/markdown;q=0.9,application/pdf;q=0.9,text/*;q=0.8,*/*;q=0.1"
 _UNREADABLE = ("image/", "audio/", "video/", "font/", "application/zip", "application/gzip")
@@ -77,9 +75,7 @@ class Downloader:
         await self._connections.aclose()
         await self._pool.aclose()
 
-    async def _download(
-        self, hop: Hop, sent: Callable[[], None], deadline: float
-    ) -> messages.Reply | Failure:
+    async def _download(self, hop: Hop, sent: Callable[[], None], deadline: float) -> Reply | Failure:
         url = parse_url(hop.url)
         target = str(parse_url(hop.via).copy_with(raw_path=url.raw_path)) if hop.via else hop.url
         routes: list[Route] | Failure = []
@@ -117,7 +113,7 @@ class Downloader:
         # The request goes to the very address that was checked, so a second answer from DNS changes nothing.
         return [Route(address=address) for address in _spread(addresses)]
 
-    async def _read(self, hop: Hop, reply: messages.Reply) -> HopResult:
+    async def _read(self, hop: Hop, reply: Reply) -> HopResult:
         if hop.robots:
             return Document(reply.body[:_ROBOTS_BYTES].decode("utf-8-sig", "replace"), "text/plain")
         content_type = reply.headers.get("content-type", "")[:200]
@@ -143,7 +139,7 @@ class Downloader:
         return Failure("network", f"connection failed: {error}{hint}")
 
 
-def _judge_head(reply: messages.Reply) -> Failure | Redirect | None:
+def _judge_head(reply: Reply) -> Failure | Redirect | None:
     """What the status and headers settle, so that the body need not be read."""
     status, headers = reply.status, reply.headers
     if status in _REDIRECTS and "location" in headers:
