@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
-from itertools import count
+from itertools import chain, count
 from pathlib import PurePath
 from typing import Any, Self
 
@@ -44,7 +44,8 @@ class RowSource:
 
     def __init__(self, reading: Reading, table: Table, stack: ExitStack) -> None:
         self._reading, self._stack = reading, stack
-        self._rows = self._checked(to_rows(reading, table))
+        rows = to_rows(reading, table)
+        self._rows = chain(self._up_to_a_usable(rows), rows, iter(stack.close, None))  # closes at the end
         self.table = table  # its cells are read through once: as `Row`s, or from here
         self.streaming = reading.streaming  # stdin or a pipe: the rows come as they arrive
 
@@ -67,15 +68,14 @@ class RowSource:
     def __exit__(self, *exc_info: object) -> None:
         self._stack.close()
 
-    def _checked(self, rows: Iterator[Row]) -> Iterator[Row]:
-        with self._stack:
-            problem = None
-            for row in rows:
-                yield row
-                if row.problem is None:
-                    yield from rows
-                    return
-                problem = problem or row.problem
+    def _up_to_a_usable(self, rows: Iterator[Row]) -> Iterator[Row]:
+        problem = None
+        for row in rows:
+            yield row
+            if row.problem is None:
+                return
+            problem = problem or row.problem
+        self._stack.close()
         if problem:
             raise InputError(f"{problem}. No row holds a query that can be searched.")
         raise self._reading.error("has no queries.")

@@ -3,9 +3,10 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 
+@final
 @dataclass(frozen=True, slots=True)
 class Unreadable:
     """In place of a row's cells: the text that could not be taken apart."""

@@ -24,7 +24,7 @@ def to_rows(reading: Reading, table: Table) -> Iterator[Row]:
     """The cells with a role fill the row's fields, and the others are carried. An empty row is no row."""
     known = None
     for line, names, cells in table.rows:
-        if isinstance(cells, Unreadable):  # its start stands in for the query, so that it can be found
+        if type(cells) is Unreadable:  # its start stands in for the query, so that it can be found
             text, cause = ("", TOO_LONG) if cells.text == OVERSIZED else (cells.text, cells.cause)
             yield Row(storable(text[:500].strip()), line, problem=reading.at(line, cause))
             continue

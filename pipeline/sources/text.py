@@ -114,7 +114,7 @@ class Decoded:
         """Point out the first garbled text."""
         line = 1
         for block in blocks:
-            if not block.isascii() and (found := _GARBLED.search(block)):
+            if any(start in block for start in "Ãâ\ufffd\udcff") and (found := _GARBLED.search(block)):
                 around = shown(block[max(0, found.start() - 20) : found.end() + 20])
                 message = f"{around} looks garbled, by an earlier export or by a mix of encodings."
                 self._reading.warn("garbled", message, line + block.count("\n", 0, found.start()))
