@@ -28,7 +28,6 @@ from querymill.stages.text import printable
 
 __all__ = ["FORMATS", "RowSource", "item_reader", "open_source"]
 
-_KNOWN_SHAPES = 256  # sets of keys whose roles an `item_reader` remembers
 _FOREIGN = {
     rb"%PDF-\d": "a PDF",
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|(?s:.{257})ustar[\0 ]": "an archive",
@@ -108,19 +107,12 @@ def open_source(
 def item_reader(**flags: Any) -> Callable[[object], Row]:
     """Return a function that makes exactly one row of each string or mapping. A bad item is a bad row."""
     given, numbers = Reading("items", unit="row", **flags), count(1)
-    roles: dict[tuple[object, ...] | None, dict[str, Any]] = {}  # by the item's keys
 
     def read(item: object) -> Row:
-        line, keys = next(numbers), tuple(item) if isinstance(item, Mapping) else None
+        line = next(numbers)
         given.notes.clear()
         try:
-            if isinstance(item, Mapping) and keys and keys in roles:
-                table = Table(list(item), roles[keys], iter([(line, keys, list(item.values()))]))
-            else:
-                table = read_items(given, iter([(line, item)]))
-                if len(roles) < _KNOWN_SHAPES:
-                    roles[keys] = table.roles
-            row = next(to_rows(given, table), None)
+            row = next(to_rows(given, read_items(given, iter([(line, item)]))), None)
         except InputError as error:
             return Row("", line, problem=str(error))
         return row or Row("", line, problem=given.at(line, "the query is empty"))
@@ -147,12 +139,10 @@ def _read_file(reading: Reading, path: str, stack: ExitStack) -> Table:
     if data.gzipped:
         reading.notes.append("gzip")
     if reading.format == "xlsx" or data.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-        reading.unit = "row"
         return read_workbook(reading, data.seekable())
     if reading.sheet is not None:
         raise reading.error("is not a spreadsheet. Leave out --sheet.")
     if reading.format == "parquet" or re.match(rb"PAR1[\0-\x08\x15-\x1f]", data.head):
-        reading.unit = "row"
         return read_parquet(reading, data.seekable())
     for pattern, what in () if reading.format else _FOREIGN.items():
         if re.match(pattern, data.head):

@@ -17,6 +17,7 @@ _TOTAL = re.compile(
     r"(grand )?(totals?|totale|sum|summe|gesamt\w*|итого|合計|合计|总计)(:.*)?", re.IGNORECASE
 )
 _RULE = re.compile(r"\s*:?---[-+:]*\s*")  # under the header of a Markdown or psql table
+_AROUND_NAMES = " \t\xa0\ufeff"
 _MAX_TOTALS = 20
 
 
@@ -49,7 +50,7 @@ class _Grid:
         self._first_line = line + layout.header
         body = sample[layout.start + layout.header :]
         block = first_block(body)
-        self._header = [cell.strip(" \t\xa0\ufeff") for cell in first] if layout.header else None
+        self._header = [cell.strip(_AROUND_NAMES) for cell in first] if layout.header else None
         widths = [len(cells) for cells in block] or [len(first)]
         self._width = len(first) if layout.header else max(sorted(set(widths)), key=widths.count)
         self._kinds = column_kinds(block, self._width)
@@ -99,7 +100,7 @@ class _Grid:
                 gap = not self._spaced
                 if gap:
                     self._leave_out(held)
-            elif self._is_header(cells):
+            elif [cell.strip(_AROUND_NAMES + '"') for cell in cells] == self._header:
                 self._leave_out(held)
                 reading.warn("header again", "the header comes again and was left out.", line)
                 gap = outside = False
@@ -111,12 +112,12 @@ class _Grid:
                 reading.warn("comment", f"the comment {shown(cells[0])} was left out.", line)
             elif gap and self._starts_table(cells):
                 outside = True
-                message = f"a second table, headed {self._shown(cells)}, was left out."
+                message = f"a second table, headed {_shown(cells)}, was left out."
                 reading.warn("second table", f"{message} To search it, save it as a file of its own.", line)
             elif len(held) < _MAX_TOTALS and self._may_be_total(cells):
                 held.append((line, cells))
             elif gap and self._is_footnote(cells):
-                reading.warn("footnote", f"the note {self._shown(cells)} below the table was left out.", line)
+                reading.warn("footnote", f"the note {_shown(cells)} below the table was left out.", line)
             else:
                 for record in held:
                     if self._is_labelled_total(record[1]):
@@ -161,7 +162,7 @@ class _Grid:
             return False
         if len(cells) < self._width and self._query and kind(cells[self._query]) in ("number", "date"):
             return self._kinds[self._query] == "text"
-        return any(n < len(cells) and kind(cells[n]) == "text" for n in self._measures)
+        return any(kind(_at(cells, n)) == "text" for n in self._measures)
 
     def _unique_names(self, with_role: set[int]) -> list[str]:
         """Where names are equal, the carried columns have the first claim, as theirs are stored."""
@@ -183,23 +184,18 @@ class _Grid:
         titles = [record for record in titles if not is_comment(record[1])]
         if len(titles) > 3 or not layout.known or self._width == 1:
             for number, cells in titles:
-                message = f"{self._shown(cells)} above the table was left out. To keep it, use --no-header."
+                message = f"{_shown(cells)} above the table was left out. To keep it, use --no-header."
                 reading.warn("title", message, number)
 
     def _doubt_first_row(self, line: int, first: list[str], block: list[list[str]]) -> None:
         """Say so when no known name tells whether the first row is a header."""
         wordy = all(kind(cell) in ("text", "empty", "code") and len(cell.split()) <= 3 for cell in first)
         if self._header:
-            message = f"{self._shown(first)} was taken for a header. If it is a row, use --no-header."
+            message = f"{_shown(first)} was taken for a header. If it is a row, use --no-header."
             self._reading.warn("first row", message, line)
         elif wordy and len(block) > 1 and self._id is None:
-            message = f"{self._shown(first)} was read as a query. If it is a header, use --header."
+            message = f"{_shown(first)} was read as a query. If it is a header, use --header."
             self._reading.warn("first row", message, line)
-
-    def _is_header(self, cells: list[str]) -> bool:
-        if self._header is None or len(cells) != self._width:
-            return False
-        return [cell.strip(' \t\xa0\ufeff"') for cell in cells] == self._header
 
     def _starts_table(self, cells: list[str]) -> bool:
         """Whether a row after a gap is the header of something else."""
@@ -222,26 +218,29 @@ class _Grid:
         return bool(re.match(note, cells[0], re.IGNORECASE)) and not cells[0][0].islower()
 
     def _may_be_total(self, cells: list[str]) -> bool:
-        query = cells[self._query].strip() if self._query < len(cells) else ""
+        """Whether a row has figures, and in place of a query the word "Total" or nothing but figures."""
         if self._is_labelled_total(cells):
             return True
-        if not any(n < len(cells) and n != self._id and cells[n].strip() for n in self._measures):
+        if not any(_at(cells, n) for n in self._measures if n != self._id):
             return False
-        if query:
+        if query := _at(cells, self._query):
             return query.startswith(_TOTALS) and bool(_TOTAL.fullmatch(query))
-        has_id = self._id is not None and self._id < len(cells) and cells[self._id].strip()
-        return not has_id and all(kind(cell) in ("number", "empty") for cell in cells)
+        return not _at(cells, self._id) and all(kind(cell) in ("number", "empty") for cell in cells)
 
     def _is_labelled_total(self, cells: list[str]) -> bool:
         """Whether another cell says that this row without a query is a total, wherever it stands."""
-        if self._query < len(cells) and kind(cells[self._query]) != "empty":
-            return False
-        return any(_TOTAL.fullmatch(cell.strip()) or (cell == "All" and self._measures) for cell in cells)
+        labels = (_TOTAL.fullmatch(cell.strip()) or (cell == "All" and self._measures) for cell in cells)
+        return kind(_at(cells, self._query)) == "empty" and any(labels)
 
     def _leave_out(self, totals: list[Record]) -> None:
         for line, cells in totals:
-            self._reading.warn("totals", f"the totals row {self._shown(cells)} was left out.", line)
+            self._reading.warn("totals", f"the totals row {_shown(cells)} was left out.", line)
         totals.clear()
 
-    def _shown(self, cells: list[str]) -> str:
-        return shown(", ".join(cell.strip() for cell in cells if cell.strip()))
+
+def _at(cells: list[str], n: int | None) -> str:
+    return "" if n is None or n >= len(cells) else cells[n].strip()
+
+
+def _shown(cells: list[str]) -> str:
+    return shown(", ".join(cell.strip() for cell in cells if cell.strip()))

@@ -14,7 +14,7 @@ from querymill.sources.layout import Layout, column_kinds, filled, find_layout, 
 from querymill.sources.reading import SAMPLE_ROWS, Reading
 from querymill.sources.text import Decoded
 
-_SEPARATORS = {"\t": "tab", ",": "comma", ";": "semicolon", "|": "bar"}
+_SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}  # rarest in a query first
 _ONE_COLUMN = "\n"
 _TREC = re.compile(r"\s*((?:[A-Za-z]{1,6}\d{0,4}[-_.]?)?\d{1,12}):(.*)")
 _TREC_NAMES = ("id", "priority", "query")
@@ -78,7 +78,7 @@ def _keeps_quotes(reading: Reading, head: Sequence[str]) -> bool:
 
 
 def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str:
-    """Choose the separator that gives a known header, or else even rows."""
+    """Choose the separator that gives a known header, or else even rows. Of equals, the first wins."""
     scores: dict[str, tuple[float, ...]] = {}
     uneven = None
     for delimiter in _SEPARATORS:
@@ -112,17 +112,7 @@ def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str
             if split > (0.3 if tabular or delimiter == "\t" else 0.7) and (len(rows) > 2 or tabular):
                 uneven = uneven or delimiter
             continue
-        # "a;1,20" is even at commas too, but only decimal commas stand between digits throughout.
-        decimal = delimiter == "," and all(map(_is_decimal, body))
-        scores[delimiter] = (
-            rank,
-            round(even, 1),
-            not decimal,
-            delimiter == "\t",
-            numbers,
-            split,
-            delimiter != ",",
-        )
+        scores[delimiter] = (rank, round(even, 1), delimiter == "\t", numbers)
     if scores:
         return max(scores, key=scores.__getitem__)
     if uneven:
@@ -143,10 +133,6 @@ def _is_split(cells: Sequence[str], delimiter: str) -> bool:
         and not (left[-1:].isdigit() and re.match(r"\d{3}\b", right) and delimiter == ",")
         for left, right in pairwise(cells)
     )
-
-
-def _is_decimal(cells: Sequence[str]) -> bool:
-    return all(cell[-1:].isdigit() for cell in cells[:-1]) and all(cell[:1].isdigit() for cell in cells[1:])
 
 
 def _is_table(reading: Reading, rows: list[list[str]], layout: Layout, delimiter: str, split: float) -> bool:

@@ -77,6 +77,7 @@ def read_parquet(reading: Reading, file: BinaryIO) -> Table:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
+    reading.unit = "row"
     reading.notes.append("Parquet")
     try:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)

@@ -17,7 +17,7 @@ from querymill.stages.text import storable
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a\0"
 # What a spreadsheet leaves of a failed formula, or of a query that began with "+", "-" or "=".
 _SHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"})
-_encode = msgspec.json.Encoder().encode
+_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # the hook takes a `SheetCell`, and no other type
 
 
 def to_rows(reading: Reading, table: Table) -> Iterator[Row]:

@@ -35,6 +35,7 @@ def read_workbook(reading: Reading, file: BinaryIO) -> Table:
         raise reading.error("is protected by a password. Save a copy without one.") from None
     except (calamine.CalamineError, *_DAMAGE) as error:
         raise reading.error(f"cannot be read as a spreadsheet ({error}). Save it again, or as CSV.") from None
+    reading.unit = "row"
     reading.notes.append(f"sheet {shown(name)}")
     return read_grid(reading, records)
 

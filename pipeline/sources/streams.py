@@ -1,5 +1,6 @@
 """Bytes from files and pipes, unpacked where they are gzipped."""
 
+import gzip
 import os
 import select
 import stat
@@ -8,7 +9,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack
-from io import FileIO
+from io import BytesIO, FileIO
 from itertools import chain
 from typing import BinaryIO
 
@@ -16,7 +17,6 @@ from querymill.sources.reading import FREE_BYTES, MAX_RATIO, Reading
 
 CHUNK = 1 << 18
 MOMENT = 0.15  # seconds that a pipe is given, after its first line, to show more of its shape
-_GZIP = b"\x1f\x8b"
 
 
 class Bytes:
@@ -35,25 +35,26 @@ class Bytes:
             raise reading.error(f"cannot be opened ({cause}). Give the path of a query list.") from None
         stack.enter_context(self._file)
         reading.streaming = path == "-" or not stat.S_ISREG(os.fstat(self._file.fileno()).st_mode)
-        self._ended = False
-        self._arrived = self._first_bytes()
-        self.gzipped = self._arrived.startswith(_GZIP)
-        self.head = self._arrived
-        if self.gzipped:
-            self._rest = self._unpacked(self._raw())
-            self.head = b""
-            for chunk in self._rest:
-                self.head += chunk
-                if len(self.head) >= CHUNK or (reading.streaming and b"\n" in chunk and not self._ready(0)):
-                    break
+        self._ended, self._taken = False, 0
+        first = self._first_bytes()
+        self._waiting = BytesIO(first)
+        self.gzipped = first.startswith(b"\x1f\x8b")
+        self._rest = self._content()
+        self.head = next(self._rest, b"") if self.gzipped else self.read(len(first))
 
     def chunks(self) -> Iterator[bytes]:
         """Everything, from the start. A file can be asked again; a pipe cannot."""
         if self._reading.streaming:
-            return chain([self.head], self._rest) if self.gzipped else self._raw()
-        self._file.seek(len(self._arrived))
-        self._ended = False
-        return self._unpacked(self._raw()) if self.gzipped else self._raw()
+            return chain([self.head], self._rest)
+        self._file.seek(0)
+        self._waiting, self._ended, self._taken = BytesIO(), False, 0
+        return self._content()
+
+    def read(self, size: int = 0) -> bytes:
+        """The next bytes as they are stored, without waiting for more than have arrived."""
+        data = self._waiting.read(size or CHUNK) or self._read(size or CHUNK)
+        self._taken += len(data)
+        return data
 
     def seekable(self) -> BinaryIO:
         """The content as a file, for the formats that keep their index at the end."""
@@ -78,7 +79,7 @@ class Bytes:
                 deadline = time.monotonic() + MOMENT
             if deadline is not None and not self._ready(max(0, deadline - time.monotonic())):
                 break
-            data += self._read()
+            data += self._read(CHUNK)
         return data
 
     def _ready(self, timeout: float) -> bool:
@@ -89,9 +90,11 @@ class Bytes:
         except (OSError, ValueError):  # Windows cannot ask a pipe
             return False
 
-    def _read(self) -> bytes:
+    def _read(self, size: int) -> bytes:
+        if self._ended:
+            return b""
         try:
-            while (data := self._file.read(CHUNK)) is None:  # a parent left the pipe non-blocking
+            while (data := self._file.read(size)) is None:  # a parent left the pipe non-blocking
                 self._ready(60)
         except OSError as error:
             raise self._reading.error(f"cannot be read ({error.strerror}).") from None
@@ -100,33 +103,18 @@ class Bytes:
         self._ended = not data  # a terminal reports its end only once
         return data
 
-    def _raw(self) -> Iterator[bytes]:
-        yield self._arrived
-        while not self._ended:
-            yield self._read()
+    def _content(self) -> Iterator[bytes]:
+        return self._unpacked() if self.gzipped else iter(self.read, b"")
 
-    def _unpacked(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        member, packed, unpacked = zlib.decompressobj(wbits=31), 0, 0
-        for data in chunks:
-            packed += len(data)
-            while True:
-                if member.eof:  # gzip files can be joined end to end, and padded with zeros
-                    if not (data := data.lstrip(b"\0")):
-                        break
-                    member = zlib.decompressobj(wbits=31)
-                try:
-                    chunk = member.decompress(data, CHUNK)
-                except zlib.error:
-                    raise self._reading.error("the gzip data is damaged. Get a fresh copy.") from None
-                data = member.unused_data if member.eof else member.unconsumed_tail
-                unpacked += len(chunk)
-                if unpacked > max(FREE_BYTES, packed * MAX_RATIO):
+    def _unpacked(self) -> Iterator[bytes]:
+        file = gzip.GzipFile(fileobj=self, mode="rb")  # type: ignore[call-overload]
+        try:
+            while chunk := file.read1(CHUNK):
+                if file.tell() > max(FREE_BYTES, self._taken * MAX_RATIO):
                     raise self._reading.error(
                         f"unpacks to over {MAX_RATIO} times its size. If that is right, unpack it first."
                     )
-                if chunk:
-                    yield chunk
-                elif not data:
-                    break
-        if not member.eof:
-            raise self._reading.error("the gzip data is cut short. Get a fresh copy.")
+                yield chunk
+        except (EOFError, gzip.BadGzipFile, zlib.error) as error:
+            fault = "cut short" if isinstance(error, EOFError) else "damaged"
+            raise self._reading.error(f"the gzip data is {fault}. Get a fresh copy.") from None

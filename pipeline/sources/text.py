@@ -57,15 +57,14 @@ class Decoded:
     def _choose(self, data: Bytes) -> str | None:
         """Take the user's encoding, unless the file has a byte-order mark, or else ask chardet."""
         reading, named = self._reading, self._reading.encoding
-        if named and not data.head.startswith(_BOMS) and named not in ("utf-16", "utf-32"):
+        marked = data.head.startswith(_BOMS)
+        if named and not marked and named not in ("utf-16", "utf-32"):
             return named
-        if b"\0" in data.head:  # UTF-16 and binary data show in the bytes as they lie; a few are too few
-            codec = self._detect(data.head * 3)
-        elif data.head.startswith(_BOMS):
-            codec = self._detect(data.head)
+        if marked or b"\0" in data.head:  # marks, UTF-16 and binary data show in the bytes as they lie
+            codec = self._detect(data.head * (3 if len(data.head) < 10 else 1))  # chardet wants ten bytes
         else:
             codec = None if reading.streaming else self._detect(_sample(data.chunks()))
-        if named and codec and named[:6] != codec[:6].rstrip("-"):
+        if named and codec and named[:6] != codec[:6]:
             reading.warn("mark", f"is marked as {codec}, so --encoding {named} was not used.")
         return codec
 
@@ -85,6 +84,8 @@ class Decoded:
         codec = codecs.lookup(found).name.removesuffix("-sig")
         if not codec.startswith("utf") and not sample.isascii():
             self._doubt(codec, [word for word in sample.split(b",") if not word.isascii()])
+        elif sample.count(b"\n") > 1 and "\n" not in sample.decode(codec, "replace"):  # a stray zero byte
+            self._reading.warn("mixed", f"loses its lines and looks garbled when read as {codec}. {_ADVICE}")
         return None if sample.isascii() and not codec.startswith("utf") else codec
 
     def _doubt(self, codec: str, words: list[bytes]) -> None:
@@ -99,16 +100,17 @@ class Decoded:
 
     def _decoded(self, chunks: Iterator[bytes]) -> Iterator[str]:
         """A pipe cannot be looked through, so its encoding is judged from the first lines that tell."""
+        rest = b""  # the start of a line, which is too little to judge from
         while not self._codec and (chunk := next(chunks, None)) is not None:
-            if chunk.isascii():
-                yield chunk.decode()
-                continue
-            while len(chunk) < CHUNK and not re.search(rb"[\r\n]", chunk.lstrip(b"\r\n")):
-                if not (more := next(chunks, b"")):
-                    break
-                chunk += more
-            self._codec, chunks = self._detect(_sample([chunk])), chain([chunk], chunks)
-        yield from codecs.iterdecode(chunks, self._codec or "utf-8", _MARK)
+            rest += chunk
+            end = len(rest) if len(rest) >= CHUNK else max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
+            if rest[:end].isascii():
+                yield rest[:end].decode()
+                rest = rest[end:]
+            else:
+                break
+        self._codec = self._codec or self._detect(_sample([rest]))
+        yield from codecs.iterdecode(chain([rest], chunks), self._codec or "utf-8", _MARK)
 
     def _watched(self, blocks: Iterator[str]) -> Iterator[str]:
         """Point out the first garbled text."""

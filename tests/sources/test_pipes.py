@@ -44,6 +44,16 @@ def test_each_row_comes_as_its_line_arrives(pipe, first, second):
         assert soon(next, rows).query == "größe 42"
 
 
+def test_a_character_may_arrive_in_halves(pipe):
+    path, writer, soon = pipe
+    writer.write(b"oak\ncaf\xc3")
+    with soon(open_source, path) as source:
+        rows = iter(source)
+        assert soon(next, rows).query == "oak"
+        writer.write(b"\xa9\n")
+        assert soon(next, rows).query == "café"
+
+
 def test_a_header_may_arrive_alone(pipe):
     path, writer, soon = pipe
     writer.write(b"id,query,n\n")

@@ -135,6 +135,10 @@ def test_a_mark_wins_over_the_flag(read, saved, named, overruled):
     assert (got.queries, "was not used" in got.warnings) == (["bär"], overruled)
 
 
+def test_a_zero_byte_that_makes_a_short_list_look_like_utf16_is_pointed_out(read):
+    assert "garbled" in read("wool socks\nparis, texas\ncafé near me\0\nfern\n", "list.txt").warnings
+
+
 def test_text_that_was_garbled_before_is_pointed_out(read):
     assert "garbled" in read("cafÃ© near me\n").warnings
 
