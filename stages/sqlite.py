@@ -14,13 +14,24 @@ from querymill.stages.errors import StorageError, check_format, write_error
 BUSY_TIMEOUT_S = 30
 
 
-def open_shared(path: Path, version: int, schema: str, page_bytes: int = 4096) -> sqlite3.Connection:
-    """Open or create a store in autocommit mode, refusing one of a newer format."""
+def open_shared(
+    path: Path, version: int, schema: str, page_bytes: int = 4096, cached_statements: int = 128
+) -> sqlite3.Connection:
+    """Open or create a store in autocommit mode, refusing one of a newer format.
+
+    A cached statement keeps the values last bound to it, so a store of large values should cache none.
+    """
     give_up = time.monotonic() + BUSY_TIMEOUT_S
     while True:
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            db = sqlite3.connect(path, timeout=BUSY_TIMEOUT_S, isolation_level=None, check_same_thread=False)
+            db = sqlite3.connect(
+                path,
+                timeout=BUSY_TIMEOUT_S,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=cached_statements,
+            )
             try:
                 db.execute(f"PRAGMA page_size = {page_bytes}")  # it applies only to a new file
                 _prepare(db, path, version, schema)
