@@ -28,7 +28,8 @@ class CacheStore:
     def __init__(self, path: Path, max_bytes: float) -> None:
         self.path = path
         self._max_bytes = max_bytes
-        self._db = open_shared(path, FORMAT_VERSION, _SCHEMA, page_bytes=32768)
+        # A kept statement keeps the bodies last bound to it, and `put` has one for each size of batch.
+        self._db = open_shared(path, FORMAT_VERSION, _SCHEMA, page_bytes=32768, cached_statements=0)
         self._db.executescript("PRAGMA cache_size = -16000")
 
     def is_empty(self) -> bool:
