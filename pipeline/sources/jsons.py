@@ -66,15 +66,13 @@ def _is_lines(reading: Reading, lines: list[str], suffix: str) -> bool:
         return True
     if lines[0].lstrip().startswith("[") or lines[0].strip() == "{":
         return False
+    if suffix in (".jsonl", ".ndjson"):
+        return True
     first = _value(lines[0])
     if len(lines) == 1:
-        return suffix in (".jsonl", ".ndjson") or (
-            isinstance(first, dict) and _unwrapped(reading, first) is None
-        )
+        return isinstance(first, dict) and _unwrapped(reading, first) is None
     whole = sum(line[0] in '{"' and not isinstance(_value(line), Unreadable) for line in lines[:20])
-    return (
-        suffix in (".jsonl", ".ndjson") or not isinstance(first, Unreadable) or whole * 2 >= len(lines[:20])
-    )
+    return not isinstance(first, Unreadable) or whole * 2 >= len(lines[:20])
 
 
 def _line_items(lines: Iterator[str]) -> Iterator[Item]:

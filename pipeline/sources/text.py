@@ -113,16 +113,14 @@ class Decoded:
         yield from codecs.iterdecode(chain([rest], chunks), self._codec or "utf-8", _MARK)
 
     def _watched(self, blocks: Iterator[str]) -> Iterator[str]:
-        """Point out the first garbled text."""
-        line = 1
-        for block in blocks:
+        """Point out the first garbled text, with its line if that is near the start."""
+        for n, block in enumerate(blocks):
             if any(start in block for start in "Ãâ\ufffd\udcff") and (found := _GARBLED.search(block)):
                 around = shown(block[max(0, found.start() - 20) : found.end() + 20])
                 message = f"{around} looks garbled, by an earlier export or by a mix of encodings."
-                self._reading.warn("garbled", message, line + block.count("\n", 0, found.start()))
+                self._reading.warn("garbled", message, 0 if n else block.count("\n", 0, found.start()) + 1)
                 yield from chain([block], blocks)
                 return
-            line += block.count("\n")
             yield block
 
 

@@ -141,6 +141,7 @@ def test_a_zero_byte_that_makes_a_short_list_look_like_utf16_is_pointed_out(read
 
 def test_text_that_was_garbled_before_is_pointed_out(read):
     assert "garbled" in read("cafÃ© near me\n").warnings
+    assert "garbled" in read("wool socks\n" * 30_000 + "cafÃ© near me\n").warnings
 
 
 @pytest.mark.parametrize("size", [5, 16, 17])
