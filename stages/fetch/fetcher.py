@@ -1,19 +1,22 @@
-"""The failure table: what happens to a job after each reply, until it has an outcome."""
+"""Drives the state machine: it turns what happens into events, and keeps each job where its state says."""
 
+import heapq
+import itertools
+import math
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from typing import get_args
 
 import trio
+from msgspec.structs import replace
 
-from querymill.stages.fetch.blame import WRONG_PLACE, blame
-from querymill.stages.fetch.health import Silence
-from querymill.stages.fetch.jobs import Job, Queue
+from querymill.stages.fetch.events import Dropped, Event, Heard, Replied, Sign, TurnedAway, View
+from querymill.stages.fetch.jobs import CANARY, BackingOff, Done, Doubt, Job, Queue, Queued, Waiting
 from querymill.stages.fetch.lane import Lane
-from querymill.stages.fetch.providers.base import Found, Search
-from querymill.stages.fetch.retry import TRANSIENT, simplified
+from querymill.stages.fetch.providers.base import Search
+from querymill.stages.fetch.routing import step
 from querymill.stages.fetch.sending import Context, Landing
-from querymill.stages.records import Answer, Deferral, Failure, Outcome, Priority, Query
-from querymill.stages.validate import validate
+from querymill.stages.records import Deferral, Failure, Outcome, Priority, Query
 
 STOPPED = Deferral("stopped", "Stopped before it was sent.")
 NO_PROVIDER = Deferral(
@@ -21,6 +24,7 @@ NO_PROVIDER = Deferral(
     "No provider is set. Name one with -p, or in the config's `chain`; `querymill providers` lists them. "
     "-p wikipedia needs no key, and -p sandbox is a simulated one to try things on.",
 )
+REJECTIONS_FOR_A_CANARY = 3  # at the end of a list
 
 
 class Fetcher:
@@ -44,24 +48,22 @@ class Fetcher:
     ) -> None:
         self.lanes = lanes
         self.halted: Deferral | None = None if lanes else NO_PROVIDER
+        self._named = {lane.name: lane for lane in lanes}
         self._context = context
+        self._now = context.store.now
         self._finish = finish
         self._demand = demand
-        self._spread = spread
-        self._fallback_on_empty = fallback_on_empty
-        self._single_try = single_try
-        retry = context.retry
-        self._max_tries = (
-            1 if single_try else retry.chain_attempts if len(lanes) > 1 else 1 + retry.max_retries
-        )
-        self._silence = Silence(retry)
-        self._jobs: dict[int, Job] = {}
+        self._view = View({}, None, context.retry, spread, fallback_on_empty, single_try)
+        self._jobs: dict[str, Job] = {}
+        # Jobs by state. Only `_move` puts them in or takes them out.
         self._untried = Queue()
-        self._backing_off: dict[Job, trio.CancelScope] = {}
-        self._on_trial: dict[Lane, list[Job]] = {lane: [] for lane in lanes}
-        self._away = [False] * len(lanes)
+        self._backing_off = {lane.name: Queue() for lane in lanes}
+        self._waiting = {lane.name: {doubt: Queue() for doubt in get_args(Doubt)} for lane in lanes}
+        self._alarms: list[tuple[float, str]] = []
+        self._alarm_clock = trio.CancelScope()
         self._outcomes: list[Outcome] = []
-        self._changed = trio.lowlevel.ParkingLot()
+        self._landed = trio.lowlevel.ParkingLot()
+        self._numbers = itertools.count()
         self._random = random.Random()
 
     @property
@@ -72,50 +74,41 @@ class Fetcher:
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Serve until cancelled."""
         try:
-            async with trio.open_nursery() as self._nursery:
+            async with trio.open_nursery() as nursery:
                 for lane in self.lanes:
                     for account in lane.accounts:
-                        self._nursery.start_soon(lane.schedule, account, self, self._nursery)
+                        nursery.start_soon(lane.schedule, account, self, nursery)
                 task_status.started()
-                await trio.sleep_forever()
+                await self._ring_alarms()
         finally:
             with trio.move_on_after(2, shield=True):
                 for lane in self.lanes:
-                    await lane.sender.connections.aclose()
-                    for account in lane.accounts:
-                        if account.has_news:
-                            await account.ask(account.keys[0], [])
+                    await lane.aclose()
 
     def submit(self, queries: Sequence[Query], ref: tuple[str, str] | None = None) -> None:
-        now, exhausted = self._context.store.now(), self.exhausted
+        self._look()
+        now = self._now()
         for query in queries:
-            job = Job(query, self._demand(query) or query.priority, ref, queued_at=now)
-            self._jobs[id(query)] = job
-            for lane in self.lanes if query.empty_at else ():
-                if lane.name in query.empty_at:
-                    self._found_nothing(lane, job, self._answer(lane, job))
-            if exhausted or self._single_try or query.empty_at:
-                self._route(job)
-            else:
-                self._untried.put(job)
-        self.settle()
+            key, priority = query.key or str(next(self._numbers)), self._demand(query) or query.priority
+            job = Job(key, query, priority, Queued(None, now), ref)
+            self._move(None, step(job, "submitted", now, self._view))
+        self._hand_over()
+
+    def vouch(self, provider: str, query: Query) -> None:
+        """This provider once had hits for this query, so it can serve as a canary until there are newer."""
+        if (lane := self._named.get(provider)) and not (lane.health.proven and lane.health.has_hits):
+            lane.health.vouch(query)
 
     def promote(self, query: Query) -> None:
         """Someone more urgent now waits for this query too."""
-        if (job := self._jobs.get(id(query))) and (priority := self._demand(query)):
-            if (queue := job.queue) is not None:
-                queue.remove(job)
-            job.priority = priority
-            if queue is not None:
-                queue.put(job)
-            self.settle()
+        if (job := self._jobs.get(query.key)) and (priority := self._demand(query)):
+            self._move(job, replace(job, priority=priority))
+            self._hand_over()
 
     def halt(self, why: Deferral = STOPPED) -> None:
         """Send nothing more. Requests in flight land, and all else stays pending."""
         self.halted = self.halted or why
-        for sleeping in self._backing_off.values():
-            sleeping.cancel()
-        self.settle()
+        self.review()
 
     def revive(self) -> None:
         """Give retired keys and providers another chance."""
@@ -123,269 +116,208 @@ class Fetcher:
             self.halted = None
             for lane in self.lanes:
                 lane.revive()
-            self.settle()
+            self.review()
 
     async def landed_all(self) -> None:
         """Wait until no request is in flight."""
         while any(account.in_flight for lane in self.lanes for account in lane.accounts):
-            await self._changed.park()
+            await self._landed.park()
 
-    # What the lanes ask.
+    # What the lanes ask and tell.
 
     def queues(self, lane: Lane) -> Sequence[Queue]:
-        if not self._spread and not all(earlier.away for earlier in self.lanes[: self.lanes.index(lane)]):
+        earlier = self.lanes[: self.lanes.index(lane)]
+        if not self._view.spread and not all(each.away for each in earlier):
             return (lane.queue,)
         # A probe is better spent on a query that has not failed yet.
         return (self._untried, lane.queue) if lane.health.open else (lane.queue, self._untried)
 
-    def vet(self, lane: Lane, job: Job, search: Search) -> bool:
-        """Whether a job that has just left its queue may be sent. If not, it has been dealt with."""
-        if self.halted or self._demand(job.query) is None:
-            self._defer(job, self.halted or STOPPED)
+    def canary(self, lane: Lane, *, has_work: bool) -> Job | None:
+        health, waiting = lane.health, self._waiting[lane.name].values()
+        if self.halted or not health.wants_canary(untried=bool(self._untried)):
+            return None
+        if not has_work and not any(waiting):
+            return None
+        urgent = any(queue.tiers["interactive"] for queue in (*waiting, lane.queue, self._untried))
+        known = health.canaries[-1]
+        query = Query("", known.text, known.options)
+        return Job(CANARY, query, "interactive" if urgent else "normal", Queued(lane.name, self._now()))
+
+    def take(self, lane: Lane, job: Job, search: Search) -> Job | None:
+        """The job, now in flight, if it may be sent. If not, it has been dealt with."""
+        if job.key == CANARY:
+            return job
+        if self._demand(job.query) is None:
+            self.tell(job, Dropped(STOPPED))
         elif why := lane.provider.refuse(search):
-            self._leave(lane, job, Failure("rejected", why, specific=True))
+            self.tell(job, TurnedAway(lane.name, Failure("rejected", why, specific=True)))
         else:
-            return True
-        return False
+            return self.tell(job, "taken")
+        return None
 
     def turn_away(self, lane: Lane, job: Job, why: Deferral | None) -> None:
-        """A limit keeps this job off the lane. With no reason given, another of its accounts may take it."""
         if why and why.kind == "tenant":
-            self._defer(job, why)
-            return
-        if why:
-            job.blocked, job.at(lane.name).left = why, True
-            job.notes.append(why.message)
-            self._context.notify(why.message)
-        self._route(job, lane)
+            self.tell(job, Dropped(why))
+        elif why and job.key == CANARY:  # no verdict can be had, so nothing more is bought
+            lane.retire(why)
+        else:
+            if why:
+                self._context.notify(why.message)
+            self.tell(job, TurnedAway(lane.name, why))
+
+    def tell(self, job: Job, event: Event) -> Job | None:
+        """Every change of state goes through here. A canary is no row's job, and has none."""
+        if not (before := self._jobs.get(job.key)):
+            return None
+        if (after := step(before, event, self._now(), self._view)) is not before:
+            self._move(before, after)
+        return after
 
     def landed(self, lane: Lane, landing: Landing) -> None:
-        jobs, whole = landing.jobs, isinstance(landing.exchange.result, Failure)
-        self._judge_provider(lane, landing)
-        draw = self._random.random()  # one for the request, so that a batch is retried as a batch
-        for job, item, cost in zip(jobs, landing.items, landing.costs, strict=True):
-            job.attempts += 1
-            job.cost_usd += cost
-            if isinstance(item, Found):
-                self._found(lane, job, item)
-            elif item.kind in TRANSIENT:
-                self._retry(lane, job, item, landing, draw)
-            elif item.kind == "rate_limited":
-                self._throttled(lane, job)
-            elif item.kind in ("auth", "quota") or lane.closed:
-                self._route(job, lane)  # the key has been retired; the query is not to blame
-            elif whole and len(jobs) > 1:
-                job.at(lane.name).max_batch = (len(jobs) + 1) // 2
-                self._route(job, lane)
-            else:
-                self._rejected(lane, job, item, landing)
-        self.settle()
-
-    # The provider's health.
-
-    def _judge_provider(self, lane: Lane, landing: Landing) -> None:
-        health, now = lane.health, self._context.store.now()
-        failures = [item for item in landing.items if isinstance(item, Failure) and not item.specific]
-        if len(failures) < len(landing.items):
-            if health.open:
-                self._context.notify(f"{lane.name}: answering again.")
-            health.answered()
-            self._silence.answered(now)
-            self._convict(lane)
-            return
-        blame(lane, landing, failure := failures[0], now, self._context.notify)
-        if health.in_doubt:  # bad queries come in blocks, so try one from further on
+        sign = lane.observe(landing)
+        if lane.health.in_doubt:  # bad queries come in blocks, so try one from further on
             self._untried.bring_last_forward()
-        if health.open or failure.kind == "rate_limited":
-            self._silence.failed(health.failing_since or now, now, landing.retry_after)
-            if self._silence.too_long(now) and not self.halted:
-                why = f"No provider has answered for {self._context.retry.ceiling:g} s"
-                why += f" ({lane.name}: {failure.message})."
-                self._context.notify(why)
-                self.halt(Deferral("outage", why))
-
-    def _convict(self, lane: Lane) -> None:
-        """The provider is not down, so the jobs that used up their tries on it have really failed."""
-        while self._on_trial[lane]:
-            job = self._on_trial[lane].pop()
-            assert job.failure
-            self._end(job, job.failure[1], job.failure[0])
-
-    # The rows of the failure table.
-
-    def _found(self, lane: Lane, job: Job, found: Found) -> None:
-        progress, options = job.at(lane.name), job.query.options
-        progress.hits += found.hits
-        progress.warnings += found.warnings
-        answer = self._answer(lane, job)
-        short = len(answer.hits) < options.num_results
-        if found.more and found.hits and short and progress.page + 1 < lane.provider.pages(options):
-            progress.page, progress.tries = progress.page + 1, 0
-            answer.warnings.append(f"{lane.name}: only the first {progress.page} page(s) could be fetched")
-            job.fallback_answer, answer.whole = answer, False
-            self._route(job, lane)
-        elif answer.hits:
-            self._end(job, answer, lane.name)
-        else:
-            self._found_nothing(lane, job, answer)
-            self._route(job)
-
-    def _found_nothing(self, lane: Lane, job: Job, answer: Answer) -> None:
-        job.fallback_answer = job.fallback_answer or answer
-        job.notes.append(f"{lane.name}: no results")
-        for each in [lane] if self._fallback_on_empty else self.lanes:
-            job.at(each.name).left = True
-
-    def _answer(self, lane: Lane, job: Job) -> Answer:
-        progress, options = job.at(lane.name), job.query.options
-        hits, dropped = validate(progress.hits, options)
-        warnings = [*lane.provider.warnings(options), *dict.fromkeys(progress.warnings)]
-        if lane is not self.lanes[0] and (job.notes or not self._spread):
-            warnings.append(
-                f"fell back to {lane.name} ({'; '.join(job.notes) or 'the providers before it were away'})"
+        self._look()
+        if sign:
+            self._announce(lane, sign, landing.sent_at)
+        draw, batch = self._random.random(), len(landing.jobs) if landing.failed_as_one else 1
+        for job, item, cost in zip(landing.jobs, landing.items, landing.costs, strict=True):
+            reply = Replied(
+                lane.name,
+                item,
+                cost,
+                landing.latency_s,
+                landing.retry_after,
+                draw,
+                batch,
+                landing.status,
+                landing.cut,
+                landing.exchange.unreachable,
             )
-        return Answer(lane.name, progress.text, hits, warnings, dropped)
+            self.tell(job, reply)
+        if lane.health.spell.given_up:
+            self._give_up(lane)
+        self._landed.unpark_all()
+        self._hand_over()
 
-    def _throttled(self, lane: Lane, job: Job) -> None:
-        progress = job.at(lane.name)
-        progress.throttles += 1
-        if progress.throttles >= (1 if job.priority == "interactive" else 2):
-            for other in self._candidates(job):
-                if other is not lane and not other.away:
-                    progress.throttles = 0
-                    job.notes.append(f"{lane.name}: rate limited")
-                    self._route(job, other)
-                    return
-        self._route(job, lane)
-
-    def _retry(self, lane: Lane, job: Job, failure: Failure, landing: Landing, draw: float) -> None:
-        progress, retry = job.at(lane.name), self._context.retry
-        job.timeouts += failure.kind == "timeout"
-        if lane.health.open and not self._single_try:
-            if landing.probe:  # smaller probes get past a query that breaks its batch
-                progress.max_batch = (len(landing.jobs) + 1) // 2
-            self._route(job, lane, front=False)  # an outage uses up no tries
+    def idle(self, lane: Lane) -> None:
+        """The lane has nothing in flight and nothing to send, so no evidence is on its way."""
+        health, waiting = lane.health, self._waiting[lane.name]
+        if health.canary_due or not (before := sum(map(len, waiting.values()))):
             return
-        progress.tries += 1
-        delay = retry.backoff(failure.kind, progress.tries, draw)
-        if failure.kind != "overloaded":  # that pauses the whole account instead
-            delay = max(delay, landing.retry_after or 0)
-        job.trying_s += landing.latency_s + delay
-        alone = len(self._candidates(job)) <= 1
-        if landing.exchange.unreachable and alone and not self._single_try:
-            pass  # never the query's fault
-        elif progress.tries >= self._max_tries or job.trying_s >= retry.ceiling:
-            self._leave(lane, job, failure)
+        self._look()
+        if health.canaries and health.spell.rejections >= REJECTIONS_FOR_A_CANARY:
+            health.canary_due = True
+        else:
+            self._announce(lane, "nothing", self._now())
+        if (waiting["last try"] or waiting["failed"]) and not self._backing_off[lane.name]:
+            self._demand_evidence(lane)
+        if sum(map(len, waiting.values())) < before:
+            self._hand_over()
+
+    def review(self) -> None:
+        self._look()
+        self._hand_over()
+
+    # The machine.
+
+    def _move(self, before: Job | None, after: Job) -> None:
+        if before and (queue := self._place(before)) is not None:
+            queue.remove(before)
+        state = after.state
+        if isinstance(state, Done):
+            self._jobs.pop(after.key, None)
+            outcome = Outcome(after.query, state.result, "provider", state.provider, after.attempts)
+            outcome.cost_usd = after.cost_usd
+            self._outcomes.append(outcome)
             return
-        if not self.halted:
-            self._backing_off[job] = trio.CancelScope()
-            self._nursery.start_soon(self._back_off, lane, job, delay)
-        else:
-            self._route(job)
+        self._jobs[after.key] = after
+        if (queue := self._place(after)) is not None:
+            queue.put(after, front=isinstance(state, Queued) and state.front)
+        if (until := _due_at(after)) < math.inf and not (before and _due_at(before) == until):
+            if not self._alarms or until < self._alarms[0][0]:
+                self._alarm_clock.cancel()
+            heapq.heappush(self._alarms, (until, after.key))
 
-    async def _back_off(self, lane: Lane, job: Job, delay: float) -> None:
-        with self._backing_off[job]:
-            await trio.sleep(delay)
-        del self._backing_off[job]
-        self._route(job, lane)
-        self.settle()
+    def _place(self, job: Job) -> Queue | None:
+        match job.state:
+            case Queued(lane):
+                return self._untried if lane is None else self._named[lane].queue
+            case BackingOff(lane):
+                return self._backing_off[lane]
+            case Waiting(lane, doubt):
+                return self._waiting[lane][doubt]
+        return None
 
-    def _rejected(self, lane: Lane, job: Job, failure: Failure, landing: Landing) -> None:
-        progress, reply = job.at(lane.name), landing.exchange.reply
-        plain = simplified(progress.text) if failure.kind == "invalid" and lane.provider.searches else ""
-        if plain and plain != progress.text and progress.text == job.query.text:
-            progress.text = plain
-            progress.warnings.append(f"{lane.name} found the query invalid, so a simplified one was sent")
-            self._route(job, lane)
-        elif reply and reply.status in WRONG_PLACE and not lane.health.proven and progress.tries < 2:
-            progress.tries += 1  # no row fails for what looks like a wrong URL; the lane is about to retire
-            self._route(job, lane, front=False)
-        else:
-            self._leave(lane, job, failure)
+    def _tell_all(self, queues: Iterable[Queue], event: Event) -> None:
+        for job in [job for queue in queues if queue for job in queue.jobs()]:
+            self.tell(job, event)
 
-    # Where a job goes next.
+    def _look(self) -> None:
+        """Take a new view of the providers, and tell the jobs if it changes where they can go."""
+        old, untried = self._view, bool(self._untried)
+        lanes = {lane.name: lane.standing(untried=untried) for lane in self.lanes}
+        self._view = replace(old, lanes=lanes, halted=self.halted)
+        if old.halted != self.halted or any(
+            (was.away, was.closed) != (lanes[name].away, lanes[name].closed)
+            for name, was in old.lanes.items()
+        ):
+            for name, lane in self._named.items():
+                self._tell_all(
+                    [lane.queue, self._backing_off[name], *self._waiting[name].values()], "changed"
+                )
+            if self.exhausted:
+                self._tell_all([self._untried], "changed")
 
-    def _leave(self, lane: Lane, job: Job, failure: Failure) -> None:
-        job.at(lane.name).left = True
-        job.failure = (lane.name, failure)
-        job.notes.append(f"{lane.name}: {failure.kind}, {failure.message}")
-        self._route(job)
+    def _announce(self, lane: Lane, sign: Sign, sent_at: float) -> None:
+        # One more empty answer tells nothing to the others, of which there may be thousands.
+        told = [
+            each for doubt, each in self._waiting[lane.name].items() if (doubt, sign) != ("empty", "answer")
+        ]
+        self._tell_all(told, Heard(sign, sent_at))
 
-    def _candidates(self, job: Job) -> list[Lane]:
-        return [lane for lane in self.lanes if not job.has_left(lane.name) and not lane.closed]
+    def _demand_evidence(self, lane: Lane) -> None:
+        if sign := lane.health.demand_evidence(now := self._now()):
+            self._look()
+            self._announce(lane, sign, now)
 
-    def _route(self, job: Job, prefer: Lane | None = None, *, front: bool = True) -> None:
-        lanes = self._candidates(job)
-        if not lanes:
-            self._conclude(job)
-        elif self.halted:
-            self._defer(job, self.halted)
-        else:
-            lane = min(lanes, key=lambda lane: (lane.away, lane is not prefer))
-            job.queued_at = now = self._context.store.now()
-            if self._single_try and lane.away and (lane.in_flight or (lane.health.probe_at or now + 1) > now):
-                self._defer(job, Deferral("outage", f"{lane.name} is paused or not answering."))
-            else:
-                lane.queue.put(job, front=front and bool(job.attempts))
+    def _give_up(self, lane: Lane) -> None:
+        """The provider's trouble has lasted too long. The chain stops if no other is left."""
+        silence = lane.health.spell.given_up
+        if not all(each.closed or each.health.spell.given_up for each in self.lanes):
+            why = Deferral("outage", f"A provider has not answered for {silence}.")
+            self._tell_all([lane.queue, *self._waiting[lane.name].values()], TurnedAway(lane.name, why))
+        elif not self.halted:
+            why = Deferral("outage", f"No provider has answered for {silence}.")
+            self._context.notify(why.message)
+            self.halt(why)
 
-    def _conclude(self, job: Job) -> None:
-        """No provider is left to try."""
-        missed = next((lane.closed for lane in self.lanes if not job.has_left(lane.name)), None)
-        if why := job.blocked or missed or (None if self.lanes else self.halted):
-            self._defer(job, why)
-        elif job.fallback_answer:
-            if job.failure:
-                job.fallback_answer.warnings.append("; ".join(job.notes))
-                job.fallback_answer.whole = False
-            self._end(job, job.fallback_answer, job.fallback_answer.provider)
-        else:
-            assert job.failure
-            name, failure = job.failure
-            if failure.specific or self._single_try:
-                self._end(job, failure, name)
-            else:  # not until it is known that the provider is not simply down
-                self._on_trial[next(lane for lane in self.lanes if lane.name == name)].append(job)
+    async def _ring_alarms(self) -> None:
+        while True:
+            with trio.CancelScope() as self._alarm_clock:
+                await trio.sleep(max(self._alarms[0][0] - self._now(), 1e-5) if self._alarms else math.inf)
+            while self._alarms and self._alarms[0][0] <= self._now():
+                until, key = heapq.heappop(self._alarms)
+                if (job := self._jobs.get(key)) and _due_at(job) == until:
+                    self._ring(job)
 
-    def _defer(self, job: Job, why: Deferral) -> None:
-        answer = job.fallback_answer
-        if answer and not answer.hits and why.kind != "stopped":  # after a stop, the next run goes on from it
-            answer.warnings.append(f"no fallback was tried: {why.message}")
-            answer.whole = False
-            self._end(job, answer, answer.provider)
-        else:
-            self._end(job, why, None)
+    def _ring(self, job: Job) -> None:
+        self._look()
+        after = self.tell(job, "due")
+        if after and isinstance(after.state, Waiting) and after.state.until == math.inf:
+            self._demand_evidence(self._named[after.state.lane])
+        self._hand_over()
 
-    def _end(self, job: Job, result: Answer | Failure | Deferral, provider: str | None) -> None:
-        del self._jobs[id(job.query)]
-        if isinstance(result, Answer):
-            result.price_usd = job.cost_usd
-        elif isinstance(result, Failure) and len(job.notes) > 1:
-            result = Failure(result.kind, "; ".join(job.notes), specific=result.specific)
-        self._outcomes.append(Outcome(job.query, result, "provider", provider, job.attempts, job.cost_usd))
-
-    def settle(self) -> None:
-        """Act on whatever has changed, hand over the outcomes, and let the schedulers look again."""
-        away = [lane.away for lane in self.lanes]
-        exhausted = self.exhausted
-        if exhausted or away != self._away or any(lane.closed and lane.queue for lane in self.lanes):
-            self._away = away
-            for lane in self.lanes:
-                for job in lane.queue.drain():
-                    self._route(job, lane, front=False)
-            for job in self._untried.drain() if exhausted else ():
-                self._route(job)
-        for lane, jobs in self._on_trial.items():
-            if jobs and (lane.health.open or lane.closed):
-                self._on_trial[lane] = []
-                for job in jobs:
-                    job.progress, job.notes, job.failure, job.trying_s = {}, [], None, 0
-                    self._route(job, lane, front=False)
-        if self._jobs and len(self._jobs) == sum(map(len, self._on_trial.values())):
-            for lane in self.lanes:
-                self._convict(lane)  # no more evidence is coming
+    def _hand_over(self) -> None:
+        """Pass on the outcomes, and let the schedulers look again."""
         for lane in self.lanes:
             lane.wake()
-        self._changed.unpark_all()
+            if not self._jobs:
+                lane.health.rest()
         if self._outcomes:
             outcomes, self._outcomes = self._outcomes, []
             self._finish(outcomes)
+
+
+def _due_at(job: Job) -> float:
+    return job.state.until if isinstance(job.state, BackingOff | Waiting) else math.inf

@@ -1,48 +1,109 @@
-"""A search on its way to an answer, and the queues in which it waits."""
+"""A search on its way to an answer: its state, its history, and the queues in which it waits."""
 
 from collections import OrderedDict
-from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.base import RawHit
 from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Priority, Query
 
+CANARY = "canary"  # the key of a job that is no row's
 
-@dataclass(slots=True, eq=False)
-class Progress:
+# What a job wants to know of its provider, which has given it:
+Doubt: TypeAlias = Literal[
+    "empty",  # no hits. Does it find anything for others?
+    "rejected",  # a rejection. Does it accept others?
+    "last try",  # failures. Is it up, so that the last try is a fair one?
+    "failed",  # failures to the last. Do nearly all others succeed?
+]
+
+
+class Queued(Struct, frozen=True):
+    lane: str | None  # None: untried, and for whichever lane is first free
+    since: float
+    front: bool = False
+
+
+class InFlight(Struct, frozen=True):
+    """From the moment that a lane takes it, and asks for its permit."""
+
+    queued: Queued
+
+
+class BackingOff(Struct, frozen=True):
+    lane: str
+    until: float
+
+
+class Waiting(Struct, frozen=True):
+    """For evidence. If ordinary traffic has brought none by `until`, it does without or a canary is asked."""
+
+    lane: str
+    doubt: Doubt
+    since: float
+    until: float
+    answers: int = 0  # that others have had since
+
+
+class Done(Struct, frozen=True):
+    result: Answer | Failure | Deferral
+    provider: str | None = None
+
+
+State: TypeAlias = Queued | InFlight | BackingOff | Waiting | Done
+
+
+class Progress(Struct, frozen=True):
     """A job's history with one provider."""
 
     text: str  # as sent
     page: int = 0
-    hits: list[RawHit] = field(default_factory=list)  # from earlier pages
-    warnings: list[str] = field(default_factory=list)
-    tries: int = 0
+    hits: tuple[RawHit, ...] = ()  # from earlier pages
+    warnings: tuple[str, ...] = ()
     throttles: int = 0
-    max_batch: int | None = None  # halved each time that its batch is rejected
-    suspect: bool = False  # its failure has been held against the provider already
+    max_batch: int | None = None  # halved each time that its batch is rejected or keeps failing
     left: bool = False
+    suspect: bool = False  # its failure has been held against the provider already
+    unjudged: Failure | None = None  # why it left, until it is known whose fault that was
+    strikes: int = 0  # failures of its own, not of its batch
+    tries: int = 0  # in this round
+    first_failed_at: float = 0  # in this round
+    rounds: int = 0  # of tries that were given back
+    bad_luck: float = 1  # the chance that a sound query would have failed those rounds
 
 
-@dataclass(slots=True, eq=False)
-class Job:
+class Job(Struct, frozen=True):
+    key: str
     query: Query
     priority: Priority
+    state: State
     ref: tuple[str, str] | None = None  # for a page: who found it, and under which id
-    queue: "Queue | None" = None
-    queued_at: float = 0
-    progress: dict[str, Progress] = field(default_factory=dict)
+    progress: dict[str, Progress] = {}
     attempts: int = 0
     timeouts: int = 0
     cost_usd: float = 0
     trying_s: float = 0  # time spent on requests that failed, and on the backoff after them
-    notes: list[str] = field(default_factory=list)  # why it left each provider
+    notes: dict[str, str] = {}  # why it left each provider
     failure: tuple[str, Failure] | None = None
     blocked: Deferral | None = None
     fallback_answer: Answer | None = None  # empty or cut short: it stands if nobody does better
 
     def at(self, provider: str) -> Progress:
-        if provider not in self.progress:
-            self.progress[provider] = Progress(self.query.text)
-        return self.progress[provider]
+        return self.progress.get(provider) or Progress(self.query.text)
+
+    def having(self, provider: str, **changes: Any) -> "Job":
+        return replace(self, progress=self.progress | {provider: replace(self.at(provider), **changes)})
+
+    def noting(self, provider: str, note: str) -> "Job":
+        return replace(self, notes=self.notes | {provider: note})
+
+    @property
+    def queued_at(self) -> float:
+        state = self.state.queued if isinstance(self.state, InFlight) else self.state
+        assert isinstance(state, Queued)
+        return state.since
 
     def has_left(self, provider: str) -> bool:
         return provider in self.progress and self.progress[provider].left
@@ -52,27 +113,22 @@ class Queue:
     """First in, first out, within each priority."""
 
     def __init__(self) -> None:
-        self.tiers: dict[Priority, OrderedDict[Job, None]] = {tier: OrderedDict() for tier in PRIORITIES}
+        self.tiers: dict[Priority, OrderedDict[str, Job]] = {tier: OrderedDict() for tier in PRIORITIES}
 
     def __len__(self) -> int:
         return sum(map(len, self.tiers.values()))
 
     def put(self, job: Job, *, front: bool = False) -> None:
-        job.queue = self
-        self.tiers[job.priority][job] = None
+        self.tiers[job.priority][job.key] = job
         if front:
-            self.tiers[job.priority].move_to_end(job, last=False)
+            self.tiers[job.priority].move_to_end(job.key, last=False)
 
     def remove(self, job: Job) -> None:
-        del self.tiers[job.priority][job]
-        job.queue = None
+        del self.tiers[job.priority][job.key]
 
     def bring_last_forward(self) -> None:
         for tier in filter(None, self.tiers.values()):
             tier.move_to_end(next(reversed(tier)), last=False)
 
-    def drain(self) -> list[Job]:
-        jobs = [job for tier in self.tiers.values() for job in tier]
-        for job in jobs:
-            self.remove(job)
-        return jobs
+    def jobs(self) -> list[Job]:
+        return [job for tier in self.tiers.values() for job in tier.values()]

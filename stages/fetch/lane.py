@@ -7,13 +7,14 @@ from typing import Protocol
 
 import trio
 
+from querymill.stages.fetch.events import Event, Sign, Standing
 from querymill.stages.fetch.health import Health
-from querymill.stages.fetch.jobs import Job, Queue
+from querymill.stages.fetch.jobs import CANARY, Job, Queue, Queued
 from querymill.stages.fetch.providers.base import Search
 from querymill.stages.fetch.sending import Context, Landing, Sender
 from querymill.stages.limit.account import Account, Claim, Grant, Key
 from querymill.stages.limit.quota import utc
-from querymill.stages.records import PRIORITIES, Deferral, Priority
+from querymill.stages.records import PRIORITIES, Deferral, Failure, Priority
 
 FIRST_REQUESTS = 4  # in flight until the provider has answered once: a wrong key or URL costs no more
 LONG_PAUSE_S = 10  # worth sending rows down the chain for
@@ -23,10 +24,13 @@ class Router(Protocol):
     """What a lane asks of the chain that it is part of."""
 
     def queues(self, lane: "Lane") -> Sequence[Queue]: ...
-    def vet(self, lane: "Lane", job: Job, search: Search) -> bool: ...
+    def canary(self, lane: "Lane", *, has_work: bool) -> Job | None: ...
+    def take(self, lane: "Lane", job: Job, search: Search) -> Job | None: ...
+    def tell(self, job: Job, event: Event) -> Job | None: ...
     def turn_away(self, lane: "Lane", job: Job, why: Deferral | None) -> None: ...
     def landed(self, lane: "Lane", landing: Landing) -> None: ...
-    def settle(self) -> None: ...
+    def idle(self, lane: "Lane") -> None: ...
+    def review(self) -> None: ...
 
 
 @dataclass(slots=True)
@@ -35,7 +39,6 @@ class _Draft:
 
     jobs: list[Job] = field(default_factory=list)
     claims: list[Claim] = field(default_factory=list)
-    origins: list[Queue] = field(default_factory=list)
     cost_usd: float = 0.0
 
 
@@ -52,8 +55,10 @@ class Lane:
         self._retired: Deferral | None = None
         self._away_until = dict.fromkeys(accounts, 0.0)
         self._sleepers: dict[Account, trio.CancelScope] = {}
-        self._unsettled = False
+        self._has_news = False
         self._full_at: float | None = None
+        self._eased_until = dict.fromkeys(accounts, 0.0)
+        self._canary_out = False
 
     @property
     def closed(self) -> Deferral | None:
@@ -70,6 +75,44 @@ class Lane:
         now = self._context.store.now()
         return all(until > now or not account.key for account, until in self._away_until.items())
 
+    def standing(self, *, untried: bool) -> Standing:
+        health, probe_at = self.health, self.health.spell.probe_at
+        return Standing(
+            self.name,
+            self.provider,
+            closed=self.closed,
+            away=self.away,
+            probe_wanted=probe_at is not None
+            and probe_at <= self._context.store.now()
+            and not self.in_flight,
+            open=health.open,
+            proven=health.proven,
+            has_hits=health.has_hits,
+            hollow=health.hollow,
+            answered_at=health.answered_at,
+            others_at_hand=untried or health.in_doubt,
+            many_fail=health.many_fail,
+            flakiness=health.flakiness,
+        )
+
+    def observe(self, landing: Landing) -> Sign | None:
+        """Weigh a request, and tell the user what it changes."""
+        health, first = self.health, landing.items[0]
+        if (health.proven or health.canaries) and isinstance(first, Failure) and landing.redirected:
+            # The address has been right, so this is a maintenance page.
+            landing.items = [Failure("server", first.message.removesuffix(". Check base_url"))] * len(
+                landing.jobs
+            )
+        was_open, sign = health.open, health.observe(landing, self._context.store.now())
+        if health.open and not was_open:
+            why = first.message if isinstance(first, Failure) else "a query that had hits now has none"
+            self._context.notify(f"{self.name}: failing ({why}). Sending only probes for now.")
+        elif was_open and not health.open:
+            self._context.notify(f"{self.name}: answering again.")
+        if health.spell.misconfigured and not any(account.in_flight for account in self.accounts):
+            self.retire(Deferral("misconfigured", f"{self.name}: {health.spell.misconfigured}"))
+        return sign
+
     def retire(self, why: Deferral) -> None:
         if not self.closed:
             self._retired = why
@@ -77,7 +120,8 @@ class Lane:
 
     def revive(self) -> None:
         if self.closed:
-            self._retired, self.health = None, Health(self._context.retry)
+            self._retired, old = None, self.health
+            self.health = Health(old.retry, canaries=old.canaries, has_hits=old.has_hits)
         for account in self.accounts:
             for key in account.keys:
                 key.retired = None
@@ -86,14 +130,20 @@ class Lane:
         while self._sleepers:
             self._sleepers.popitem()[1].cancel()
 
+    async def aclose(self) -> None:
+        await self.sender.connections.aclose()
+        for account in self.accounts:
+            if account.has_news:
+                await account.ask(account.keys[0], [])
+
     async def schedule(self, account: Account, router: Router, requests: trio.Nursery) -> None:
         """Grant a connection and a permit together to the most urgent jobs, until cancelled."""
         while True:
             sleeper = self._sleepers[account] = trio.CancelScope()
             wake_at = await self._step(account, router, requests)
-            if self._unsettled:
-                self._unsettled = False
-                router.settle()
+            if self._has_news:
+                self._has_news = False
+                router.review()
                 await trio.lowlevel.checkpoint()
             elif wake_at is not None and account.has_news:  # other processes should not have to wait for it
                 await account.ask(account.keys[0], [])
@@ -107,19 +157,23 @@ class Lane:
         self._note_pause(account, now)
         if not (key := account.key) or self._retired or (free := self._free_connections(account)) <= 0:
             return math.inf
-        if (probe_at := self.health.probe_at) and probe_at > now:
-            return probe_at
+        if (rested_at := max(self.health.spell.probe_at or 0, self._eased_until[account])) > now:
+            return rested_at
         queues = router.queues(self)
         tier = next((tier for tier in PRIORITIES if any(queue.tiers[tier] for queue in queues)), None)
-        if tier is None:
-            return math.inf
-        if (
-            tier == "bulk"
-            and context.rules.off_peak
-            and (opens := context.rules.off_peak.opens_at(now)) > now
-        ):
+        look_at, off_peak = math.inf, context.rules.off_peak
+        if tier == "bulk" and off_peak and (opens := off_peak.opens_at(now)) > now:
             context.notify(f"Bulk queries wait for the off-peak window, which opens at {utc(opens)}.")
-            return min(opens, now + 60)
+            tier, look_at = None, min(opens, now + 60)
+        if tier is None and not self.in_flight:
+            router.idle(self)
+        if canary := router.canary(self, has_work=tier is not None):
+            queues, tier, free = [Queue()], canary.priority, 1
+            queues[0].put(canary)
+        elif tier is None:
+            return look_at
+        elif self.health.ease < 1:
+            free = 1
         if (ask_at := account.worth_asking_at(tier)) > now:
             return ask_at
 
@@ -133,14 +187,16 @@ class Lane:
                 return draft
         more = free > len(drafts) and any(queue.tiers[tier] for queue in queues)
         self.in_flight += len(drafts)
+        self._canary_out = canary is not None
         grants = await account.ask(key, [draft.claims for draft in drafts], more=more)
         for draft, grant in zip(drafts, grants, strict=False):
             self._launch(account, key, draft, grant, router, requests)
         for draft in reversed(drafts[len(grants) :]):
             self._give_back(draft)
-            for job, queue in zip(reversed(draft.jobs), reversed(draft.origins), strict=True):
-                queue.put(job, front=True)
-            self._unsettled |= bool(self.closed)
+            for job in reversed(draft.jobs):
+                after = router.tell(job, "given back")
+                self._has_news |= bool(after and not isinstance(after.state, Queued))
+            self._has_news |= bool(self.closed)
         return None
 
     def _draft(
@@ -148,43 +204,42 @@ class Lane:
     ) -> _Draft | float | None:
         """Take the next request's jobs out of their queues, or say when to look again."""
         budget, size = self._context.budget, account.batch_size()
-        heads: list[tuple[Job, Queue]] = []
-        for job, queue in ((job, each) for each in queues for job in each.tiers[tier]):
+        heads: list[Job] = []
+        for job in (job for queue in queues for job in queue.tiers[tier].values()):
             size = min(size, max(len(heads), job.at(self.name).max_batch or size))
             if len(heads) < size:
-                heads.append((job, queue))
+                heads.append(job)
             if len(heads) == size:
                 break
         if not heads:
             return None
-        if len(heads) < size and tier != "interactive":  # give a short batch one window to fill
+        if len(heads) < size and tier != "interactive" and heads[0].key != CANARY:
+            # Give a short batch one window to fill.
             self._full_at = self._full_at or now + self._context.window_s
             if self._full_at > now:
                 return self._full_at
         if budget.requests_left < 1:
             self.retire(Deferral("budget", f"{self.name}: the cap on requests is reached."))
-            self._unsettled = True
+            self._has_news = True
             return None
 
         draft = _Draft()
-        for job, queue in heads:
+        for job in heads:
             claim = self.sender.claim(job, search := self.sender.search(job))
             covered = not claim.cost_usd or budget.covers(draft.cost_usd + claim.cost_usd)
             if not covered and (
                 draft.jobs or budget.open_reservations
             ):  # they may cost less than was reserved
                 break
-            queue.remove(job)
-            if not router.vet(self, job, search):
-                self._unsettled = True
+            if not (taken := router.take(self, job, search)):
+                self._has_news = True
             elif not covered:
                 why = f"The budget of ${budget.limit_usd:g} is spent. Raise --budget to go on."
                 router.turn_away(self, job, Deferral("budget", why))
-                self._unsettled = True
+                self._has_news = True
             else:
-                draft.jobs.append(job)
+                draft.jobs.append(taken)
                 draft.claims.append(claim)
-                draft.origins.append(queue)
                 draft.cost_usd += claim.cost_usd
         if not draft.jobs:
             return now + 0.05
@@ -201,10 +256,12 @@ class Lane:
             self._context.budget.spent_usd -= (refund := draft.claims.pop(at).cost_usd)
             draft.cost_usd -= refund
             router.turn_away(self, draft.jobs.pop(at), None if why.kind == "quota" else why)
-            self._unsettled = True
+            self._has_news = True
         if grant.permit:
             self._full_at = None
             account.in_flight += 1
+            if (ease := self.health.ease) < 1 and (pace := account.state.pacer.rate(account.policy)):
+                self._eased_until[account] = grant.permit.at + grant.permit.weight / (pace * ease)
             requests.start_soon(self._fly, account, key, draft, grant, router)
         else:
             self._give_back(draft)
@@ -212,6 +269,7 @@ class Lane:
     def _give_back(self, draft: _Draft) -> None:
         self._context.budget.settle(draft.cost_usd, 0)
         self._context.budget.requests_left += 1
+        self._canary_out = False
         self.in_flight -= 1
 
     async def _fly(self, account: Account, key: Key, draft: _Draft, grant: Grant, router: Router) -> None:
@@ -221,12 +279,15 @@ class Lane:
         landing.probe, landing.in_doubt = before
         account.in_flight -= 1
         self.in_flight -= 1
+        self._canary_out &= not landing.canary
         router.landed(self, landing)
 
     def _free_connections(self, account: Account) -> int:
-        if self.health.rejects_everything:  # those in flight may yet show otherwise
+        if self._canary_out or self.health.spell.misconfigured:  # those in flight may yet show otherwise
             return 0
-        free = account.state.pacer.concurrency(account.policy) - account.in_flight
+        free = (
+            math.ceil(account.state.pacer.concurrency(account.policy) * self.health.ease) - account.in_flight
+        )
         if self.health.open or (not self.health.proven and self._context.budget.limit_usd is not None):
             return min(free, 1 - self.in_flight)  # one probe; or one request to learn the real price from
         return free if self.health.proven else min(free, FIRST_REQUESTS - account.in_flight)
@@ -242,4 +303,4 @@ class Lane:
         else:
             self._away_until[account] = until
             self._context.notify(message)
-        self._unsettled = True
+        self._has_news = True

@@ -9,6 +9,7 @@ from querymill.stages.records import FailureKind
 
 Seconds = Annotated[float, Meta(ge=0, le=366 * 86400)]
 TRANSIENT: frozenset[FailureKind] = frozenset({"overloaded", "server", "network", "bad_response", "timeout"})
+WRONG_PLACE = frozenset({404, 405, *range(300, 400)})  # statuses that suggest a wrong URL
 OVERLOADED_FACTOR = 4
 TIMEOUT_FACTOR = 2.0
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from querymill.stages.fetch.exchange import Exchange, exchange, redact
-from querymill.stages.fetch.jobs import Job
+from querymill.stages.fetch.jobs import CANARY, Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
 from querymill.stages.fetch.retry import RetrySettings
 from querymill.stages.http.connections import Connections
@@ -21,6 +21,7 @@ from querymill.stages.limit.signals import Signals
 from querymill.stages.limit.store import Store
 from querymill.stages.records import Attempt, Deferral, Failure
 
+SUSPENDED_S = 2  # a timeout that fires so much too late shows that the process was not running
 _VERDICTS: dict[str, Literal["accepted", "throttled", "overloaded", "unknown"]] = {
     "ok": "accepted",
     "rate_limited": "throttled",
@@ -52,14 +53,31 @@ class Context:
 class Landing:
     """A request that has ended."""
 
+    lane: str
     jobs: list[Job]
     exchange: Exchange
     items: Sequence[Found | Failure]  # one for each job
     costs: list[float]
+    sent_at: float
     latency_s: float
     retry_after: float | None
+    status: int | None
+    cut: bool  # by a suspension of this process, or on a stale connection: nobody is to blame
+    searches: bool
     probe: bool = False  # how the provider stood when it was sent
     in_doubt: bool = False
+
+    @property
+    def canary(self) -> bool:
+        return self.jobs[0].key == CANARY
+
+    @property
+    def redirected(self) -> bool:
+        return self.status is not None and 300 <= self.status < 400
+
+    @property
+    def failed_as_one(self) -> bool:
+        return isinstance(self.exchange.result, Failure)
 
 
 class Sender:
@@ -83,12 +101,12 @@ class Sender:
         self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit
     ) -> Landing:
         context, started = self._context, self._context.store.now()
-        searches = [self.search(job) for job in jobs]
+        searches, canary = [self.search(job) for job in jobs], jobs[0].key == CANARY
         attempt = Attempt(
             attempt_id=os.urandom(10).hex(),
             query_ids=[job.query.query_id for job in jobs if job.query.query_id],
             provider=self.name,
-            purpose="search" if self.provider.searches else "page",
+            purpose="probe" if canary else "search" if self.provider.searches else "page",
             key_label=key.label,
             account=account.id,
             started_at=started,
@@ -104,7 +122,10 @@ class Sender:
         timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
         identity = ""
         if self.provider.settings.idempotency_header:
-            identity = f"{context.scope} {attempt.query_ids} {[(s.text, s.page) for s in searches]}"
+            rows = (
+                attempt.attempt_id if canary else attempt.query_ids
+            )  # a replayed answer would prove nothing
+            identity = f"{context.scope} {rows} {[(s.text, s.page) for s in searches]}"
         done = await exchange(self.provider, self.connections, searches, key.secret, timeout, identity)
         done = done.tidied(key.secret)
 
@@ -130,16 +151,31 @@ class Sender:
         if counted := [window for window in signals.windows if window.remaining is not None]:
             tightest = min(counted, key=lambda window: window.remaining or 0)
             attempt.remaining, attempt.reset_at = min(tightest.remaining or 0, 2**62), tightest.reset_at
+        heard = "ok" if failure and failure.specific else attempt.outcome
+        if canary and attempt.empty_query_ids:
+            attempt.outcome, attempt.empty_query_ids = "empty", []
         raw = done.reply.body.decode(errors="replace") if context.keep_raw and done.reply else None
         context.log.landed(attempt, raw and redact(raw, key.secret, 8))
 
-        heard = "ok" if failure and failure.specific else attempt.outcome
         if any(each.kind == "rate_limited" for each in failures):
             heard = "rate_limited"
         account.report(Feedback(permit, now, _VERDICTS.get(heard, "unknown"), signals))
         if why := self._spent(key, failures, signals):
             account.retire(why, [key])
-        return Landing(jobs, done, items, costs, now - started, signals.retry_after_s)
+        cut = getattr(done, "stale", False) or (not done.reply and now - started > timeout + SUSPENDED_S)
+        return Landing(
+            self.name,
+            jobs,
+            done,
+            items,
+            costs,
+            started,
+            min(now - started, timeout),
+            signals.retry_after_s,
+            attempt.http_status,
+            cut,
+            self.provider.searches,
+        )
 
     def _signals(self, done: Exchange, now: float) -> Signals:
         if not done.reply:

@@ -1,0 +1,339 @@
+"""The state machine of a job. Pure: `step` is given the time and the providers, and changes nothing.
+
+`step` has every transition, `_replied` is the failure table of docs/running.md, and `_heard` is the
+part of its "Whose fault is it?" that concerns one row. What concerns a provider is in `health.py`.
+"""
+
+import math
+
+from msgspec.structs import replace
+
+from querymill.stages.fetch.events import Dropped, Event, Heard, Replied, Standing, TurnedAway, View
+from querymill.stages.fetch.jobs import BackingOff, Done, Doubt, InFlight, Job, Queued, Waiting
+from querymill.stages.fetch.providers.base import Found
+from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, simplified
+from querymill.stages.records import Answer, Deferral, Failure
+from querymill.stages.validate import validate
+
+PATIENCE_S = {"interactive": 2, "normal": 120, "bulk": 120}  # for evidence from ordinary traffic
+ANSWERS_TO_CONVICT = 20  # that others must have had, after a job's last try
+BEYOND_DOUBT = 1e-6  # the chance that a sound query fails as often, below which the query is at fault
+STRIKES_AMONG_MANY = 4  # where many fail, only retries show whether it is always the same queries
+MOST_ROUNDS = 40  # of tries given back. Then there is no telling, and the job stays pending
+
+
+def step(job: Job, event: Event, now: float, view: View) -> Job:
+    """The job after this event. An event that means nothing in its state leaves it as it is."""
+    match job.state, event:
+        case Queued() as queued, "taken":
+            return replace(job, state=InFlight(queued))
+        case Queued(), "submitted":
+            return _submitted(job, now, view)
+        case Queued(lane), "changed":
+            return _route(job, now, view, lane, front=False)
+
+        case InFlight(), Replied() as reply:
+            job = replace(job, attempts=job.attempts + 1, cost_usd=job.cost_usd + reply.cost_usd)
+            return _replied(job, reply, now, view)
+        case InFlight(queued), "given back":
+            if view.halted or not _candidates(job, view) or (queued.lane and view.lanes[queued.lane].away):
+                return _route(job, now, view, queued.lane)
+            return replace(job, state=replace(queued, front=True))
+
+        case BackingOff(lane), "due":
+            return _rested(job, view.lanes[lane], now, view)
+        case BackingOff(), "changed" if view.halted:
+            return _route(job, now, view)
+
+        case Waiting() as waiting, Heard() as heard:
+            return _heard(job, waiting, heard, now, view)
+        case Waiting() as waiting, "due":
+            return _heard(job, replace(waiting, until=math.inf), Heard("nothing", now), now, view)
+        case Waiting(lane, doubt), "changed" if view.halted or view.lanes[lane].closed:
+            if doubt == "empty" and not view.lanes[lane].hollow:
+                return _route(_found_nothing(job, lane, view), now, view)
+            return _acquit(job, lane, now, view)
+
+        case Queued() | InFlight() | Waiting(), TurnedAway(lane, why):
+            return _turned_away(job, lane, why, now, view)
+        case Queued() | InFlight(), Dropped(why):
+            return _defer(job, why)
+    return job
+
+
+def _replied(job: Job, reply: Replied, now: float, view: View) -> Job:
+    lane = view.lanes[reply.lane]
+    match reply.item:
+        case Found() as found:
+            return _found(job, lane, found, now, view)
+        case _ if reply.cut:
+            return _route(job, now, view, lane.name)
+        case Failure("rate_limited"):
+            return _throttled(job, lane.name, now, view)
+        case Failure(kind) as failure if kind in TRANSIENT:
+            return _retry(job, lane, failure, reply, now, view)
+        case Failure(kind) if kind in ("auth", "quota") or lane.closed:  # the query is not to blame
+            return _route(job, now, view, lane.name)
+        case _ if reply.batch > 1:
+            return _route(_halved(job, reply), now, view, lane.name)
+        case failure:
+            return _rejected(job, lane, failure, reply, now, view)
+
+
+def _heard(job: Job, waiting: Waiting, heard: Heard, now: float, view: View) -> Job:
+    lane, sign = view.lanes[waiting.lane], heard.sign
+    match waiting.doubt, sign:
+        case _, "answer" | "hits" | "canary" if heard.sent_at < waiting.since:
+            pass  # it may have been served before the trouble began
+        case "empty", "down" if lane.hollow:
+            return _acquit(job, lane.name, now, view)
+        case "empty", _ if sign in ("hits", "canary") or (sign != "answer" and not lane.hollow):
+            return _route(_found_nothing(job, lane.name, view), now, view)
+        case "empty", _:
+            pass
+        case _, "down":
+            return _acquit(job, lane.name, now, view)
+        case "rejected", _:
+            return _convict(job, lane.name, now, view)
+        case "last try", "answer" | "hits" | "canary":
+            return _route(job, now, view, lane.name)
+        case "failed", "answer" | "hits" if waiting.answers + 1 < ANSWERS_TO_CONVICT:
+            waiting = replace(waiting, answers=waiting.answers + 1)
+        case "failed", "answer" | "hits" | "canary":
+            if _could_be_bad_luck(job, lane):
+                return _acquit(job, lane.name, now, view)
+            return _convict(job, lane.name, now, view)
+    return replace(job, state=waiting)
+
+
+# Answers.
+
+
+def _submitted(job: Job, now: float, view: View) -> Job:
+    for name in view.lanes if job.query.empty_at else ():
+        if name in job.query.empty_at:
+            job = _found_nothing(job, name, view)
+    if job.progress or view.single_try or view.halted or not _candidates(job, view):
+        return _route(job, now, view)
+    return job
+
+
+def _found(job: Job, lane: Standing, found: Found, now: float, view: View) -> Job:
+    name, progress, options = lane.name, job.at(lane.name), job.query.options
+    job = job.having(name, hits=(*progress.hits, *found.hits), warnings=(*progress.warnings, *found.warnings))
+    answer = _answer(job, name, view)
+    short = len(answer.hits) < options.num_results
+    if found.more and found.hits and short and (page := progress.page + 1) < lane.provider.pages(options):
+        cut_short = _in_part(answer, f"{name}: only the first {page} page(s) could be fetched")
+        job = replace(job.having(name, page=page, tries=0, strikes=0), fallback_answer=cut_short)
+        return _route(job, now, view, name)
+    if answer.hits:
+        return _end(job, answer, name)
+    if found.hits or progress.page or not lane.has_hits:  # there is nothing to doubt, or to compare with
+        return _route(_found_nothing(job, name, view), now, view)
+    if lane.hollow and (lane.open or lane.closed or view.halted):
+        return _route(job, now, view, name)
+    if not lane.hollow and (job.priority == "interactive" or lane.closed or view.halted):
+        return _route(_found_nothing(job, name, view), now, view)
+    return _wait(job, name, "empty", now)
+
+
+def _found_nothing(job: Job, lane: str, view: View) -> Job:
+    job = replace(job, fallback_answer=job.fallback_answer or _answer(job, lane, view))
+    for name in [lane] if view.fallback_on_empty else view.lanes:
+        job = job.having(name, left=True)
+    return job.noting(lane, f"{lane}: no results")
+
+
+def _answer(job: Job, lane: str, view: View) -> Answer:
+    progress, options = job.at(lane), job.query.options
+    hits, dropped = validate(progress.hits, options)
+    warnings = [*view.lanes[lane].provider.warnings(options), *dict.fromkeys(progress.warnings)]
+    if lane != next(iter(view.lanes)) and (job.notes or not view.spread):
+        warnings.append(f"fell back to {lane} ({_story(job) or 'the providers before it were away'})")
+    return Answer(lane, progress.text, hits, warnings, dropped)
+
+
+def _in_part(answer: Answer, warning: str) -> Answer:
+    return replace(answer, warnings=[*answer.warnings, warning], whole=False)
+
+
+# Failures.
+
+
+def _throttled(job: Job, lane: str, now: float, view: View) -> Job:
+    throttles = job.at(lane).throttles + 1
+    if throttles >= (1 if job.priority == "interactive" else 2):
+        for other in _candidates(job, view):
+            if other.name != lane and not other.away:
+                job = job.having(lane, throttles=0).noting(lane, f"{lane}: rate limited")
+                return _route(job, now, view, other.name)
+    return _route(job.having(lane, throttles=throttles), now, view, lane)
+
+
+def _retry(job: Job, lane: Standing, failure: Failure, reply: Replied, now: float, view: View) -> Job:
+    name, progress = lane.name, job.at(lane.name)
+    job = replace(job.having(name, suspect=True), timeouts=job.timeouts + (failure.kind == "timeout"))
+    if lane.open and not view.single_try:  # an outage uses up no tries
+        return _route(_halved(job, reply) if progress.suspect else job, now, view, name, front=False)
+    tries, first_failed_at = progress.tries + 1, progress.first_failed_at if progress.tries else now
+    delay = view.retry.backoff(failure.kind, tries, reply.draw)
+    if failure.kind != "overloaded":  # that pauses the whole account instead
+        delay = max(delay, reply.retry_after or 0)
+    job = replace(job, trying_s=job.trying_s + reply.latency_s + delay)
+    last_resort = len(_candidates(job, view)) <= 1 and not view.single_try
+    if last_resort and reply.unreachable:  # never the query's fault
+        job = job.having(name, tries=tries, first_failed_at=math.inf)
+    elif last_resort and reply.batch > 1:  # nor is it known yet whose fault it is
+        job = _halved(job, reply) if progress.suspect else job
+    else:
+        strikes = progress.strikes + (reply.batch == 1 and not failure.specific)
+        job = job.having(name, tries=tries, strikes=strikes, first_failed_at=first_failed_at)
+        if tries >= view.max_tries or job.trying_s >= view.retry.ceiling:
+            return _leave(job, name, failure, now, view)
+    return _route(job, now, view) if view.halted else replace(job, state=BackingOff(name, now + delay))
+
+
+def _rested(job: Job, lane: Standing, now: float, view: View) -> Job:
+    progress = job.at(lane.name)
+    last = progress.tries == view.max_tries - 1 and [lane] == _candidates(job, view)
+    unfair = progress.strikes and lane.answered_at < progress.first_failed_at and lane.others_at_hand
+    if last and unfair and not lane.open:
+        return _wait(job, lane.name, "last try", now)
+    return _route(job, now, view, lane.name)
+
+
+def _rejected(job: Job, lane: Standing, failure: Failure, reply: Replied, now: float, view: View) -> Job:
+    name, progress = lane.name, job.at(lane.name)
+    job = job.having(name, suspect=True)
+    plain = simplified(progress.text) if failure.kind == "invalid" and lane.provider.searches else ""
+    if plain and plain != progress.text and progress.text == job.query.text:
+        warning = f"{name} found the query invalid, so a simplified one was sent"
+        return _route(job.having(name, text=plain, warnings=(*progress.warnings, warning)), now, view, name)
+    if reply.status in WRONG_PLACE and not lane.proven and progress.tries < 2:
+        # No row fails for what looks like a wrong URL; the lane is about to retire.
+        return _route(job.having(name, tries=progress.tries + 1), now, view, name, front=False)
+    return _leave(job, name, failure, now, view)
+
+
+def _turned_away(job: Job, lane: str, why: Deferral | Failure | None, now: float, view: View) -> Job:
+    if isinstance(why, Failure):
+        return _leave(job, lane, why, now, view)
+    if why:
+        job = replace(job.having(lane, left=True).noting(lane, why.message), blocked=why)
+    return _route(job, now, view, lane)
+
+
+def _halved(job: Job, reply: Replied) -> Job:
+    """Smaller batches get past a query that breaks its batch."""
+    return job.having(reply.lane, max_batch=(reply.batch + 1) // 2) if reply.batch > 1 else job
+
+
+def _leave(job: Job, lane: str, failure: Failure, now: float, view: View) -> Job:
+    job = job.having(lane, left=True, unjudged=None if failure.specific or view.single_try else failure)
+    job = job.noting(lane, f"{lane}: {failure.kind}, {failure.message}")
+    return _route(replace(job, failure=(lane, failure)), now, view)
+
+
+# Verdicts.
+
+
+def _wait(job: Job, lane: str, doubt: Doubt, now: float) -> Job:
+    return replace(job, state=Waiting(lane, doubt, now, now + PATIENCE_S[job.priority]))
+
+
+def _judge(job: Job, lane: Standing, failure: Failure, now: float, view: View) -> Job:
+    """Begin to find out whose fault it was that the job left this provider."""
+    passing = failure.kind in TRANSIENT
+    if view.halted or lane.closed or lane.open or (passing and _could_be_bad_luck(job, lane)):
+        return _acquit(job, lane.name, now, view)
+    if not passing and lane.proven and job.priority == "interactive":
+        return _convict(job, lane.name, now, view)
+    return _wait(job, lane.name, "failed" if passing else "rejected", now)
+
+
+def _bad_luck(job: Job, lane: Standing) -> float:
+    progress = job.at(lane.name)
+    return progress.bad_luck * lane.flakiness**progress.tries
+
+
+def _could_be_bad_luck(job: Job, lane: Standing) -> bool:
+    too_soon = lane.many_fail and job.at(lane.name).strikes < STRIKES_AMONG_MANY
+    return too_soon or _bad_luck(job, lane) > BEYOND_DOUBT
+
+
+def _convict(job: Job, lane: str, now: float, view: View) -> Job:
+    return _route(job.having(lane, unjudged=None), now, view)
+
+
+def _acquit(job: Job, name: str, now: float, view: View) -> Job:
+    """It may well have been the provider, so the job has its tries back."""
+    lane, progress = view.lanes[name], job.at(name)
+    overdue = job.priority == "interactive" and job.trying_s >= view.retry.ceiling
+    if not (view.halted or lane.closed) and (overdue or progress.rounds >= MOST_ROUNDS):
+        why = f"{name} fails too often to tell whether this query is at fault. Try again later."
+        return _defer(job, Deferral("outage", why))
+    # The tries of an outage say nothing against the query.
+    bad_luck = _bad_luck(job, lane) if lane.flakiness and not lane.open else progress.bad_luck
+    job = job.having(name, left=False, unjudged=None, tries=0, rounds=progress.rounds + 1, bad_luck=bad_luck)
+    job = replace(
+        job,
+        notes={each: note for each, note in job.notes.items() if each != name},
+        trying_s=job.trying_s if job.priority == "interactive" else 0,
+    )
+    return _route(job, now, view, name, front=job.priority == "interactive")
+
+
+# Where a job goes next.
+
+
+def _candidates(job: Job, view: View) -> list[Standing]:
+    return [lane for lane in view.lanes.values() if not lane.closed and not job.has_left(lane.name)]
+
+
+def _route(job: Job, now: float, view: View, prefer: str | None = None, *, front: bool = True) -> Job:
+    if not (lanes := _candidates(job, view)):
+        return _conclude(job, now, view)
+    if view.halted:
+        return _defer(job, view.halted)
+    lane = min(lanes, key=lambda lane: (lane.away, lane.name != prefer))
+    if view.single_try and lane.away and not lane.probe_wanted:
+        return _defer(job, Deferral("outage", f"{lane.name} is paused or not answering."))
+    return replace(job, state=Queued(lane.name, now, front and bool(job.attempts)))
+
+
+def _conclude(job: Job, now: float, view: View) -> Job:
+    """No provider is left to try."""
+    missed = next((lane.closed for lane in view.lanes.values() if not job.has_left(lane.name)), None)
+    if why := job.blocked or missed or (None if view.lanes else view.halted):
+        return _defer(job, why)
+    answer = job.fallback_answer
+    for name, progress in job.progress.items() if not answer or answer.hits else ():
+        if progress.unjudged:
+            return _judge(job, view.lanes[name], progress.unjudged, now, view)
+    if answer:
+        return _end(
+            job, _in_part(answer, _story(job)) if job.failure and job.notes else answer, answer.provider
+        )
+    assert job.failure
+    name, failure = job.failure
+    if len(job.notes) > 1:
+        failure = Failure(failure.kind, _story(job), specific=failure.specific)
+    return _end(job, failure, name)
+
+
+def _defer(job: Job, why: Deferral) -> Job:
+    answer = job.fallback_answer
+    if answer and not answer.hits and why.kind != "stopped":  # after a stop, the next run goes on from it
+        return _end(job, _in_part(answer, f"no fallback was tried: {why.message}"), answer.provider)
+    return _end(job, why, None)
+
+
+def _end(job: Job, result: Answer | Failure | Deferral, provider: str | None) -> Job:
+    if isinstance(result, Answer):
+        result = replace(result, price_usd=job.cost_usd)
+    return replace(job, state=Done(result, provider))
+
+
+def _story(job: Job) -> str:
+    return "; ".join(job.notes.values())
