@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from querymill.stages.fetch.providers.base import Found, Provider
 from querymill.stages.fetch.retry import RetrySettings
-from querymill.stages.records import Deferral, Failure
+from querymill.stages.records import Deferral, Failure, Priority
 
 # What a provider has just shown of itself.
 Sign: TypeAlias = Literal[
@@ -57,7 +57,11 @@ class Dropped(Struct, frozen=True):
     why: Deferral
 
 
-Event: TypeAlias = Prompt | Replied | Heard | TurnedAway | Dropped
+class Promoted(Struct, frozen=True):
+    priority: Priority
+
+
+Event: TypeAlias = Prompt | Replied | Heard | TurnedAway | Dropped | Promoted
 
 
 class Standing(Struct, frozen=True):

@@ -10,7 +10,7 @@ from typing import get_args
 import trio
 from msgspec.structs import replace
 
-from querymill.stages.fetch.events import Dropped, Event, Heard, Replied, Sign, TurnedAway, View
+from querymill.stages.fetch.events import Dropped, Event, Heard, Promoted, Replied, Sign, TurnedAway, View
 from querymill.stages.fetch.jobs import CANARY, BackingOff, Done, Doubt, Job, Queue, Queued, Waiting
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.providers.base import Search
@@ -102,7 +102,7 @@ class Fetcher:
     def promote(self, query: Query) -> None:
         """Someone more urgent now waits for this query too."""
         if (job := self._jobs.get(query.key)) and (priority := self._demand(query)):
-            self._move(job, replace(job, priority=priority))
+            self.tell(job, Promoted(priority))
             self._hand_over()
 
     def halt(self, why: Deferral = STOPPED) -> None:

@@ -109,7 +109,7 @@ class Health:
         """A row is the cheaper probe, if it has not failed yet. But it may be one of a block of bad ones."""
         if not self.canaries or not self.open:
             return self.canary_due
-        return self.hollow or not untried or self.spell.probes % 3 == 2
+        return self.canary_due or self.hollow or not untried or self.spell.probes % 3 == 2
 
     def demand_evidence(self, now: float) -> Sign | None:
         """Jobs have failed, and no other traffic tells why. With no canary to ask, it is an outage."""

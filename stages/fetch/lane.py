@@ -55,7 +55,7 @@ class Lane:
         self._retired: Deferral | None = None
         self._away_until = dict.fromkeys(accounts, 0.0)
         self._sleepers: dict[Account, trio.CancelScope] = {}
-        self._has_news = False
+        self._needs_review = False
         self._full_at: float | None = None
         self._eased_until = dict.fromkeys(accounts, 0.0)
         self._canary_out = False
@@ -98,7 +98,7 @@ class Lane:
     def observe(self, landing: Landing) -> Sign | None:
         """Weigh a request, and tell the user what it changes."""
         health, first = self.health, landing.items[0]
-        if (health.proven or health.canaries) and isinstance(first, Failure) and landing.redirected:
+        if health.proven and isinstance(first, Failure) and landing.redirected:
             # The address has been right, so this is a maintenance page.
             landing.items = [Failure("server", first.message.removesuffix(". Check base_url"))] * len(
                 landing.jobs
@@ -141,8 +141,8 @@ class Lane:
         while True:
             sleeper = self._sleepers[account] = trio.CancelScope()
             wake_at = await self._step(account, router, requests)
-            if self._has_news:
-                self._has_news = False
+            if self._needs_review:
+                self._needs_review = False
                 router.review()
                 await trio.lowlevel.checkpoint()
             elif wake_at is not None and account.has_news:  # other processes should not have to wait for it
@@ -195,8 +195,9 @@ class Lane:
             self._give_back(draft)
             for job in reversed(draft.jobs):
                 after = router.tell(job, "given back")
-                self._has_news |= bool(after and not isinstance(after.state, Queued))
-            self._has_news |= bool(self.closed)
+                back = after and isinstance(after.state, Queued) and after.state.lane in (None, self.name)
+                self._needs_review |= not back
+            self._needs_review |= bool(self.closed)
         return None
 
     def _draft(
@@ -220,7 +221,7 @@ class Lane:
                 return self._full_at
         if budget.requests_left < 1:
             self.retire(Deferral("budget", f"{self.name}: the cap on requests is reached."))
-            self._has_news = True
+            self._needs_review = True
             return None
 
         draft = _Draft()
@@ -232,11 +233,11 @@ class Lane:
             ):  # they may cost less than was reserved
                 break
             if not (taken := router.take(self, job, search)):
-                self._has_news = True
+                self._needs_review = True
             elif not covered:
                 why = f"The budget of ${budget.limit_usd:g} is spent. Raise --budget to go on."
                 router.turn_away(self, job, Deferral("budget", why))
-                self._has_news = True
+                self._needs_review = True
             else:
                 draft.jobs.append(taken)
                 draft.claims.append(claim)
@@ -256,7 +257,7 @@ class Lane:
             self._context.budget.spent_usd -= (refund := draft.claims.pop(at).cost_usd)
             draft.cost_usd -= refund
             router.turn_away(self, draft.jobs.pop(at), None if why.kind == "quota" else why)
-            self._has_news = True
+            self._needs_review = True
         if grant.permit:
             self._full_at = None
             account.in_flight += 1
@@ -303,4 +304,4 @@ class Lane:
         else:
             self._away_until[account] = until
             self._context.notify(message)
-        self._has_news = True
+        self._needs_review = True

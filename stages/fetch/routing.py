@@ -8,7 +8,7 @@ import math
 
 from msgspec.structs import replace
 
-from querymill.stages.fetch.events import Dropped, Event, Heard, Replied, Standing, TurnedAway, View
+from querymill.stages.fetch.events import Dropped, Event, Heard, Promoted, Replied, Standing, TurnedAway, View
 from querymill.stages.fetch.jobs import BackingOff, Done, Doubt, InFlight, Job, Queued, Waiting
 from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, simplified
@@ -53,7 +53,12 @@ def step(job: Job, event: Event, now: float, view: View) -> Job:
             if doubt == "empty" and not view.lanes[lane].hollow:
                 return _route(_found_nothing(job, lane, view), now, view)
             return _acquit(job, lane, now, view)
+        case Waiting() as waiting, Promoted(priority):
+            until = min(waiting.until, now + PATIENCE_S[priority])
+            return replace(job, priority=priority, state=replace(waiting, until=until))
 
+        case _, Promoted(priority):
+            return replace(job, priority=priority)
         case Queued() | InFlight() | Waiting(), TurnedAway(lane, why):
             return _turned_away(job, lane, why, now, view)
         case Queued() | InFlight(), Dropped(why):

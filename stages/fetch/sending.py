@@ -162,7 +162,7 @@ class Sender:
         account.report(Feedback(permit, now, _VERDICTS.get(heard, "unknown"), signals))
         if why := self._spent(key, failures, signals):
             account.retire(why, [key])
-        cut = getattr(done, "stale", False) or (not done.reply and now - started > timeout + SUSPENDED_S)
+        cut = done.stale or (not done.reply and now - started > timeout + SUSPENDED_S)
         return Landing(
             self.name,
             jobs,
