@@ -176,9 +176,9 @@ def _entry_points(
         """
         return await invocation(*args, **kwargs).wait()
 
-    for entry in (run, arun):
-        entry.__qualname__ = entry.__name__  # so that it can be pickled
-        entry.__signature__ = signature(invocation).replace(return_annotation=RunResult)  # type: ignore[attr-defined]
+    for entry in (run, arun):  # for pickle and help()
+        entry.__qualname__ = entry.__name__
+        vars(entry)["__signature__"] = signature(invocation).replace(return_annotation=RunResult)
     return run, arun
 
 

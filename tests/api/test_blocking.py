@@ -1,4 +1,6 @@
 import asyncio
+import inspect
+import pickle
 
 import pandas
 import pyarrow
@@ -46,6 +48,12 @@ async def test_stream_reads_a_file(tmp_path, config):
     (path := tmp_path / "list.csv").write_text("id,query\n01,oak\n02,Oak\n")
     async with querymill.stream(path, config=config) as results:
         assert [(each.id, each.source) async for each in results] == [("01", "provider"), ("02", "duplicate")]
+
+
+def test_run_and_arun_show_one_signature_and_can_be_sent_to_a_process():
+    assert inspect.signature(querymill.run) == inspect.signature(querymill.arun)
+    assert list(inspect.signature(querymill.run).parameters)[:2] == ["queries", "out"]
+    assert pickle.loads(pickle.dumps(querymill.run)) is querymill.run
 
 
 def test_every_public_name_exists_and_every_error_is_in_one_tree():

@@ -256,7 +256,7 @@ async def test_arun_is_cancelled_while_its_list_keeps_it_waiting(loop, tmp_path,
     go_on.set()
 
 
-def test_asyncio_timeouts_lose_no_result_and_send_no_abandoned_search():
+def test_asyncio_timeouts_lose_no_result():
     async def main():
         provider, found = Provider(), []
         async with querymill.stream(numbered(50), config=CONFIG, transport=provider, ahead=3) as results:
@@ -266,13 +266,30 @@ def test_asyncio_timeouts_lose_no_result_and_send_no_abandoned_search():
                         found.append(await anext(results))
                 except TimeoutError:
                     pass
-        slow = CONFIG | {"providers": {"a": EXA | {"rate": "2/s"}}}
-        async with querymill.Client(config=slow, transport=(provider := Provider())) as client:
-            await client.search("first")
-            with pytest.raises(TimeoutError):
-                await asyncio.wait_for(client.search("late"), 0)
+        assert sorted(each.query for each in found) == sorted(numbered(50))
+
+    asyncio.run(asyncio.wait_for(main(), 60))
+
+
+def test_cancelling_an_asyncio_task_ends_its_call_and_no_other():
+    async def main():
+        provider, asked, dropped = Provider(), asyncio.Event(), asyncio.Event()
+
+        async def approve(action):
+            if action.target == "late":
+                asked.set()
+                try:
+                    await asyncio.Event().wait()
+                finally:
+                    dropped.set()
+
+        async with querymill.Client(config=CONFIG, transport=provider, approve=approve) as client:
+            late = asyncio.create_task(client.search("late"))
+            await asked.wait()
+            late.cancel()
+            await dropped.wait()
             await client.search("next")
-        assert provider.queries == ["first", "next"]
+        assert late.cancelled() and provider.queries == ["next"]
 
     asyncio.run(asyncio.wait_for(main(), 60))
 
