@@ -16,6 +16,7 @@ import pytest
 import trio
 from support.site import article, reply, request, site
 
+import querymill
 from querymill.stages.fetch.exchange import exchange
 from querymill.stages.fetch.providers.base import Search
 from querymill.stages.fetch.providers.exa import Exa
@@ -222,3 +223,16 @@ async def test_a_key_is_hidden_behind_any_user_name(user):
 async def test_a_key_that_is_an_ordinary_word_is_left_in_hits():
     hit = b'{"results": [{"url": "https://a.example/", "title": "a masterkey"}]}'
     assert (await answered(200, hit, "masterkey")).reply.body == hit
+
+
+async def test_a_server_that_resets_second_requests_fails_no_row_and_is_paid_what_it_served(
+    nursery, monkeypatch
+):
+    monkeypatch.setattr("querymill.stages.http.connections.TURNED_AWAY_S", 30)
+    url, fates = await one_request_each(nursery)
+    table = {"base_url": url, "api_key_env": "TEST_KEY", "rate": "unlimited", "cost": 0.01}
+    config = {"providers": {"exa": table}, "retry": {"max_retries": 0}}
+    async with querymill.Client(config=config) as client:
+        results = [await client.search(f"oak {number}") for number in range(5)]
+    assert [(result.status, result.cost_usd) for result in results] == [("ok", 0.01)] * 5
+    assert (fates.count("served"), fates.count("reset")) == (5, 1)
