@@ -31,7 +31,7 @@ from querymill.stages.pages.backlog import Backlog
 from querymill.stages.pages.reader import open_reader
 from querymill.stages.pages.services import Service
 from querymill.stages.pages.stage import PageLog, Pages
-from querymill.stages.records import Outcome, Query, UrlQuery
+from querymill.stages.records import Answer, Outcome, Query, UrlQuery
 
 CLOSING_GRACE_S = 2  # for answers that nobody waits for any more to reach the cache
 
@@ -81,6 +81,8 @@ class Mill:
             spread=config.spread,
             fallback_on_empty=config.fallback_on_empty,
         )
+        for provider, query in wiring.known_good:
+            self.fetcher.vouch(provider, query)
         self.fetchers = [self.fetcher, *(service.fetcher for service in pages.reader.services.values())]
 
     async def flow(self, source: trio.MemoryReceiveChannel[list[Query]]) -> None:
@@ -102,7 +104,7 @@ class Mill:
                 )
                 stages.start_soon(self.dedup.run, windows, to_cache, self.fetcher.promote)
                 if cache:
-                    stages.start_soon(cache.run, distinct, to_fetch, self._land)
+                    stages.start_soon(cache.run, distinct, to_fetch, self._recalled)
                     services.start_soon(cache.write_behind)
                 stages.start_soon(pages.run)
                 with misses:
@@ -128,6 +130,12 @@ class Mill:
 
     async def _read(self, row: UrlQuery) -> None:
         self._land([await self.pages.read_row(row)])
+
+    def _recalled(self, outcomes: list[Outcome]) -> None:
+        for outcome in outcomes:
+            if isinstance(answer := outcome.result, Answer) and answer.hits:
+                self.fetcher.vouch(answer.provider, outcome.query)
+        self._land(outcomes)
 
     def _bought(self, outcomes: list[Outcome]) -> None:
         self._land(outcomes)
