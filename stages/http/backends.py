@@ -6,6 +6,7 @@ response objects and a pool of one connection cost a third of the time.
 
 import ssl
 from collections.abc import AsyncIterator
+from functools import lru_cache
 from typing import Any
 
 import httpcore
@@ -59,13 +60,11 @@ class Connection:
             if request.body:
                 yield request.body
 
-        url = parse_url(request.url)
         headers = [(name.encode(), value.encode()) for name, value in request.headers.items()]
         if request.body or request.method != "GET":
             headers.append((b"content-length", b"%d" % len(request.body or b"")))
-        target = httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
         response = await self._http.handle_async_request(
-            httpcore.Request(request.method, target, headers=headers, content=body())
+            httpcore.Request(request.method, _target(request.url), headers=headers, content=body())
         )
         received: dict[str, str] = {}
         for raw_name, raw_value in response.headers:
@@ -111,6 +110,12 @@ class GivenTransport:
 
     def close(self) -> None:
         pass
+
+
+@lru_cache(maxsize=64)
+def _target(text: str) -> httpcore.URL:
+    url = parse_url(text)
+    return httpcore.URL(scheme=url.raw_scheme, host=url.raw_host, port=url.port, target=url.raw_path)
 
 
 def _proxy(address: str, options: dict[str, Any]) -> httpcore.AsyncConnectionPool:

@@ -63,15 +63,17 @@ class Connections:
     ) -> Reply:
         """Send one request. Raises `NoReply`, or `ConfigError` for a bad proxy or certificate file."""
         url, route = parse_url(request.url), route or self._route
-        headers = {"host": url.netloc.decode(), **self._headers, **request.headers}
+        host = url.netloc.decode()
+        headers = {"host": host, **self._headers, **request.headers}
         request.headers = {self._spell(name): value for name, value in headers.items()}
-        server = (url.scheme, url.netloc, route)
+        server = (url.scheme, host, route)
         kept = self._take(server)
         connection = kept or self._given or Connection(url, route)
         started, opening = trio.current_time(), min(timeout, connect_timeout)
 
         def sent() -> None:
-            limit.deadline = started + timeout
+            if opening < timeout:
+                limit.deadline = started + timeout
             on_sent()
 
         transit, whole = Transit(sent), False
