@@ -6,6 +6,7 @@ Every table is read in the shape that `SCHEMAS` gives: what an older folder lack
 import glob
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,6 @@ from querymill.stages.errors import StorageError, UsageError, check_format
 
 NAME = "results.duckdb"
 _MEMORY_LIMITS = ("96MB", "512MB", "4GB")  # long page texts need more than search results do
-_SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "storage_compatibility_version": "v1.0.0"}
 _SQL_TYPES: dict[pa.DataType, str] = {
     pa.string(): "VARCHAR",
     pa.int64(): "BIGINT",
@@ -34,8 +34,8 @@ _SQL_TYPES: dict[pa.DataType, str] = {
 def connect(folder: Path, *, small: bool = False) -> duckdb.DuckDBPyConnection:
     """An in-memory database with every table of a run folder, or of a `results.duckdb`, as a view."""
     spill = Path(tempfile.gettempdir(), f"querymill-{uuid.uuid4().hex}")
-    connection = duckdb.connect(config={**_SETTINGS, "temp_directory": str(spill)})
-    connection.execute("SET TimeZone = 'UTC'; SET enable_progress_bar = false")
+    connection = _open(":memory:", temp_directory=str(spill))
+    connection.execute("SET TimeZone = 'UTC'")
     if small:
         connection.execute("SET memory_limit = '256MB'; SET threads = 1")
     add_tables(connection, folder, "memory")
@@ -67,10 +67,7 @@ def build(folder: Path) -> None:
         try:
             draft.unlink(missing_ok=True)
             draft.with_suffix(".duckdb.wal").unlink(missing_ok=True)
-            with duckdb.connect(
-                draft, config={**_SETTINGS, "memory_limit": limit, "threads": 1}
-            ) as connection:
-                connection.execute("SET enable_progress_bar = false")
+            with _open(draft, memory_limit=limit, threads=1) as connection:
                 for table in SCHEMAS:
                     connection.execute(f"CREATE TABLE {table} AS {select_parts(folder, table)}")
                 connection.execute(f"CREATE TABLE querymill AS SELECT {FORMAT_VERSION} AS format_version")
@@ -87,6 +84,14 @@ def select_parts(folder: Path, table: str, *, numbered: bool = False) -> str:
     """A query for a table's parts; if `numbered`, with each row's part number as the column `part`."""
     more = ", parse_filename(filename, true)::INTEGER AS part" if numbered else ""
     return _union(table, _parquet(parts(folder, table), filename=numbered), more)
+
+
+def _open(path: Path | str, **settings: Any) -> duckdb.DuckDBPyConnection:
+    settings |= {"autoinstall_known_extensions": False, "storage_compatibility_version": "v1.0.0"}
+    connection = duckdb.connect(path, config=settings)
+    with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar, and refuses this
+        connection.execute("SET enable_progress_bar = false")
+    return connection
 
 
 def _stored(connection: duckdb.DuckDBPyConnection, path: Path) -> dict[str, list[str]]:
