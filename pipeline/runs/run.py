@@ -42,8 +42,6 @@ from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import Notices
 from querymill.stages.pages.backlog import Backlog
 
-__all__ = ["Rows", "Run", "Watcher"]
-
 
 @dataclass
 class Run:
