@@ -99,7 +99,7 @@ def check_options(folder: Folder, setup: Setup) -> None:
 
 def spent_usd(folder: Folder) -> float:
     return math.fsum(
-        sum(rows["cost_usd"].to_pylist()) for rows in scan(folder.path, "attempts", ["cost_usd"])
+        sum(rows.to_pydict()["cost_usd"]) for rows in scan(folder.path, "attempts", ["cost_usd"])
     )
 
 
