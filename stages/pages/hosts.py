@@ -26,11 +26,15 @@ class TooLong(Exception):
 class _Host:
     def __init__(self, concurrency: int) -> None:
         self.line = trio.Lock()
-        self.slots = trio.Semaphore(concurrency)
+        self.slots = trio.Semaphore(concurrency, max_value=concurrency)
         self.sent: trio.Event | None = None  # set once the latest request has left
         self.free_at = -math.inf
         self.paused_until = -math.inf
-        self.visits = 0
+
+    def matters(self, now: float) -> bool:
+        """Whether forgetting this host could let a request go early."""
+        busy = self.line.locked() or self.slots.value != self.slots.max_value
+        return busy or max(self.free_at, self.paused_until) > now
 
 
 class Visit:
@@ -66,17 +70,12 @@ class Hosts:
     @asynccontextmanager
     async def visit(self, name: str, gap: float, waiting: Waiting = nullcontext) -> AsyncIterator[Visit]:
         """Wait for the host's next turn. Raises TooLong rather than sit out a long pause."""
-        host = self._host(name)
-        host.visits += 1
+        with waiting():
+            visit = await self._wait(self._host(name), gap)
         try:
-            with waiting():
-                visit = await self._wait(host, gap)
-            try:
-                yield visit
-            finally:
-                visit.landed()
+            yield visit
         finally:
-            host.visits -= 1
+            visit.landed()
 
     def pause(self, name: str, seconds: float) -> None:
         host = self._host(name)
@@ -101,11 +100,7 @@ class Hosts:
         if name not in self._hosts:
             if len(self._hosts) >= self._sweep_at:
                 now = trio.current_time()
-                self._hosts = {
-                    other: host
-                    for other, host in self._hosts.items()
-                    if host.visits or max(host.free_at, host.paused_until) > now
-                }
+                self._hosts = {other: host for other, host in self._hosts.items() if host.matters(now)}
                 self._sweep_at = max(1024, 2 * len(self._hosts))
             self._hosts[name] = _Host(self._concurrency)
         return self._hosts[name]

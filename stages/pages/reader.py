@@ -5,7 +5,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, nullcontext
 from urllib.parse import urlsplit
 
 import trio
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.pages import guard, walls
@@ -73,7 +73,8 @@ class PageReader:
             else:
                 result = await self._ask(self.services[name], request, url, page)
             if isinstance(result, Document):
-                return _filled(page, name, result)
+                tokens = count_tokens(result.text)
+                return replace(page, status="ok", service=name, length_tokens=tokens, **asdict(result))
             if isinstance(result, Deferral):
                 if name == DIRECT:  # our own machinery is down, which is no reason to start paying
                     return result
@@ -110,11 +111,10 @@ class PageReader:
         outcome = await service.call(request if plain else replace(request, url=url))
         page.cost_usd += outcome.cost_usd
         result = outcome.result
-        if isinstance(result, Deferral):
+        if isinstance(result, Failure) and (result.specific or result.kind not in _PASSING):
+            return unreadable(result.message)
+        if isinstance(result, Failure | Deferral):
             return result
-        if isinstance(result, Failure):
-            passing = result.kind in _PASSING and not result.specific
-            return result if passing else unreadable(result.message)
         if not result.hits:
             return unreadable("no text")
         hit = result.hits[0]
@@ -127,19 +127,6 @@ class PageReader:
 def _again(failure: Failure, *, is_first: bool, others: bool) -> bool:
     """Whether the same reader is the best use of the next attempt."""
     return (failure.kind == "network" and is_first) or (failure.kind in _PASSING and not others)
-
-
-def _filled(page: Page, service: str, document: Document) -> Page:
-    return replace(
-        page,
-        status="ok",
-        service=service,
-        content_type=document.content_type,
-        title=document.title,
-        text=document.text,
-        length_tokens=count_tokens(document.text),
-        published_at=document.published_at,
-    )
 
 
 @asynccontextmanager

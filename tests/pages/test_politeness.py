@@ -127,6 +127,17 @@ async def test_a_cancelled_read_gives_its_place_back(autojump_clock):
         assert (await reader.read(request(f"{A}/3"))).status == "ok"
 
 
+async def test_a_busy_host_is_not_forgotten_among_many(autojump_clock):
+    web = Web(latency=lambda url: 10 if url == f"{A}/1" else 0)
+    reader = reader_of(web, host_concurrency=1)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(reader.read, request(f"{A}/1"))
+        await trio.sleep(1)
+        await read_all(reader, [f"https://host{n}.test/" for n in range(1100)])
+        await reader.read(request(f"{A}/2"))
+    assert web.starts(A) == [0, 10]
+
+
 async def test_a_trusted_origin_is_not_paced(autojump_clock):
     web = Web()
     await read_all(reader_of(web, trusted={A}), [f"{A}/{n}" for n in range(5)])
