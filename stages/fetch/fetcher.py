@@ -1,7 +1,6 @@
 """Drives the state machine: it turns what happens into events, and keeps each job where its state says."""
 
 import heapq
-import itertools
 import math
 import random
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +10,17 @@ import trio
 from msgspec.structs import replace
 
 from querymill.stages.fetch.events import Dropped, Event, Heard, Promoted, Replied, Sign, TurnedAway, View
-from querymill.stages.fetch.jobs import CANARY, BackingOff, Done, Doubt, Job, Queue, Queued, Waiting
+from querymill.stages.fetch.jobs import (
+    CANARY,
+    BackingOff,
+    Done,
+    Doubt,
+    Job,
+    Queue,
+    Queued,
+    Waiting,
+    most_urgent,
+)
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.providers.base import Search
 from querymill.stages.fetch.routing import step
@@ -32,6 +41,7 @@ class Fetcher:
 
     `finish` is called before the connection is used again, so a crash repeats only what was in flight.
     `demand` gives the priority of whoever wants a query most, or None once nobody does.
+    Queries are told apart by `key`, so no two unfinished ones may share it.
     With `single_try` the caller has other ways, so nothing is retried and no outage is waited out.
     """
 
@@ -54,6 +64,7 @@ class Fetcher:
         self._finish = finish
         self._demand = demand
         self._view = View({}, None, context.retry, spread, fallback_on_empty, single_try)
+        self._access: object = None  # the part of the view that says where jobs can go
         self._jobs: dict[str, Job] = {}
         # Jobs by state. Only `_move` puts them in or takes them out.
         self._untried = Queue()
@@ -63,7 +74,6 @@ class Fetcher:
         self._alarm_clock = trio.CancelScope()
         self._outcomes: list[Outcome] = []
         self._landed = trio.lowlevel.ParkingLot()
-        self._numbers = itertools.count()
         self._random = random.Random()
 
     @property
@@ -89,8 +99,7 @@ class Fetcher:
         self._look()
         now = self._now()
         for query in queries:
-            key, priority = query.key or str(next(self._numbers)), self._demand(query) or query.priority
-            job = Job(key, query, priority, Queued(None, now), ref)
+            job = Job(query.key, query, self._demand(query) or query.priority, Queued(None, now), ref)
             self._move(None, step(job, "submitted", now, self._view))
         self._hand_over()
 
@@ -126,19 +135,20 @@ class Fetcher:
     # What the lanes ask and tell.
 
     def queues(self, lane: Lane) -> Sequence[Queue]:
-        earlier = self.lanes[: self.lanes.index(lane)]
-        if not self._view.spread and not all(each.away for each in earlier):
+        earlier = () if self._view.spread else self.lanes[: self.lanes.index(lane)]
+        if earlier and not all(each.away for each in earlier):
             return (lane.queue,)
         # A probe is better spent on a query that has not failed yet.
         return (self._untried, lane.queue) if lane.health.open else (lane.queue, self._untried)
 
     def canary(self, lane: Lane, *, has_work: bool) -> Job | None:
-        health, waiting = lane.health, self._waiting[lane.name].values()
-        if self.halted or not health.wants_canary(untried=bool(self._untried)):
+        health = lane.health
+        if not health.wants_canary(self._untried) or self.halted:
             return None
+        waiting = self._waiting[lane.name].values()
         if not has_work and not any(waiting):
             return None
-        urgent = any(queue.tiers["interactive"] for queue in (*waiting, lane.queue, self._untried))
+        urgent = most_urgent([*waiting, lane.queue, self._untried]) == "interactive"
         known = health.canaries[-1]
         query = Query("", known.text, known.options)
         return Job(CANARY, query, "interactive" if urgent else "normal", Queued(lane.name, self._now()))
@@ -178,7 +188,7 @@ class Fetcher:
         if lane.health.in_doubt:  # bad queries come in blocks, so try one from further on
             self._untried.bring_last_forward()
         self._look()
-        if sign:
+        if sign and any(self._waiting[lane.name].values()):
             self._announce(lane, sign, landing.sent_at)
         draw, batch = self._random.random(), len(landing.jobs) if landing.failed_as_one else 1
         for job, item, cost in zip(landing.jobs, landing.items, landing.costs, strict=True):
@@ -203,8 +213,9 @@ class Fetcher:
     def idle(self, lane: Lane) -> None:
         """The lane has nothing in flight and nothing to send, so no evidence is on its way."""
         health, waiting = lane.health, self._waiting[lane.name]
-        if health.canary_due or not (before := sum(map(len, waiting.values()))):
+        if health.canary_due or not any(waiting.values()):
             return
+        before = sum(map(len, waiting.values()))
         self._look()
         if health.canaries and health.spell.rejections >= REJECTIONS_FOR_A_CANARY:
             health.canary_due = True
@@ -255,13 +266,11 @@ class Fetcher:
 
     def _look(self) -> None:
         """Take a new view of the providers, and tell the jobs if it changes where they can go."""
-        old, untried = self._view, bool(self._untried)
+        untried = bool(self._untried)
         lanes = {lane.name: lane.standing(untried=untried) for lane in self.lanes}
-        self._view = replace(old, lanes=lanes, halted=self.halted)
-        if old.halted != self.halted or any(
-            (was.away, was.closed) != (lanes[name].away, lanes[name].closed)
-            for name, was in old.lanes.items()
-        ):
+        self._view = replace(self._view, lanes=lanes, halted=self.halted)
+        if (access := [self.halted, [(each.away, each.closed) for each in lanes.values()]]) != self._access:
+            self._access = access
             for name, lane in self._named.items():
                 self._tell_all(
                     [lane.queue, self._backing_off[name], *self._waiting[name].values()], "changed"
@@ -320,4 +329,4 @@ class Fetcher:
 
 
 def _due_at(job: Job) -> float:
-    return job.state.until if isinstance(job.state, BackingOff | Waiting) else math.inf
+    return job.state.until if isinstance(job.state, (BackingOff, Waiting)) else math.inf

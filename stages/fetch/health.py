@@ -4,7 +4,11 @@ import math
 from collections import deque
 from dataclasses import dataclass, field
 
+import msgspec
+from msgspec import Struct
+
 from querymill.stages.fetch.events import Sign
+from querymill.stages.fetch.jobs import Queue
 from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, RetrySettings
 from querymill.stages.fetch.sending import Landing
@@ -23,8 +27,7 @@ _MEMORY = 0.98  # what each answer leaves of the recent counts, which so cover a
 _KNOWN_BAD = 0.1  # what the failure of a query that failed in an earlier run says about the provider
 
 
-@dataclass(slots=True)
-class Stopwatch:
+class Stopwatch(Struct):
     """How long a trouble has lasted, without the time in which we were idle or suspended."""
 
     seconds: float = 0
@@ -37,16 +40,15 @@ class Stopwatch:
         self._last_at, self._pause_s = now, pause_s
 
 
-@dataclass(slots=True)
-class Spell:
+class Spell(Struct):
     """What has gone wrong since the last answer."""
 
     failures: float = 0
     rejections: float = 0
     probes: int = 0  # that have failed
     probe_at: float | None = None  # set while the breaker is open
-    down: Stopwatch = field(default_factory=Stopwatch)
-    throttled: Stopwatch = field(default_factory=Stopwatch)
+    down: Stopwatch = msgspec.field(default_factory=Stopwatch)
+    throttled: Stopwatch = msgspec.field(default_factory=Stopwatch)
     misconfigured: str | None = None  # why to stop for good
     given_up: str | None = None  # why to wait no longer
 
@@ -105,7 +107,7 @@ class Health:
         if has_hits == self.has_hits:
             self.canaries.append(query)
 
-    def wants_canary(self, *, untried: bool) -> bool:
+    def wants_canary(self, untried: Queue) -> bool:
         """A row is the cheaper probe, if it has not failed yet. But it may be one of a block of bad ones."""
         if not self.canaries or not self.open:
             return self.canary_due
@@ -131,9 +133,10 @@ class Health:
             return None
         if landing.canary:
             return self._canary_landed(landing, items[0], now)
-        failure = next((item for item in items if isinstance(item, Failure) and not item.specific), None)
-        if failure is None or any(isinstance(item, Found) or item.specific for item in items):
+        failures = [item for item in items if isinstance(item, Failure) and not item.specific]
+        if len(failures) < len(items):
             return self._answered(landing)
+        failure = failures[0]
         if failure.kind == "rate_limited":
             self._throttled(landing, failure, now)
         elif failure.kind in TRANSIENT:
@@ -190,7 +193,7 @@ class Health:
         if item.kind == "rate_limited":
             self._throttled(landing, item, now)
         elif item.kind in TRANSIENT:
-            self._flukes += not self.open
+            self._flukes += 1
             self.canary_due = False
             return self._failed(landing, item, now)
         elif item.kind not in ("auth", "quota"):

@@ -1,6 +1,7 @@
 """A search on its way to an answer: its state, its history, and the queues in which it waits."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
@@ -20,13 +21,13 @@ Doubt: TypeAlias = Literal[
 ]
 
 
-class Queued(Struct, frozen=True):
+class Queued(Struct, frozen=True, gc=False):
     lane: str | None  # None: untried, and for whichever lane is first free
     since: float
     front: bool = False
 
 
-class InFlight(Struct, frozen=True):
+class InFlight(Struct, frozen=True, gc=False):
     """From the moment that a lane takes it, and asks for its permit."""
 
     queued: Queued
@@ -45,6 +46,7 @@ class Waiting(Struct, frozen=True):
     since: float
     until: float
     answers: int = 0  # that others have had since
+    canaries: int = 0
 
 
 class Done(Struct, frozen=True):
@@ -55,12 +57,12 @@ class Done(Struct, frozen=True):
 State: TypeAlias = Queued | InFlight | BackingOff | Waiting | Done
 
 
-class Progress(Struct, frozen=True):
+class Progress(Struct, frozen=True, gc=False):
     """A job's history with one provider."""
 
     text: str  # as sent
     page: int = 0
-    hits: tuple[RawHit, ...] = ()  # from earlier pages
+    hits: list[RawHit] = []  # from earlier pages
     warnings: tuple[str, ...] = ()
     throttles: int = 0
     max_batch: int | None = None  # halved each time that its batch is rejected or keeps failing
@@ -74,7 +76,7 @@ class Progress(Struct, frozen=True):
     bad_luck: float = 1  # the chance that a sound query would have failed those rounds
 
 
-class Job(Struct, frozen=True):
+class Job(Struct, frozen=True, gc=False):
     key: str
     query: Query
     priority: Priority
@@ -115,6 +117,9 @@ class Queue:
     def __init__(self) -> None:
         self.tiers: dict[Priority, OrderedDict[str, Job]] = {tier: OrderedDict() for tier in PRIORITIES}
 
+    def __bool__(self) -> bool:
+        return any(self.tiers.values())
+
     def __len__(self) -> int:
         return sum(map(len, self.tiers.values()))
 
@@ -132,3 +137,11 @@ class Queue:
 
     def jobs(self) -> list[Job]:
         return [job for tier in self.tiers.values() for job in tier.values()]
+
+
+def most_urgent(queues: Sequence[Queue]) -> Priority | None:
+    for tier in PRIORITIES:
+        for queue in queues:
+            if queue.tiers[tier]:
+                return tier
+    return None

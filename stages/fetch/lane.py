@@ -9,12 +9,12 @@ import trio
 
 from querymill.stages.fetch.events import Event, Sign, Standing
 from querymill.stages.fetch.health import Health
-from querymill.stages.fetch.jobs import CANARY, Job, Queue, Queued
+from querymill.stages.fetch.jobs import CANARY, Job, Queue, Queued, most_urgent
 from querymill.stages.fetch.providers.base import Search
 from querymill.stages.fetch.sending import Context, Landing, Sender
 from querymill.stages.limit.account import Account, Claim, Grant, Key
 from querymill.stages.limit.quota import utc
-from querymill.stages.records import PRIORITIES, Deferral, Failure, Priority
+from querymill.stages.records import Deferral, Failure, Priority
 
 FIRST_REQUESTS = 4  # in flight until the provider has answered once: a wrong key or URL costs no more
 LONG_PAUSE_S = 10  # worth sending rows down the chain for
@@ -145,8 +145,10 @@ class Lane:
                 self._needs_review = False
                 router.review()
                 await trio.lowlevel.checkpoint()
-            elif wake_at is not None and account.has_news:  # other processes should not have to wait for it
-                await account.ask(account.keys[0], [])
+            elif wake_at is not None and (
+                account.has_news if wake_at == math.inf else account.has_urgent_news
+            ):
+                await account.ask(account.keys[0], [])  # other processes should not have to wait for it
             elif wake_at is not None:
                 with sleeper:
                     await trio.sleep(max(wake_at - self._context.store.now(), 1e-5))
@@ -160,7 +162,7 @@ class Lane:
         if (rested_at := max(self.health.spell.probe_at or 0, self._eased_until[account])) > now:
             return rested_at
         queues = router.queues(self)
-        tier = next((tier for tier in PRIORITIES if any(queue.tiers[tier] for queue in queues)), None)
+        tier = most_urgent(queues)
         look_at, off_peak = math.inf, context.rules.off_peak
         if tier == "bulk" and off_peak and (opens := off_peak.opens_at(now)) > now:
             context.notify(f"Bulk queries wait for the off-peak window, which opens at {utc(opens)}.")

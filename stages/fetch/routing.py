@@ -19,6 +19,7 @@ PATIENCE_S = {"interactive": 2, "normal": 120, "bulk": 120}  # for evidence from
 ANSWERS_TO_CONVICT = 20  # that others must have had, after a job's last try
 BEYOND_DOUBT = 1e-6  # the chance that a sound query fails as often, below which the query is at fault
 STRIKES_AMONG_MANY = 4  # where many fail, only retries show whether it is always the same queries
+LEAST_FLAKINESS = 0.3  # assumed for tries that are given back, since a brownout shows only with a lag
 MOST_ROUNDS = 40  # of tries given back. Then there is no telling, and the job stays pending
 
 
@@ -104,6 +105,8 @@ def _heard(job: Job, waiting: Waiting, heard: Heard, now: float, view: View) -> 
             return _route(job, now, view, lane.name)
         case "failed", "answer" | "hits" if waiting.answers + 1 < ANSWERS_TO_CONVICT:
             waiting = replace(waiting, answers=waiting.answers + 1)
+        case "failed", "canary" if job.priority != "interactive" and not waiting.canaries:
+            waiting = replace(waiting, canaries=1, until=now + PATIENCE_S[job.priority])  # one may be luck
         case "failed", "answer" | "hits" | "canary":
             if _could_be_bad_luck(job, lane):
                 return _acquit(job, lane.name, now, view)
@@ -125,7 +128,8 @@ def _submitted(job: Job, now: float, view: View) -> Job:
 
 def _found(job: Job, lane: Standing, found: Found, now: float, view: View) -> Job:
     name, progress, options = lane.name, job.at(lane.name), job.query.options
-    job = job.having(name, hits=(*progress.hits, *found.hits), warnings=(*progress.warnings, *found.warnings))
+    hits, warnings = [*progress.hits, *found.hits], (*progress.warnings, *found.warnings)
+    job = replace(job, progress=job.progress | {name: replace(progress, hits=hits, warnings=warnings)})
     answer = _answer(job, name, view)
     short = len(answer.hits) < options.num_results
     if found.more and found.hits and short and (page := progress.page + 1) < lane.provider.pages(options):
@@ -257,14 +261,10 @@ def _judge(job: Job, lane: Standing, failure: Failure, now: float, view: View) -
     return _wait(job, lane.name, "failed" if passing else "rejected", now)
 
 
-def _bad_luck(job: Job, lane: Standing) -> float:
-    progress = job.at(lane.name)
-    return progress.bad_luck * lane.flakiness**progress.tries
-
-
 def _could_be_bad_luck(job: Job, lane: Standing) -> bool:
-    too_soon = lane.many_fail and job.at(lane.name).strikes < STRIKES_AMONG_MANY
-    return too_soon or _bad_luck(job, lane) > BEYOND_DOUBT
+    progress = job.at(lane.name)
+    too_soon = lane.many_fail and progress.strikes < STRIKES_AMONG_MANY
+    return too_soon or progress.bad_luck * lane.flakiness**progress.tries > BEYOND_DOUBT
 
 
 def _convict(job: Job, lane: str, now: float, view: View) -> Job:
@@ -279,7 +279,9 @@ def _acquit(job: Job, name: str, now: float, view: View) -> Job:
         why = f"{name} fails too often to tell whether this query is at fault. Try again later."
         return _defer(job, Deferral("outage", why))
     # The tries of an outage say nothing against the query.
-    bad_luck = _bad_luck(job, lane) if lane.flakiness and not lane.open else progress.bad_luck
+    bad_luck = progress.bad_luck * (
+        1 if lane.open else max(lane.flakiness, LEAST_FLAKINESS) ** progress.tries
+    )
     job = job.having(name, left=False, unjudged=None, tries=0, rounds=progress.rounds + 1, bad_luck=bad_luck)
     job = replace(
         job,

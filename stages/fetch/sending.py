@@ -6,6 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
+from msgspec import Struct
+
 from querymill.stages.fetch.exchange import Exchange, exchange, redact
 from querymill.stages.fetch.jobs import CANARY, Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
@@ -49,8 +51,7 @@ class Context:
     scope: str  # sets this folder's idempotency keys apart from another's
 
 
-@dataclass(slots=True)
-class Landing:
+class Landing(Struct):
     """A request that has ended."""
 
     lane: str

@@ -118,6 +118,14 @@ class Account:
     def has_news(self) -> bool:
         return bool(self._feedback or self._corrections)
 
+    @property
+    def has_urgent_news(self) -> bool:
+        """Under a stated rate that has never been refused, a plain success can wait for the next permit."""
+        pacer = self.state.pacer
+        if self._corrections or not self.policy.ceiling or pacer.refused or pacer.block or pacer.overload.cap:
+            return self.has_news
+        return any(each.verdict != "accepted" or each.signals.windows for each in self._feedback)
+
     def batch_size(self) -> int:
         size, stated, weighed = self._batching.size, self._batching.stated, self._batching.weighed
         if size == 1 or not weighed:
@@ -132,7 +140,8 @@ class Account:
 
     def worth_asking_at(self, priority: Priority) -> float:
         """No permit is to be had earlier, so a transaction would be wasted."""
-        return 0 if self.has_news or PRIORITIES.index(priority) < self._asked_for else self._not_before
+        outranks = PRIORITIES.index(priority) < self._asked_for
+        return 0 if outranks or self.has_urgent_news else self._not_before
 
     def report(self, feedback: Feedback) -> None:
         self._feedback.append(feedback)

@@ -92,7 +92,7 @@ async def test_rows_that_are_at_fault_still_fail(autojump_clock, share, seconds)
     assert statuses(results) == {"ok": 297, "failed": 3}
     if not share:
         assert {result.attempts for result in results if result.status == "failed"} == {4}
-        assert repeats(providers) <= 2
+        assert repeats(providers) <= 3
 
 
 @pytest.mark.parametrize("status", [400, 500])
