@@ -21,7 +21,7 @@ NEVER_REACHED_S = 15
 MAX_COOLDOWN_S = 30
 LONGEST_WINDOW_S = 3600  # of a rate limit
 FEWEST_EMPTIES = 5  # in a row, that are worth a canary
-UNLIKELY = 1e-5  # the chance of a run of empty answers, below which it is worth one
+UNLIKELY = 1e-6  # the chance of a run of empty answers, below which it is worth one
 MANY = 0.15  # the share of queries failing, past which it is not "nearly all succeed"
 _MEMORY = 0.98  # what each answer leaves of the recent counts, which so cover about 50 answers
 _KNOWN_BAD = 0.1  # what the failure of a query that failed in an earlier run says about the provider
@@ -101,6 +101,7 @@ class Health:
 
     def vouch(self, query: Query, *, has_hits: bool = True) -> None:
         """The provider has answered this query."""
+        self._with_hits += has_hits
         if has_hits and not self.has_hits:
             self.has_hits = True
             self.canaries.clear()
@@ -159,7 +160,7 @@ class Health:
         elif self.hollow and self.open:
             return None
         elif self.has_hits and self._empties >= FEWEST_EMPTIES:
-            share = (self._trusted_empties + 1) / (self._trusted_empties + self._with_hits + 10)
+            share = (self._trusted_empties + 1) / (self._trusted_empties + self._with_hits + 2)
             if self._empties >= max(FEWEST_EMPTIES << self._false_alarms, math.log(UNLIKELY, share)):
                 self.hollow = self.canary_due = True
         self._up(landing)
@@ -168,7 +169,6 @@ class Health:
     def _count(self, query: Query, sent: str, *, has_hits: bool) -> None:
         self.vouch(query if sent == query.text else Query("", sent, query.options), has_hits=has_hits)
         if has_hits:
-            self._with_hits += 1
             self._trusted_empties += self._empties
         self._empties = 0 if has_hits else self._empties + 1
 

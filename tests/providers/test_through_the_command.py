@@ -231,7 +231,8 @@ def test_searxng_without_engines_is_retried_and_never_cached(run):
         for out in ("first", "second"):
             read = run(["a", "b"], table("searxng", url), out=out, code=3)
             assert [(row["query"], row["attempts"]) for row in read("errors")] == [("b", 4)]
-    assert Counter(parameters(request.url)["q"] for request in seen) == {"a": 1, "b": 8}
+    canaries = 2 * 2  # in each run, before b may fail
+    assert Counter(parameters(request.url)["q"] for request in seen) == {"a": 1 + canaries, "b": 8}
 
 
 def test_brave_pages_are_joined_and_its_uncapped_month_is_not_exhaustion(run):
@@ -344,3 +345,40 @@ def test_a_similar_query_is_not_bought_again_after_a_resume(run):
         "paris to rome flights": "flights from Paris to Rome",
     }
     assert (len(seen), len(read("results"))) == (3, 5)
+
+
+class TestWhoseFault:
+    """Canaries across runs. The verdicts themselves are tested in virtual time, in tests/pipeline."""
+
+    @pytest.fixture
+    def job(self, tmp_path):
+        return command.Job(tmp_path)
+
+    RETRY = "[retry]\nbase_delay = 0.01\nceiling = 1"
+
+    def test_an_outage_of_empty_answers_is_neither_recorded_nor_remembered(self, job):
+        good = 30
+
+        def answer(kind, body):
+            return found("exa", "https://a.example/") if len(seen) <= good else {"results": []}
+
+        with mock(answer) as (url, seen):
+            ran = job.queries(200).provider(url, self.RETRY, concurrency=1).run()
+            assert (ran.code, ran.json["queries_succeeded"], ran.json["queries_pending"]) == (4, 30, 170)
+            assert len(seen) < 50
+            assert job.sql("SELECT DISTINCT outcome FROM {attempts} WHERE purpose = 'probe'") == [("empty",)]
+            good = 1000
+            assert job.run().code == 0
+        assert job.sql("SELECT status, count(*) FROM {queries} GROUP BY 1") == [("ok", 200)]
+
+    def test_bad_rows_fail_though_the_good_ones_were_answered_in_an_earlier_run(self, job):
+        def answer(kind, body):
+            return (500, {}, {}) if "bad" in body["query"] else found("exa", "https://a.example/")
+
+        with mock(answer) as (url, _):
+            assert job.queries(["good"]).provider(url, self.RETRY).run().code == 0
+            job.queries(["good", *(f"bad {n}" for n in range(12))])
+            resumed, retried = job.run("--no-cache"), job.run("--no-cache", "--retry-failed")
+            job.out = job.out.with_name("from the cache")
+            for ran in resumed, retried, job.run():
+                assert (ran.code, ran.json["queries_failed"], ran.json["queries_pending"]) == (3, 12, 0)
