@@ -25,6 +25,18 @@ FailureKind: TypeAlias = Literal[
     "refused",
     "unreadable",
 ]
+FeatureKind: TypeAlias = Literal[
+    "answer_box",
+    "people_also_ask",
+    "related_search",
+    "ai_overview",
+    "ai_overview_source",
+    "knowledge_panel",
+    "local",
+    "ad",
+    "news",
+    "corrected_query",
+]
 
 
 class Options(Struct, frozen=True, omit_defaults=True):
@@ -38,6 +50,9 @@ class Options(Struct, frozen=True, omit_defaults=True):
     exclude_domains: tuple[str, ...] = ()
     start_date: date | None = None
     end_date: date | None = None
+    location: str = ""  # a place finer than the country, as text: "Austin, Texas, United States"
+    device: str = ""  # "desktop", "mobile" or "tablet"
+    stop_at: tuple[str, ...] = ()  # no further page is bought once all these domains are among the hits
 
 
 class Row(Struct, gc=False):
@@ -51,6 +66,7 @@ class Row(Struct, gc=False):
     tenant: str | None = None
     options: dict[str, Any] | None = None  # checked values for the fields of `Options` that the row sets
     problem: str | None = None  # why the row cannot be searched; it then fails as `bad_input`
+    label: str | None = None  # the name of the template that made the query
 
 
 class Failure(Struct, frozen=True, tag=True):
@@ -79,6 +95,7 @@ class Query(Struct, array_like=True, gc=False, tag=True):
     empty_at: tuple[str, ...] = ()  # providers that found nothing for it in an earlier run
     correlation_id: str | None = None
     abandoned: bool = False  # its caller has stopped waiting
+    label: str | None = None
 
 
 class UrlQuery(Query):
@@ -100,6 +117,18 @@ class Hit(Struct, omit_defaults=True, gc=False):
     published_at: datetime | None = None
     score: float | None = None
     provider_id: str | None = None
+    position: int | None = None  # the provider's own place for it, across pages and before any hit is dropped
+
+
+class Feature(Struct, omit_defaults=True, gc=False):
+    """An item of a results page that is not a hit, such as an answer box or a related search."""
+
+    kind: FeatureKind
+    position: int  # among the items of its kind, from 1
+    title: str | None = None
+    text: str | None = None
+    url: str | None = None
+    domain: str | None = None
 
 
 class Answer(Struct, omit_defaults=True, gc=False):
@@ -112,6 +141,8 @@ class Answer(Struct, omit_defaults=True, gc=False):
     dropped_hits: int = 0
     price_usd: float = 0.0  # what it cost when it was bought
     whole: bool = True  # false if a later page or a fallback was due and gave nothing; then it is not cached
+    features: list[Feature] = []
+    fetched_at: float | None = None  # when the provider really answered
 
 
 class Deferral(Struct, frozen=True, tag=True):
@@ -157,6 +188,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     retry_after: float | None = None
     pace: float | None = None  # permits a second that the limiter allowed at the time
     in_flight: int | None = None
+    bound: str | None = None  # what held the pace back at the time
 
 
 class PageRequest(Struct, frozen=True):

@@ -17,6 +17,9 @@ class SearchOptions(TypedDict, total=False):
     exclude_domains: Sequence[str]
     start_date: date | str
     end_date: date | str
+    location: str
+    device: str
+    stop_at: Sequence[str]
 
 
 class ListOptions(SearchOptions, total=False):

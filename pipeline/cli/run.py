@@ -19,6 +19,11 @@ def run(
     type: Annotated[str | None, Option(help="The provider's search type, passed through.")] = None,
     country: Annotated[str | None, Option(help="A two-letter country code.")] = None,
     language: Annotated[str | None, Option(help="A language code.")] = None,
+    location: Annotated[str | None, Option(help="A city or region to search from.")] = None,
+    device: Annotated[str | None, Option(help="desktop, mobile or tablet.")] = None,
+    stop_at: Annotated[
+        list[str] | None, Option(metavar="DOMAIN", help="Buy no further page once these are all found.")
+    ] = None,
     include_domains: flags.Include = None,
     exclude_domains: flags.Exclude = None,
     start_date: Annotated[str | None, Option(metavar="YYYY-MM-DD", help="Published on or after.")] = None,

@@ -62,6 +62,10 @@ def _language(value: object) -> str:
     return _matching("[A-Za-z]{2,3}([-_][A-Za-z0-9]{1,8}){0,4}", value).lower().replace("_", "-")
 
 
+def _device(value: object) -> str:
+    return _matching("(?i)desktop|mobile|tablet", value).lower()
+
+
 def _domains(value: object) -> tuple[str, ...]:
     items = [value] if isinstance(value, str) else value or []
     if not isinstance(items, list | tuple | set | frozenset) or not all(isinstance(i, str) for i in items):
@@ -93,4 +97,10 @@ _CHECKS: dict[str, tuple[Callable[[object], object], str]] = {
     "exclude_domains": (_domains, "a list of domains such as a.org, b.com"),
     "start_date": (_day, "a date written as YYYY-MM-DD"),
     "end_date": (_day, "a date written as YYYY-MM-DD"),
+    "location": (lambda value: _matching(r"[^\0-\x1f\x7f]{1,200}", value), "a place such as Austin, Texas"),
+    "device": (
+        lambda value: _matching("(?i)desktop|mobile|tablet", value).lower(),
+        "desktop, mobile or tablet",
+    ),
+    "stop_at": (_domains, "a list of domains such as a.org, b.com"),
 }

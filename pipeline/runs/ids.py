@@ -90,5 +90,6 @@ class RowIds(Scratch):
             problem=Failure("bad_input", row.problem) if row.problem else None,
             failed_before=failed_before,
             empty_at=self._empty_at.get(query_id, ()),
+            label=row.label,
         )
         return identified(query, self._variant if self._dedup else str(number))

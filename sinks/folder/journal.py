@@ -172,6 +172,11 @@ def _row(outcome: Outcome, now: float) -> dict[str, Any]:
         "search_key": query.key,
         "finished_at": now,
         "extra": query.extra,
+        "label": query.label,
+        "country": query.options.country or None,
+        "language": query.options.language or None,
+        "location": query.options.location or None,
+        "device": query.options.device or None,
     }
     if isinstance(result, Answer):
         row.update(
@@ -182,6 +187,8 @@ def _row(outcome: Outcome, now: float) -> dict[str, Any]:
             dropped_hits=result.dropped_hits,
             saved_usd=0.0 if outcome.source == "provider" else result.price_usd,
             hits=result.hits,
+            features=result.features,
+            fetched_at=result.fetched_at,
         )
     else:
         assert isinstance(result, Failure)

@@ -13,6 +13,9 @@ def _table(**columns: pa.DataType) -> pa.Schema:
 
 
 SCHEMAS = {
+    "inputs": _table(
+        row_number=_INT, query_id=_TEXT, label=_TEXT, query=_TEXT, each=_TEXT, cells=_TEXT, cell_types=_TEXT
+    ),
     "queries": _table(
         query_id=_TEXT,
         id=_TEXT,
@@ -34,6 +37,12 @@ SCHEMAS = {
         run_id=_TEXT,
         finished_at=TIME,
         extra=_TEXT,
+        label=_TEXT,
+        country=_TEXT,
+        language=_TEXT,
+        location=_TEXT,
+        device=_TEXT,
+        fetched_at=TIME,
     ),
     "results": _table(
         query_id=_TEXT,
@@ -48,6 +57,17 @@ SCHEMAS = {
         score=_REAL,
         provider=_TEXT,
         provider_id=_TEXT,
+        position=_INT,
+    ),
+    "features": _table(
+        query_id=_TEXT,
+        kind=_TEXT,
+        position=_INT,
+        title=_TEXT,
+        text=_TEXT,
+        url=_TEXT,
+        domain=_TEXT,
+        provider=_TEXT,
     ),
     "attempts": _table(
         attempt_id=_TEXT,
@@ -72,6 +92,7 @@ SCHEMAS = {
         pace=_REAL,
         in_flight=_INT,
         run_id=_TEXT,
+        bound=_TEXT,
     ),
     "errors": _table(
         query_id=_TEXT, query=_TEXT, kind=_TEXT, message=_TEXT, provider=_TEXT, attempts=_INT, run_id=_TEXT
@@ -94,6 +115,7 @@ SCHEMAS = {
         finished_at=TIME,
     ),
     "replies": _table(attempt_id=_TEXT, body=_TEXT),
+    "scores": _table(query_id=_TEXT, provider=_TEXT, metric=_TEXT, value=_REAL),
     "runs": _table(
         run_id=_TEXT, started_at=TIME, ended_at=TIME, version=_TEXT, settings=_TEXT, summary=_TEXT
     ),

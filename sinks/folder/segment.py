@@ -11,7 +11,7 @@ from querymill.sinks.folder.journal import whole_lines
 from querymill.sinks.folder.schema import SCHEMAS, TIME, columns_of
 
 _BLOCK_BYTES = 2**20
-_EPOCH_SECONDS = {"started_at", "finished_at", "ended_at", "reset_at"}
+_EPOCH_SECONDS = {"started_at", "finished_at", "ended_at", "reset_at", "fetched_at"}
 # Made from bytes because Arrow imports pandas, which takes a second, to convert its first Python object.
 _MILLION = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(struct.pack("d", 1e6))])[0]
 
@@ -26,6 +26,7 @@ _ROW = _entry(
     pa.field("kind", pa.string()),
     pa.field("message", pa.string()),
     pa.field("hits", pa.list_(_entry("results"))),
+    pa.field("features", pa.list_(_entry("features"))),
 )
 _LINE: dict[str, pa.DataType] = {
     "run_id": pa.string(),
@@ -49,11 +50,7 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
         lines = _parse(b"\n".join(line for line, _ in whole_lines(data)), len(data) + 2)
 
     every = _opened(lines.select(["row", "run_id"]))  # not filtered, which would copy the hits
-    rows = every.drop_columns("hits").filter(lines["row"].is_valid())
-    results = _opened(pa.Table.from_arrays([pc.list_flatten(every["hits"])], ["hit"]))
-    owners = every.select(["query_id", "provider"]).take(pc.list_parent_indices(every["hits"]))
-    for name in owners.column_names:
-        results = results.drop_columns(name).append_column(name, owners[name])
+    rows = every.drop_columns(["hits", "features"]).filter(lines["row"].is_valid())
     attempts = _entries(lines, "attempt")
     if last:
         sent = _entries(lines, "sent")
@@ -65,7 +62,8 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
         "replies": _entries(lines, "reply"),
         "pages": _entries(lines, "page"),
         "runs": _entries(lines, "run"),
-        "results": results,
+        "results": _listed(every, "hits"),
+        "features": _listed(every, "features"),
         "errors": rows.filter(rows["kind"].is_valid()),
         "queries": rows,
     }
@@ -83,6 +81,15 @@ def _parse(data: bytes, block_bytes: int) -> pa.Table:
 
 def _entries(lines: pa.Table, name: str) -> pa.Table:
     return _opened(lines.select([name, "run_id"]).filter(lines[name].is_valid()))
+
+
+def _listed(rows: pa.Table, name: str) -> pa.Table:
+    """The items of a list column, each with the id and the provider of its row."""
+    items = _opened(pa.Table.from_arrays([pc.list_flatten(rows[name])], ["item"]))
+    owners = rows.select(["query_id", "provider"]).take(pc.list_parent_indices(rows[name]))
+    for column in owners.column_names:
+        items = items.drop_columns(column).append_column(column, owners[column])
+    return items
 
 
 def _opened(table: pa.Table) -> pa.Table:

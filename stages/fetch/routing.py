@@ -1,6 +1,6 @@
 """The state machine of a job. Pure: `step` is given the time and the providers, and changes nothing.
 
-`step` has every transition, `_replied` is the failure table of docs/running.md, and `_heard` is the
+`step` has every transition, `_replied` is the failure table of docs/failures.md, and `_heard` is the
 part of its "Whose fault is it?" that concerns one row. What concerns a provider is in `health.py`.
 """
 

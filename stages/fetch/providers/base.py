@@ -10,7 +10,7 @@ from msgspec import Struct
 from querymill.stages.fetch.providers.failures import by_status, describe, shorten
 from querymill.stages.http.messages import Reply as Reply
 from querymill.stages.http.messages import Request as Request
-from querymill.stages.records import Failure, Options
+from querymill.stages.records import Failure, FeatureKind, Options
 
 
 class ProviderSettings(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -70,6 +70,16 @@ class RawHit(Struct, gc=False):
     published: object = None
     score: object = None
     id: object = None
+    position: object = None  # where the provider numbers its hits
+
+
+class RawFeature(Struct, gc=False):
+    """An item of the results page that is not a hit, with its fields not yet checked."""
+
+    kind: FeatureKind
+    title: object = None
+    text: object = None
+    url: object = None
 
 
 class Found(Struct):
@@ -79,6 +89,7 @@ class Found(Struct):
     cost_usd: float | None = None  # where the reply gives it
     more: bool = False  # the provider has, or may have, a next page
     warnings: Sequence[str] = ()
+    features: Sequence[RawFeature] = ()
 
 
 class Provider(ABC):
@@ -123,7 +134,7 @@ class Provider(ABC):
             found.append(f"{self.kind} gives at most {self.max_results} results, not {options.num_results}")
         if options.type not in ("", "auto") and "type" not in self.honours:
             found.append(f'{self.kind} has no type "{options.type}"; it is ignored')
-        for name in ("country", "language", "start_date", "end_date"):
+        for name in ("country", "language", "location", "device", "start_date", "end_date"):
             if getattr(options, name) and name not in self.honours:
                 found.append(f"{self.kind} has no {name} option; it is ignored")
         for name in ("include_domains", "exclude_domains"):
