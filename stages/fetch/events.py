@@ -64,7 +64,7 @@ class Promoted(Struct, frozen=True):
 Event: TypeAlias = Prompt | Replied | Heard | TurnedAway | Dropped | Promoted
 
 
-class Standing(Struct, frozen=True):
+class LaneStanding(Struct, frozen=True):
     """One provider, at one moment. `Health` explains the fields."""
 
     name: str
@@ -85,7 +85,7 @@ class Standing(Struct, frozen=True):
 class View(Struct, frozen=True):
     """The chain, in order, and its rules."""
 
-    lanes: dict[str, Standing]
+    lanes: dict[str, LaneStanding]
     halted: Deferral | None
     retry: RetrySettings
     spread: bool

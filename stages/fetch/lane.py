@@ -7,7 +7,7 @@ from typing import Protocol
 
 import trio
 
-from querymill.stages.fetch.events import Event, Sign, Standing
+from querymill.stages.fetch.events import Event, LaneStanding, Sign
 from querymill.stages.fetch.health import Health
 from querymill.stages.fetch.jobs import CANARY, Job, Queue, Queued, most_urgent
 from querymill.stages.fetch.providers.base import Search
@@ -75,9 +75,9 @@ class Lane:
         now = self._context.store.now()
         return all(until > now or not account.key for account, until in self._away_until.items())
 
-    def standing(self, *, untried: bool) -> Standing:
+    def standing(self, *, untried: bool) -> LaneStanding:
         health, probe_at = self.health, self.health.spell.probe_at
-        return Standing(
+        return LaneStanding(
             self.name,
             self.provider,
             closed=self.closed,

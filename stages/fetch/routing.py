@@ -8,7 +8,16 @@ import math
 
 from msgspec.structs import replace
 
-from querymill.stages.fetch.events import Dropped, Event, Heard, Promoted, Replied, Standing, TurnedAway, View
+from querymill.stages.fetch.events import (
+    Dropped,
+    Event,
+    Heard,
+    LaneStanding,
+    Promoted,
+    Replied,
+    TurnedAway,
+    View,
+)
 from querymill.stages.fetch.jobs import BackingOff, Done, Doubt, InFlight, Job, Queued, Waiting
 from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, simplified
@@ -126,7 +135,7 @@ def _submitted(job: Job, now: float, view: View) -> Job:
     return job
 
 
-def _found(job: Job, lane: Standing, found: Found, now: float, view: View) -> Job:
+def _found(job: Job, lane: LaneStanding, found: Found, now: float, view: View) -> Job:
     name, progress, options = lane.name, job.at(lane.name), job.query.options
     hits, warnings = [*progress.hits, *found.hits], (*progress.warnings, *found.warnings)
     job = replace(job, progress=job.progress | {name: replace(progress, hits=hits, warnings=warnings)})
@@ -180,7 +189,7 @@ def _throttled(job: Job, lane: str, now: float, view: View) -> Job:
     return _route(job.having(lane, throttles=throttles), now, view, lane)
 
 
-def _retry(job: Job, lane: Standing, failure: Failure, reply: Replied, now: float, view: View) -> Job:
+def _retry(job: Job, lane: LaneStanding, failure: Failure, reply: Replied, now: float, view: View) -> Job:
     name, progress = lane.name, job.at(lane.name)
     job = replace(job.having(name, suspect=True), timeouts=job.timeouts + (failure.kind == "timeout"))
     if lane.open and not view.single_try:  # an outage uses up no tries
@@ -203,7 +212,7 @@ def _retry(job: Job, lane: Standing, failure: Failure, reply: Replied, now: floa
     return _route(job, now, view) if view.halted else replace(job, state=BackingOff(name, now + delay))
 
 
-def _rested(job: Job, lane: Standing, now: float, view: View) -> Job:
+def _rested(job: Job, lane: LaneStanding, now: float, view: View) -> Job:
     progress = job.at(lane.name)
     last = progress.tries == view.max_tries - 1 and [lane] == _candidates(job, view)
     unfair = progress.strikes and lane.answered_at < progress.first_failed_at and lane.others_at_hand
@@ -212,7 +221,7 @@ def _rested(job: Job, lane: Standing, now: float, view: View) -> Job:
     return _route(job, now, view, lane.name)
 
 
-def _rejected(job: Job, lane: Standing, failure: Failure, reply: Replied, now: float, view: View) -> Job:
+def _rejected(job: Job, lane: LaneStanding, failure: Failure, reply: Replied, now: float, view: View) -> Job:
     name, progress = lane.name, job.at(lane.name)
     job = job.having(name, suspect=True)
     plain = simplified(progress.text) if failure.kind == "invalid" and lane.provider.searches else ""
@@ -251,7 +260,7 @@ def _wait(job: Job, lane: str, doubt: Doubt, now: float) -> Job:
     return replace(job, state=Waiting(lane, doubt, now, now + PATIENCE_S[job.priority]))
 
 
-def _judge(job: Job, lane: Standing, failure: Failure, now: float, view: View) -> Job:
+def _judge(job: Job, lane: LaneStanding, failure: Failure, now: float, view: View) -> Job:
     """Begin to find out whose fault it was that the job left this provider."""
     passing = failure.kind in TRANSIENT
     if view.halted or lane.closed or lane.open or (passing and _could_be_bad_luck(job, lane)):
@@ -261,7 +270,7 @@ def _judge(job: Job, lane: Standing, failure: Failure, now: float, view: View) -
     return _wait(job, lane.name, "failed" if passing else "rejected", now)
 
 
-def _could_be_bad_luck(job: Job, lane: Standing) -> bool:
+def _could_be_bad_luck(job: Job, lane: LaneStanding) -> bool:
     progress = job.at(lane.name)
     too_soon = lane.many_fail and progress.strikes < STRIKES_AMONG_MANY
     return too_soon or progress.bad_luck * lane.flakiness**progress.tries > BEYOND_DOUBT
@@ -294,7 +303,7 @@ def _acquit(job: Job, name: str, now: float, view: View) -> Job:
 # Where a job goes next.
 
 
-def _candidates(job: Job, view: View) -> list[Standing]:
+def _candidates(job: Job, view: View) -> list[LaneStanding]:
     return [lane for lane in view.lanes.values() if not lane.closed and not job.has_left(lane.name)]
 
 

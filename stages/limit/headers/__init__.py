@@ -4,11 +4,11 @@ from collections.abc import Callable, Mapping
 
 from querymill.stages.http.waits import number, retry_after
 from querymill.stages.limit.headers import ietf, vendors, x_ratelimit
-from querymill.stages.limit.headers.values import Heard, wait
+from querymill.stages.limit.headers.values import ReplyHead, wait
 from querymill.stages.limit.signals import Signals, Window
 
 # Each parser, with the headers that give its dialect away. The first that finds a counter wins.
-_DIALECTS: dict[Callable[[Heard], list[Window]], set[str]] = {
+_DIALECTS: dict[Callable[[ReplyHead], list[Window]], set[str]] = {
     ietf.windows: {"ratelimit", "ratelimit-policy", "ratelimit-limit", "ratelimit-remaining"},
     x_ratelimit.windows: {"x-ratelimit-limit", "x-ratelimit-remaining", "x-rate-limit-remaining"},
     vendors.openai: {"x-ratelimit-limit-requests", "x-ratelimit-remaining-requests"},
@@ -25,7 +25,7 @@ def read_signals(headers: Mapping[str, str], now: float) -> Signals:
     present = _NAMES.intersection(headers)
     if not present:
         return _SILENCE
-    reply = Heard(headers, now)
+    reply = ReplyHead(headers, now)
     windows: list[Window] = []
     if not number(reply.get("age")):  # a cache repeats counters that are no longer true
         for parser, names in _DIALECTS.items():

@@ -7,7 +7,7 @@ from typing import Any
 import http_sf
 
 from querymill.stages.http.waits import number
-from querymill.stages.limit.headers.values import Heard, count
+from querymill.stages.limit.headers.values import ReplyHead, count
 from querymill.stages.limit.signals import Window
 
 _LONGEST_FIELD = 4096
@@ -15,7 +15,7 @@ _LONGEST_FIELD = 4096
 Item = tuple[Any, Mapping[str, Any]]
 
 
-def windows(reply: Heard) -> list[Window]:
+def windows(reply: ReplyHead) -> list[Window]:
     state = reply.get("ratelimit")
     policies = _policies(reply.get("ratelimit-policy"))
     # Each counter is (the key of its policy, limit, remaining, seconds to reset).

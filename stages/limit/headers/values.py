@@ -22,7 +22,7 @@ def wait(seconds: float | None) -> float | None:
     return None if seconds is None or seconds > LONGEST_WAIT_S else max(0.0, seconds)
 
 
-class Heard(Struct, frozen=True):
+class ReplyHead(Struct, frozen=True):
     """One reply's headers, and when it arrived."""
 
     headers: Mapping[str, str]

@@ -4,7 +4,7 @@ import re
 from datetime import datetime
 
 from querymill.stages.http.waits import epoch, number
-from querymill.stages.limit.headers.values import DAY_S, Heard, count
+from querymill.stages.limit.headers.values import DAY_S, ReplyHead, count
 from querymill.stages.limit.signals import Window
 
 _PART = r"(\d{1,9}(?:\.\d{1,9})?)(ms|s|m|h|d)"
@@ -12,13 +12,13 @@ _DURATION = re.compile(f"(?:{_PART}){{1,5}}", re.ASCII)
 _UNIT_S = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY_S}
 
 
-def shopify(reply: Heard) -> list[Window]:
+def shopify(reply: ReplyHead) -> list[Window]:
     used, _, size = reply.get("x-shopify-shop-api-call-limit").partition("/")
     spent, limit = count(used), count(size)
     return [] if spent is None or limit is None else reply.window(limit, max(0, limit - spent))
 
 
-def hubspot(reply: Heard) -> list[Window]:
+def hubspot(reply: ReplyHead) -> list[Window]:
     def field(name: str) -> int | None:
         return count(reply.get(f"x-hubspot-ratelimit-{name}"))
 
@@ -29,7 +29,7 @@ def hubspot(reply: Heard) -> list[Window]:
     ]
 
 
-def openai(reply: Heard) -> list[Window]:
+def openai(reply: ReplyHead) -> list[Window]:
     reset = reply.get("x-ratelimit-reset-requests").strip()
     reset_s = number(reset)
     if _DURATION.fullmatch(reset):
@@ -38,7 +38,7 @@ def openai(reply: Heard) -> list[Window]:
     return reply.window(limit, remaining, reset_s)
 
 
-def anthropic(reply: Heard) -> list[Window]:
+def anthropic(reply: ReplyHead) -> list[Window]:
     limit, remaining, reset = (
         reply.get(f"anthropic-ratelimit-requests-{name}") for name in ("limit", "remaining", "reset")
     )
@@ -49,5 +49,5 @@ def anthropic(reply: Heard) -> list[Window]:
     return reply.window(count(limit), count(remaining), reset_s)
 
 
-def stripe_blames_concurrency(reply: Heard) -> bool:
+def stripe_blames_concurrency(reply: ReplyHead) -> bool:
     return reply.get("stripe-rate-limited-reason").strip().endswith("-concurrency")

@@ -4,14 +4,14 @@ import re
 from itertools import zip_longest
 
 from querymill.stages.http.waits import number
-from querymill.stages.limit.headers.values import Heard, count
+from querymill.stages.limit.headers.values import ReplyHead, count
 from querymill.stages.limit.signals import Window
 
 _MOST_COUNTERS = 8
 _WINDOW = re.compile(r"; *w=(\d+)")
 
 
-def windows(reply: Heard) -> list[Window]:
+def windows(reply: ReplyHead) -> list[Window]:
     """Each field may be a list, with one place for each counter."""
     prefix = "x-rate-limit-" if reply.get("x-rate-limit-remaining") else "x-ratelimit-"
     fields = [
@@ -31,7 +31,7 @@ def windows(reply: Heard) -> list[Window]:
     return found
 
 
-def _seconds_to(reply: Heard, reset: float | None) -> float | None:
+def _seconds_to(reply: ReplyHead, reset: float | None) -> float | None:
     """Only its size tells whether a reset is seconds from now, epoch seconds or epoch milliseconds."""
     if reset is None or reset < 1e9:
         return reset
