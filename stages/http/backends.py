@@ -1,8 +1,4 @@
-"""What carries a request: one HTTP/1.1 connection of our own, or the caller's httpx transport.
-
-Ours is straight on httpcore, the client inside httpx. At a thousand requests a second, httpx's request and
-response objects and a pool of one connection cost a third of the time.
-"""
+"""What carries a request, besides `plain.py`: a connection of httpcore's, or the caller's httpx transport."""
 
 import ssl
 from collections.abc import AsyncIterator
@@ -15,9 +11,8 @@ import trio
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.http.messages import Reply, Request, Transit
-from querymill.stages.http.routes import Route, parse_url, tls_context
+from querymill.stages.http.routes import KEEPALIVE_S, Route, parse_url, tls_context
 
-KEEPALIVE_S = 4  # under the 5 s at which many servers hang up
 NEVER_OPENED = (
     httpx.ConnectError,
     httpx.ConnectTimeout,

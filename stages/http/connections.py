@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from importlib.metadata import version
+from typing import TypeAlias
 
 import httpx
 import trio
@@ -10,6 +11,7 @@ import trio
 from querymill.stages.http.backends import BROKEN, NEVER_OPENED, UNSENDABLE, Connection, GivenTransport
 from querymill.stages.http.body import read_body
 from querymill.stages.http.messages import Fault, NoReply, Reply, Request, Transit
+from querymill.stages.http.plain import PlainConnection
 from querymill.stages.http.routes import Route, parse_url, proxy_for
 
 MAX_REPLY_BYTES = 32 * 2**20
@@ -17,6 +19,8 @@ TURNED_AWAY_S = 0.5  # a round trip at its longest: a server that hangs up later
 # Reuse stops for longer each time, and not for good at once, since one restart of a server looks the same.
 NO_REUSE_S = (15, 120, 900, 3600)
 _NEVER = (-math.inf, -1)
+
+Backend: TypeAlias = PlainConnection | Connection | GivenTransport
 
 
 class Connections:
@@ -42,14 +46,15 @@ class Connections:
             "accept-encoding": "gzip, deflate",
         }
         self._spell = str.lower if base_url else str.title  # some sites turn away any other spelling
-        self._idle: list[tuple[object, Connection | GivenTransport]] = []  # with their servers, oldest first
+        self._idle: list[tuple[object, Backend]] = []  # with their servers, oldest first
         self._no_reuse: dict[object, tuple[float, int]] = {}  # until when, and how many times before
         self._route = Route()
+        self._to_provider = bool(base_url)
         if base_url and not transport:
             url = httpx.URL(base_url)
             if url.host not in ("127.0.0.1", "::1", "localhost"):
                 self._route = Route(proxy_for(url))
-            Connection(url, self._route)  # a bad proxy or certificate file is told of before any request
+            self._new(url, self._route)  # a bad proxy or certificate file is told of before any request
 
     async def exchange(
         self,
@@ -68,7 +73,7 @@ class Connections:
         request.headers = {self._spell(name): value for name, value in headers.items()}
         server = (url.scheme, host, route)
         kept = self._take(server)
-        connection = kept or self._given or Connection(url, route)
+        connection = kept or self._given or self._new(url, route)
         started, opening = trio.current_time(), min(timeout, connect_timeout)
 
         def sent() -> None:
@@ -113,7 +118,11 @@ class Connections:
         while self._idle:
             self._idle.pop()[1].close()
 
-    def _take(self, server: object) -> Connection | GivenTransport | None:
+    def _new(self, url: httpx.URL, route: Route) -> Backend:
+        """httpcore knows proxies and the oddities of the open web, and takes three times the CPU."""
+        return PlainConnection(url) if self._to_provider and not route.proxy else Connection(url, route)
+
+    def _take(self, server: object) -> Backend | None:
         for index in reversed(range(len(self._idle))):
             if self._idle[index][0] == server:
                 _, connection = self._idle.pop(index)
@@ -122,7 +131,7 @@ class Connections:
                 connection.close()
         return None
 
-    def _may_reuse(self, server: object, connection: Connection | GivenTransport) -> bool:
+    def _may_reuse(self, server: object, connection: Backend) -> bool:
         until, _ = self._no_reuse.get(server, _NEVER)
         return until <= trio.current_time() and connection.reusable()
 

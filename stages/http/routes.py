@@ -11,6 +11,8 @@ import httpx
 from querymill.stages.errors import ConfigError
 from querymill.stages.http.messages import NoReply
 
+KEEPALIVE_S = 4  # under the 5 s at which many servers hang up
+
 
 class Route(NamedTuple):
     proxy: str | None = None

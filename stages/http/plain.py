@@ -1,0 +1,156 @@
+"""One HTTP/1.1 connection straight to a provider, on a trio socket and llhttp, the parser of Node.js.
+
+At a thousand requests a second, httpcore and h11, which are pure Python, would take half of a run's time.
+"""
+
+import math
+import re
+import time
+from collections import deque
+from contextlib import suppress
+
+import httptools
+import httpx
+import trio
+
+from querymill.stages.http.messages import NoReply, Reply, Request, Transit
+from querymill.stages.http.routes import KEEPALIVE_S, parse_url, tls_context
+
+MAX_HEAD_BYTES = 100 * 1024
+_TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+_HEADER = re.compile(rf"{_TOKEN}: [^\0\n\r\v\f]*")
+
+
+class PlainConnection:
+    """Opens with its first request."""
+
+    def __init__(self, url: httpx.URL) -> None:
+        self._host = url.raw_host.decode()
+        self._tls = tls_context() if url.scheme == "https" else None
+        self._port = url.port or (443 if self._tls else 80)
+        self._socket: trio.socket.SocketType | None = None
+        self._stream: trio.abc.Stream
+        self._body: _Body | None = None
+
+    async def send(self, request: Request, transit: Transit) -> tuple[Reply, "_Body"]:
+        """Return the reply's head, and its body as a stream to read and close."""
+        message = _encoded(request)
+        if not self._socket:
+            await self._open()
+        transit.sent = True
+        transit.on_sent()
+        body = self._body = _Body(self._stream, transit)
+        # A server that refuses a request may say why and hang up before it has all of it.
+        with suppress(trio.BrokenResourceError):
+            await self._stream.send_all(message)
+        return await body.head(), body
+
+    def reusable(self) -> bool:
+        """A socket that is readable between requests has been closed, or holds bytes that answer nothing."""
+        fresh = self._body and time.monotonic() < self._body.keep_until
+        return bool(fresh and self._socket and self._socket.fileno() >= 0 and not self._socket.is_readable())
+
+    def close(self) -> None:
+        if self._socket:
+            self._socket.close()
+
+    async def _open(self) -> None:
+        self._stream = tcp = await trio.open_tcp_stream(self._host, self._port)
+        self._socket = tcp.socket
+        if self._tls:
+            self._stream = trio.SSLStream(tcp, self._tls, server_hostname=self._host, https_compatible=True)
+            await self._stream.do_handshake()
+
+
+def _encoded(request: Request) -> bytes:
+    lines = [f"{name}: {value}" for name, value in request.headers.items()]
+    if not all(map(_HEADER.fullmatch, lines)) or not re.fullmatch(_TOKEN, request.method):
+        raise NoReply("unsendable", "the method or a header has characters that HTTP does not allow")
+    body = request.body or b""
+    if body or request.method != "GET":
+        lines.append(f"content-length: {len(body)}")
+    start = f"{request.method} {parse_url(request.url).raw_path.decode()} HTTP/1.1"
+    return "\r\n".join((start, *lines, "\r\n")).encode() + body
+
+
+class _Body:
+    """One reply as it arrives. The parser calls the methods whose names begin with `on_`."""
+
+    def __init__(self, stream: trio.abc.Stream, transit: Transit) -> None:
+        self.keep_until = -math.inf  # for how long its connection may carry another request
+        self._stream = stream
+        self._transit = transit
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        # Sloppy servers are forgiven. The dangers in the name are those of passing a message on.
+        self._parser.set_dangerous_leniencies(
+            lenient_headers=True, lenient_chunked_length=True, lenient_optional_cr_before_lf=True
+        )
+        self._headers: dict[str, str] = {}
+        self._head: Reply | None = None
+        self._chunks: deque[bytes] = deque()
+        self._since_progress = 0
+        self._ended = False
+
+    async def head(self) -> Reply:
+        while not self._head:
+            await self._receive()
+        return self._head
+
+    def __aiter__(self) -> "_Body":
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not self._chunks:
+            if self._ended:
+                raise StopAsyncIteration
+            await self._receive()
+        return self._chunks.popleft()
+
+    async def aclose(self) -> None:
+        self._parser = None  # it refers back to this, which would keep the body until the next collection
+        self._chunks.clear()
+
+    async def _receive(self) -> None:
+        assert self._parser
+        if not (data := await self._stream.receive_some()):
+            framed = "content-length" in self._headers or "transfer-encoding" in self._headers
+            if not self._head or framed:
+                raise ConnectionError("the server hung up before its reply was whole")
+            self._ended = True
+            return
+        self._transit.heard = True
+        self._since_progress += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            self.keep_until = -math.inf
+            if not self._ended:
+                raise ConnectionError(f"the reply is not HTTP ({error})") from None
+        if self._since_progress > MAX_HEAD_BYTES:
+            raise ConnectionError(f"the reply's headers are longer than {MAX_HEAD_BYTES // 1024} kB")
+
+    def on_message_begin(self) -> None:
+        if self._ended:
+            raise ValueError("a second reply to one request")
+
+    def on_header(self, raw_name: bytes, raw_value: bytes) -> None:
+        if not self._head:  # or it is a trailer
+            name, value = raw_name.decode("latin-1").lower(), raw_value.decode(errors="replace").strip()
+            self._headers[name] = f"{self._headers[name]}, {value}" if name in self._headers else value
+
+    def on_headers_complete(self) -> None:
+        assert self._parser
+        if (status := self._parser.get_status_code()) >= 200:
+            self._head, self._since_progress = Reply(status, self._headers, b""), 0
+        else:
+            self._headers = {}
+
+    def on_body(self, chunk: bytes) -> None:
+        self._chunks.append(chunk)
+        self._since_progress = 0
+
+    def on_message_complete(self) -> None:
+        assert self._parser
+        self._ended = self._head is not None
+        if self._ended and self._parser.should_keep_alive():
+            self.keep_until = time.monotonic() + KEEPALIVE_S
