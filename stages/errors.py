@@ -1,5 +1,8 @@
 """The exception tree. Every message says where, what was found and what to do next."""
 
+import errno
+import os
+
 
 class QuerymillError(Exception):
     """The base of everything that querymill raises on purpose."""
@@ -19,6 +22,10 @@ class InputError(UsageError):
 
 class StorageError(QuerymillError):
     """A run folder, the cache or the shared state is locked, full, damaged or of a newer format."""
+
+
+class DamageError(StorageError):
+    """A stored file is not as it was written."""
 
 
 class SearchError(QuerymillError):
@@ -59,12 +66,56 @@ def check_format(where: object, found: int, newest: int) -> None:
         )
 
 
+_NO_FILES = "Raise the limit on open files (`ulimit -n 4096`) or lower `concurrency`"
+# By the words of the system, which DuckDB and Arrow pass on, and of SQLite.
+_REMEDIES = {
+    os.strerror(errno.EMFILE): _NO_FILES,
+    os.strerror(errno.ENOSPC): "Free some disk space",
+    "disk is full": "Free some disk space",
+    "quota exceeded": "Free some space within your disk quota",
+    os.strerror(errno.EFBIG): "Raise the limit on the size of a file (`ulimit -f`)",
+    os.strerror(errno.EACCES): "Check its permissions",
+    os.strerror(errno.EPERM): "Check its permissions",
+    "readonly database": "Check its permissions",
+    "unable to open database": "Check that it is a file, and its permissions",
+    os.strerror(errno.EROFS): "Use a disk that can be written",
+    os.strerror(errno.ENOTDIR): "Give a path with no file in the place of a folder",
+    os.strerror(errno.EEXIST): "Give a path with no file in the place of a folder",
+    os.strerror(errno.ENAMETOOLONG): "Give a shorter path",
+    os.strerror(errno.ENOENT): "See that the folder exists and that nothing removes its files",
+    "locked": "Wait for the program that holds it",
+    "set lock": "Close the program that holds it",
+    "out of memory": "Free some memory",
+    "malformed": "It is damaged: restore it from a copy or remove it",
+    "not a database": "It is damaged: restore it from a copy or remove it",
+    "not a valid DuckDB": "Give a run folder or its results.duckdb",
+    "corrupt": "It is damaged: restore it from a copy or remove it",
+}
+
+
+def cause_of(error: Exception) -> tuple[str, str]:
+    """Why a file could not be used, and what to do about it."""
+    reason = str(getattr(error, "strerror", None) or error)
+    if "unable to open database" in reason:  # SQLite does not say why
+        try:
+            os.close(os.open(os.devnull, os.O_RDONLY))
+        except OSError as deeper:
+            return cause_of(deeper)
+    remedies = (remedy for words, remedy in _REMEDIES.items() if words.lower() in reason.lower())
+    return reason, next(remedies, "Check the file and its disk")
+
+
 def write_error(path: object, error: Exception) -> StorageError:
-    reason = getattr(error, "strerror", None) or error
+    reason, remedy = cause_of(error)
     return StorageError(
         f"{path}: cannot write ({reason}). What was recorded is safe. "
-        "Free some disk space or check the folder's permissions, then run the same command again."
+        f"{remedy}, then run the same command again."
     )
+
+
+def read_error(path: object, error: Exception) -> StorageError:
+    reason, remedy = cause_of(error)
+    return StorageError(f"{path}: cannot be read ({reason}). {remedy}.")
 
 
 def missing_extra(what: str, extra: str) -> ConfigError:

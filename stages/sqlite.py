@@ -9,7 +9,7 @@ from typing import Self
 
 import msgspec
 
-from querymill.stages.errors import StorageError, check_format, write_error
+from querymill.stages.errors import DamageError, StorageError, cause_of, check_format, write_error
 
 BUSY_TIMEOUT_S = 30
 
@@ -42,8 +42,9 @@ def open_shared(
         except (sqlite3.Error, OSError) as error:
             # Two processes that create the file at once get "busy" with no wait.
             if not is_busy(error) or time.monotonic() > give_up:
-                raise StorageError(
-                    f"{path}: cannot be opened ({error}). Repair or remove it, or set QUERYMILL_HOME."
+                reason, remedy = cause_of(error)
+                raise (DamageError if is_damage(error) else StorageError)(
+                    f"{path}: cannot be opened ({reason}). {remedy}, or set QUERYMILL_HOME to another folder."
                 ) from None
             time.sleep(0.01)
 
@@ -97,6 +98,12 @@ def writing(path: Path) -> Iterator[None]:
 
 def is_busy(error: Exception) -> bool:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_BUSY
+
+
+def is_damage(error: Exception) -> bool:
+    code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+    signs = ("no such table", "no such column", "no such index", "unsupported file format")
+    return code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB) or str(error).startswith(signs)
 
 
 def _prepare(db: sqlite3.Connection, path: Path, version: int, schema: str) -> None:

@@ -13,6 +13,7 @@ from querymill.stages.cache.stage import Cache
 from querymill.stages.cache.store import CacheStore
 from querymill.stages.errors import missing_extra
 from querymill.stages.limit.store import MemoryStore, SqliteStore, Store
+from querymill.stages.notices import log
 
 
 def home() -> Path:
@@ -36,17 +37,19 @@ async def open_store(config: Config, notify: Callable[[str], None]) -> AsyncIter
             yield redis
 
 
-def open_cache_store(config: Config) -> closing[CacheStore]:
-    return closing(CacheStore(home() / "cache.sqlite", config.cache.max_mb * 2**20))
+def open_cache_store(config: Config, notify: Callable[[str], None] = log.warning) -> closing[CacheStore]:
+    return closing(CacheStore(home() / "cache.sqlite", config.cache.max_mb * 2**20, notify))
 
 
 @contextmanager
-def open_cache(setup: Setup, notify: Callable[[str], None]) -> Iterator[Cache | None]:
+def open_cache(
+    setup: Setup, notify: Callable[[str], None], *, skip_empty: bool = False
+) -> Iterator[Cache | None]:
     config = setup.config
     if not config.cache.enabled:
         yield None
         return
     scopes = {endpoint.name: endpoint.cache_scopes for endpoint in setup.chain}
     empty_scope = f"empty {config.fallback_on_empty} {[each[0] for each in scopes.values()]}"
-    with open_cache_store(config) as store:
-        yield Cache(store, config.cache, scopes, empty_scope, notify)
+    with open_cache_store(config, notify) as store:
+        yield Cache(store, config.cache, scopes, empty_scope, notify, skip_empty=skip_empty)

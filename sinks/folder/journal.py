@@ -2,6 +2,8 @@
 
 import os
 import shutil
+import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
 from pathlib import Path
@@ -10,29 +12,25 @@ from typing import Any
 import msgspec
 import trio
 
+from querymill.sinks.folder.files import sync_directory
 from querymill.stages.records import Answer, Attempt, Failure, Outcome, Page
 
 RESERVE_BYTES = 16 * 2**20
+_WRITE_BYTES = 2**20
 
 
 def segments(directory: Path) -> list[Path]:
-    return sorted(directory.glob("[0-9]*.jsonl"))
+    return sorted(directory.glob("[0-9]" * 8 + ".jsonl"))
 
 
-def sync_directory(path: Path) -> None:
-    """Make the names in a directory survive a power cut, where the system has the means."""
-    with suppress(OSError):
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+def segment_path(directory: Path, number: int) -> Path:
+    return directory / f"{number:08}.jsonl"
 
 
 def whole_lines(data: bytes) -> Iterator[tuple[bytes, dict[str, msgspec.Raw]]]:
     """Each line of a segment that no crash cut short, with its entries."""
     for line in data.split(b"\n"):
-        with suppress(msgspec.DecodeError, UnicodeError):
+        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
             if "run_id" in (entries := msgspec.json.decode(line, type=dict[str, msgspec.Raw])):
                 yield line, entries
 
@@ -57,20 +55,24 @@ def carry_over(waiting: list[Path]) -> None:
 class Journal:
     """Appends at once, so that a killed process loses nothing that it was told.
 
-    Only `sync` waits for the disk, and another thread may call it.
+    Only `sync` waits for the disk, and another thread may call it. A segment is converted in memory, so the
+    next one starts as soon as it has `most_bytes`.
 
     A reserve file holds some disk space. When the disk fills, it is given up so that the answers in flight,
     which are paid for, can still be written, and `on_trouble` tells the run to stop.
     """
 
-    def __init__(self, directory: Path, number: int, run_id: str) -> None:
+    def __init__(self, directory: Path, number: int, run_id: str, most_bytes: int) -> None:
         self.trouble: OSError | None = None
         self.on_trouble: Callable[[], None] = lambda: None
         self.size = 0
         self.written = trio.Event()  # whoever syncs replaces it
+        self.finished = deque[Path]()  # segments to convert; whoever does so takes them off
+        self._most_bytes = most_bytes
         self._directory = directory
         self._number = number
-        self._named = 0  # the latest segment whose name is surely on the disk
+        self._synced = number  # its name is surely on the disk, and so are all the segments before it
+        self._rolling = threading.Lock()
         self._run_id = run_id
         self._encode = msgspec.json.Encoder().encode_lines
         self._in_flight: dict[str, bytes] = {}
@@ -89,24 +91,35 @@ class Journal:
         entry: dict[str, Any] = {"run_id": self._run_id, "attempt": attempt}
         if body is not None:
             entry["reply"] = {"attempt_id": attempt.attempt_id, "body": body}
-        self._append(self._encode([entry]))
         del self._in_flight[attempt.attempt_id]
+        self._append(self._encode([entry]))
 
     def rows(self, outcomes: Iterable[Outcome], now: float) -> None:
-        self._append(self._encode([{"run_id": self._run_id, "row": _row(each, now)} for each in outcomes]))
+        lines = bytearray()
+        for outcome in outcomes:
+            lines += self._encode([{"run_id": self._run_id, "row": _row(outcome, now)}])
+            if len(lines) > _WRITE_BYTES:
+                self._append(bytes(lines))
+                lines.clear()
+        self._append(bytes(lines))
 
     def page(self, page: Page, now: float) -> None:
         row = msgspec.structs.asdict(page) | {"finished_at": now}
         self._append(self._encode([{"run_id": self._run_id, "page": row}]))
 
     def sync(self) -> None:
-        os.fsync(self._file.fileno())
-        if self._number != self._named:
+        with self._rolling:
+            number = self._number
+            os.fsync(self._file.fileno())
+        if number != self._synced:
+            for earlier in range(self._synced, number):
+                with self._path(earlier).open("ab") as file:
+                    os.fsync(file.fileno())
             sync_directory(self._directory)
-            self._named = self._number
+            self._synced = number
 
-    def roll(self) -> Path:
-        """Start the next segment and return the finished one.
+    def roll(self) -> None:
+        """Start the next segment.
 
         Requests still in flight are copied over before the new segment gets its name. Only the last segment
         can therefore hold a request that never landed.
@@ -114,10 +127,11 @@ class Journal:
         draft = self._directory / "next"
         draft.write_bytes(b"".join(self._in_flight.values()))
         following = draft.replace(self._path(self._number + 1)).open("ab", buffering=0)
-        self._file.close()
-        self._file, self.size = following, 0
-        self._number += 1
-        return self._path(self._number - 1)
+        with self._rolling:
+            self._file.close()
+            self._file, self.size = following, 0
+            self.finished.append(self._path(self._number))
+            self._number += 1
 
     def give_up_reserve(self, error: OSError) -> None:
         self._reserve.unlink(missing_ok=True)
@@ -135,7 +149,7 @@ class Journal:
         return self._directory / "reserve"
 
     def _path(self, number: int) -> Path:
-        return self._directory / f"{number:08}.jsonl"
+        return segment_path(self._directory, number)
 
     def _append(self, data: bytes) -> None:
         """What even the reserve has no room for waits in memory, for `close`."""
@@ -150,6 +164,11 @@ class Journal:
                 self.give_up_reserve(error)
                 if spent:
                     return
+        if self.size > self._most_bytes and not self.trouble:
+            try:
+                self.roll()
+            except OSError as error:
+                self.give_up_reserve(error)
 
     def _flush(self) -> None:
         while self._unwritten:

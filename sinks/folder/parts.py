@@ -1,46 +1,58 @@
 """Parquet parts: the record of a run. A part is named after its journal segment and replaced atomically."""
 
 import os
-from collections.abc import Iterator
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from querymill.sinks.folder.journal import carry_over, segments, sync_directory
+from querymill.sinks.folder.catalog import Catalog, Stamp, editing, withdraw_database, write_catalog
+from querymill.sinks.folder.files import checksum, sync_directory
+from querymill.sinks.folder.journal import carry_over, segments
 from querymill.sinks.folder.schema import SCHEMAS, columns_of
 from querymill.sinks.folder.segment import read_segment
-from querymill.stages.errors import StorageError
+from querymill.stages.errors import DamageError, read_error
+
+
+def part_name(table: str, number: int) -> str:
+    return f"{table}/{number:08}.parquet"
+
+
+def split_name(name: str) -> tuple[str, int]:
+    """The table and the number of a part."""
+    table, _, file = name.partition("/")
+    return table, int(file[:8])
 
 
 def part_path(folder: Path, table: str, number: int) -> Path:
-    return folder / table / f"{number:08}.parquet"
+    return folder / part_name(table, number)
 
 
 def parts(folder: Path, table: str) -> list[Path]:
     return sorted((folder / table).glob("[0-9]" * 8 + ".parquet"))
 
 
-def write_part(path: Path, rows: pa.Table) -> None:
-    draft = path.parents[1] / "journal" / "part"  # not in the table's folder, which a reader may be listing
+@contextmanager
+def open_part(path: Path) -> Iterator[pq.ParquetFile]:
     try:
-        with draft.open("wb") as file:
-            pq.write_table(rows, file, compression="zstd")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-    sync_directory(path.parent)
+        with path.open("rb") as source, pq.ParquetFile(source) as file:
+            yield file
+    except (pa.ArrowException, OSError, UnicodeError) as error:
+        if getattr(error, "errno", None) and not isinstance(error, FileNotFoundError):
+            raise read_error(path, error) from None
+        raise DamageError(
+            f"{path}: is damaged ({error}). Restore it from a copy, or add --repair to `querymill run`."
+        ) from None
 
 
 def read_part(path: Path, columns: list[str] | None = None) -> pa.Table:
     """The part as it was written, or else these columns of its table."""
-    try:
-        with pq.ParquetFile(path) as file:
-            rows = file.read(columns, use_threads=False)
-    except (pa.ArrowException, OSError) as error:
-        raise StorageError(f"{path}: cannot be read ({error}). Restore it from a copy.") from None
+    with open_part(path) as file:
+        rows = file.read(columns, use_threads=False)
     return columns_of(rows, path.parent.name, columns) if columns else rows
 
 
@@ -51,18 +63,78 @@ def scan(folder: Path, table: str, columns: list[str]) -> Iterator[pa.Table]:
             yield rows
 
 
+def write_parquet(path: Path, rows: pa.Table) -> None:
+    with path.open("wb") as file:
+        pq.write_table(rows, file, compression="zstd")
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def stamp_of(path: Path, table: str) -> Stamp:
+    spent = defaultdict[str, float](float)
+    with open_part(path) as file:
+        rows = file.metadata.num_rows
+        if table == "attempts":
+            columns = file.read(["provider", "cost_usd"], use_threads=False).to_pydict()
+            for provider, cost in zip(columns["provider"], columns["cost_usd"], strict=True):
+                spent[provider or ""] += cost or 0
+    found = path.stat()
+    return Stamp(found.st_size, checksum(path), found.st_mtime_ns, rows, dict(spent))
+
+
+@contextmanager
+def installing(folder: Path, drafts: Mapping[str, Path]) -> Iterator[Catalog]:
+    """Make synced files the parts of these names, in order. The block adds to the same edit of the catalog.
+
+    They are announced first, so that neither a reader nor a crash finds a part that the catalog does not know.
+    """
+    stamps = {name: stamp_of(draft, split_name(name)[0]) for name, draft in drafts.items()}
+    withdraw_database(folder)
+    with editing(folder) as catalog:
+        catalog.coming |= stamps
+        write_catalog(folder, catalog)
+        for name, draft in drafts.items():
+            (folder / name).parent.mkdir(exist_ok=True)
+            sync_directory(draft.replace(folder / name).parent)
+            catalog.parts[name] = catalog.coming.pop(name)
+        yield catalog
+
+
+@contextmanager
+def _drafted(folder: Path, tables: Iterable[tuple[str, pa.Table]]) -> Iterator[dict[str, Path]]:
+    """Drafts are not kept in the tables' folders, which a reader may be listing."""
+    drafts = {}
+    try:
+        for name, rows in tables:
+            drafts[name] = folder / "journal" / f"{uuid.uuid4().hex}.draft"
+            write_parquet(drafts[name], rows)
+        yield drafts
+    finally:
+        for draft in drafts.values():
+            draft.unlink(missing_ok=True)
+
+
+def write_parts(folder: Path, tables: Iterable[tuple[str, pa.Table]]) -> None:
+    """Add or replace the parts of these names."""
+    with _drafted(folder, tables) as drafts:
+        if drafts:
+            with installing(folder, drafts):
+                pass
+
+
 def create_tables(folder: Path) -> None:
     """Give each table an empty first part, so that it can be read before it has rows."""
-    for table, schema in SCHEMAS.items():
-        (folder / table).mkdir(exist_ok=True)
-        if not (path := part_path(folder, table, 0)).exists():
-            write_part(path, pa.Table.from_batches([], schema))
+    empty = {part_name(table, 0): pa.Table.from_batches([], schema) for table, schema in SCHEMAS.items()}
+    write_parts(folder, [(name, rows) for name, rows in empty.items() if not (folder / name).exists()])
 
 
 def convert(folder: Path, segment: Path, *, last: bool) -> None:
     """Turn a segment into parts, then remove it. After a crash, doing it again gives the same parts."""
-    for table, rows in read_segment(segment.read_bytes(), last=last).items():
-        write_part(part_path(folder, table, int(segment.stem)), rows)
+    number = int(segment.stem)
+    tables = read_segment(segment.read_bytes(), last=last)
+    named = [(part_name(table, number), rows) for table, rows in tables.items()]
+    with _drafted(folder, named) as drafts, installing(folder, drafts) as catalog:
+        catalog.converted, catalog.open_segment = number, None if last else number + 1
     segment.unlink()
     sync_directory(segment.parent)
 

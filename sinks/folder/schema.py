@@ -2,7 +2,7 @@
 
 import pyarrow as pa
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _TEXT, _INT, _REAL = pa.string(), pa.int64(), pa.float64()
 TIME = pa.timestamp("us", "UTC")

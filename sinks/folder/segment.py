@@ -1,6 +1,7 @@
 """One journal segment as Arrow tables. Arrow does the work, so a thread can do it beside the event loop."""
 
 import struct
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from querymill.sinks.folder.journal import whole_lines
 from querymill.sinks.folder.schema import SCHEMAS, TIME, columns_of
 
 _BLOCK_BYTES = 2**20
+_LINE_START = b'{"run_id":'
 _EPOCH_SECONDS = {"started_at", "finished_at", "ended_at", "reset_at", "fetched_at"}
 # Made from bytes because Arrow imports pandas, which takes a second, to convert its first Python object.
 _MILLION = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(struct.pack("d", 1e6))])[0]
@@ -44,11 +46,7 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
 
     In the last segment of a stopped run, a request that never landed becomes an "interrupted" attempt.
     """
-    try:
-        lines = _parse(data, _BLOCK_BYTES)
-    except pa.ArrowInvalid:  # a line is longer than a block, or a write was cut short
-        lines = _parse(b"\n".join(line for line, _ in whole_lines(data)), len(data) + 2)
-
+    lines = _lines(data)
     every = _opened(lines.select(["row", "run_id"]))  # not filtered, which would copy the hits
     rows = every.drop_columns(["hits", "features"]).filter(lines["row"].is_valid())
     attempts = _entries(lines, "attempt")
@@ -70,12 +68,41 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
     return {name: _shaped(table, name) for name, table in tables.items() if len(table)}
 
 
-def _parse(data: bytes, block_bytes: int) -> pa.Table:
+def is_sound(data: bytes) -> bool:
+    """Whether a segment has no more wrong with it than a crash can do, which is to spoil its end."""
+    with suppress(pa.ArrowInvalid):
+        parsed = parse_lines(data, pa.schema(_LINE), _BLOCK_BYTES)
+        parsed.validate(full=True)
+        if not parsed["run_id"].null_count:
+            return True
+    spoilt, whole = False, 0
+    for line in filter(bytes.strip, data.split(b"\n")):
+        entries = dict(whole_lines(line)).get(line)
+        if entries and spoilt and "sent" not in entries:  # requests in flight are carried over after a crash
+            return False
+        spoilt |= not entries
+        whole += bool(entries)
+    try:
+        _lines(data).validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return bool(whole) or _LINE_START.startswith(data.strip(b"\0\n")[: len(_LINE_START)])
+
+
+def _lines(data: bytes) -> pa.Table:
+    try:
+        return parse_lines(data, pa.schema(_LINE), _BLOCK_BYTES)
+    except pa.ArrowInvalid:  # a line is longer than a block, or a write was cut short
+        whole = b"\n".join(line for line, _ in whole_lines(data))
+        return parse_lines(whole, pa.schema(_LINE), len(data) + 2)
+
+
+def parse_lines(data: bytes, schema: pa.Schema, block_bytes: int) -> pa.Table:
     data = data if data and not data.isspace() else b"{}"
     return pyarrow.json.read_json(
         pa.BufferReader(data),  # type: ignore[arg-type]
         pyarrow.json.ReadOptions(use_threads=False, block_size=block_bytes),
-        pyarrow.json.ParseOptions(explicit_schema=pa.schema(_LINE), unexpected_field_behavior="ignore"),
+        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
     )
 
 

@@ -3,65 +3,147 @@
 import math
 import shutil
 import sqlite3
+import tempfile
 import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import filelock
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 import trio
 
-from querymill.sinks.folder import database, manifest
-from querymill.sinks.folder.journal import Journal
+from querymill.sinks.folder import lock
+from querymill.sinks.folder.catalog import (
+    DATABASE,
+    Catalog,
+    editing,
+    read_catalog,
+    withdraw_database,
+    write_catalog,
+)
+from querymill.sinks.folder.draft import TableDraft
+from querymill.sinks.folder.files import sync_directory
+from querymill.sinks.folder.journal import Journal, segment_path, segments
+from querymill.sinks.folder.manifest import read_manifest, write_manifest
+from querymill.sinks.folder.migration import migrate
 from querymill.sinks.folder.parts import (
     convert,
     convert_all,
     create_tables,
-    part_path,
-    parts,
+    part_name,
     read_part,
-    write_part,
+    split_name,
+    write_parquet,
+    write_parts,
 )
+from querymill.sinks.folder.removal import remove_pages, remove_rows
 from querymill.sinks.folder.schema import SCHEMAS
 from querymill.sinks.folder.segment import read_segment
-from querymill.stages.errors import StorageError, UsageError, write_error
+from querymill.sinks.folder.survey import Survey, is_run_folder, survey
+from querymill.stages.errors import UsageError, write_error
 
 SEGMENT_BYTES = 8 * 2**20
 SYNC_EVERY_S = 0.1
 _SHORTEST_SEGMENT_S, _LONGEST_SEGMENT_S = 2, 300
-_KEYS = {"queries": "query_id", "errors": "query_id", "pages": "canonical_url"}
 
 Offload: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]  # runs what blocks, as on a thread
+Mend: TypeAlias = Callable[[Survey], None]  # puts a damaged folder right
 
 
 @contextmanager
-def open_folder(path: Path, offload: Offload = trio.to_thread.run_sync) -> Iterator["Folder"]:
-    """Lock the folder and finish what a killed run left undone."""
-    if path.exists() and not path.is_dir():
-        raise UsageError(f"{path}: is a file. Give -o a folder.")
-    if manifest.read_manifest(path) is None and not (path / ".querymill.lock").exists():
-        for name in ("journal", "scratch", database.NAME, *SCHEMAS):
-            if (path / name).exists():
-                raise UsageError(f'{path}: holds "{name}" but is not a run folder. Give -o a new folder.')
+def open_folder(
+    path: Path, offload: Offload = trio.to_thread.run_sync, mend: Mend | None = None
+) -> Iterator["Folder"]:
+    """Lock the folder, check it, and finish what a killed run left undone."""
     try:
+        _check_place(path)
         path.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(path / ".querymill.lock", blocking=False, thread_local=False):
-            try:
-                yield Folder(path, offload)
-            finally:
-                shutil.rmtree(path / "scratch", ignore_errors=True)
-    except filelock.Timeout:
-        raise StorageError(
-            f"{path}: another querymill is writing to this folder. Nothing was sent. "
-            "Wait for it to end, or give -o another folder."
-        ) from None
+        with lock.locked(path):
+            found = survey(path, for_writing=True) if is_run_folder(path) else _new(path)
+            if not mend:
+                found.require_sound()
+            with _held(found, offload, mend) as folder:
+                yield folder
     except (OSError, sqlite3.OperationalError) as error:
         raise write_error(path, error) from None
+
+
+@contextmanager
+def view_folder(
+    path: Path, offload: Offload = trio.to_thread.run_sync, mend: Mend | None = None
+) -> Iterator["Folder"]:
+    """A throw-away likeness of the folder as it is now. The folder may be in use, and is not touched."""
+    try:
+        _check_place(path)
+        found = survey(path) if is_run_folder(path) else _new(path)
+        if not mend:
+            found.require_sound()
+        with tempfile.TemporaryDirectory(prefix="querymill-") as temporary:
+            _mirror(found, Path(temporary))
+            with _held(found, offload, mend) as folder:
+                yield folder
+    except (OSError, sqlite3.OperationalError) as error:
+        raise write_error(tempfile.gettempdir(), error) from None
+
+
+def _check_place(path: Path) -> None:
+    if path.exists() and not path.is_dir():
+        raise UsageError(f"{path}: is a file. Give -o a folder.")
+    if not is_run_folder(path) and not (path / lock.NAME).exists():
+        for name in ("journal", "scratch", "parts.json", DATABASE, *SCHEMAS):
+            if (path / name).exists():
+                raise UsageError(f'{path}: holds "{name}" but is not a run folder. Give -o a new folder.')
+
+
+def _new(path: Path) -> Survey:
+    return Survey(path, Catalog({"id": uuid.uuid4().hex}, {}), inferred=True)
+
+
+def _mirror(found: Survey, place: Path) -> None:
+    """Move a survey to links to its parts and copies of its journal."""
+    for name in ("journal", *SCHEMAS):
+        (place / name).mkdir()
+    for name in found.catalog.parts.keys() - {each.name for each in found.damage}:
+        try:
+            (place / name).symlink_to(found.folder.absolute() / name)
+        except OSError:
+            shutil.copyfile(found.folder / name, place / name)
+    for number, data in found.journal.items():
+        segment_path(place / "journal", number).write_bytes(data)
+        found.journal[number] = b""
+    found.folder, found.inferred, found.catalog.borrowed = place, True, True
+
+
+@contextmanager
+def _held(found: Survey, offload: Offload, mend: Mend | None) -> Iterator["Folder"]:
+    path, journal = found.folder, found.folder / "journal"
+    journal.mkdir(exist_ok=True)
+    for draft in journal.glob("*.draft"):
+        draft.unlink()
+    if mend and found.damage:
+        mend(found)
+    else:
+        settle(found)
+    for segment in segments(journal):
+        if int(segment.stem) not in found.journal:  # it is parts already, or was never written to
+            segment.unlink()
+    folder = None
+    try:
+        yield (folder := Folder(path, offload))
+    finally:
+        if folder:
+            folder.close()
+        shutil.rmtree(path / "scratch", ignore_errors=True)
+
+
+def settle(found: Survey) -> None:
+    """Save what a survey worked out. The manifest comes second, as it says that there is a catalog."""
+    write_catalog(found.folder, found.catalog)
+    if found.inferred or any(each.kind == "manifest" for each in found.damage):
+        write_manifest(found.folder, found.catalog.manifest)
 
 
 class Folder:
@@ -69,68 +151,86 @@ class Folder:
         self.path = path
         self.offload = offload
         self.scratch = path / "scratch"  # indexes that are rebuilt from the parts at every start
+        self.manifest = read_manifest(path) or {}
         self._forgotten = path / "journal" / "forgotten.parquet"
-        (path / "journal").mkdir(exist_ok=True)
-        self.manifest = manifest.read_manifest(path) or {}
-        if not self.manifest:
-            self.describe({"id": uuid.uuid4().hex})
+        self._drafts: list[TableDraft] = []
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
+        migrate(path)
         create_tables(path)
         self._drop_forgotten()
         convert_all(path)
-        self._number = 1 + max(int(part.stem) for table in SCHEMAS for part in parts(path, table))
+        catalog = read_catalog(path)
+        self._number = 1 + max(catalog.converted, *(split_name(name)[1] for name in catalog.parts))
 
     def describe(self, facts: dict[str, Any]) -> None:
         self.manifest |= facts
-        manifest.write_manifest(self.path, self.manifest)
+        with editing(self.path) as catalog:
+            catalog.manifest = self.manifest
+            write_manifest(self.path, self.manifest)
+
+    def draft(self, table: str) -> TableDraft:
+        """Start the next version of `inputs` or `scores`."""
+        self._drafts.append(draft := TableDraft(self.path, table))
+        return draft
 
     def forget(self, keys: Iterable[str]) -> None:
-        """Remove the failed rows and pages with these ids and URLs, so that new ones can take their place."""
-        write_part(self._forgotten, pa.table({"key": pa.array(keys, pa.string())}))
+        """Remove the rows and pages with these ids and URLs, so that new ones can take their place."""
+        draft = self._forgotten.with_suffix(".draft")
+        write_parquet(draft, pa.table({"key": pa.array(keys, pa.string())}))
+        sync_directory(draft.replace(self._forgotten).parent)
         self._drop_forgotten()
 
     def record_run(self, run_id: str, row: dict[str, Any]) -> None:
         """Write this invocation's row, or replace it."""
         line = msgspec.json.encode({"run_id": run_id, "run": row})
-        write_part(part_path(self.path, "runs", self._number), read_segment(line, last=False)["runs"])
+        write_parts(self.path, [(part_name("runs", self._number), read_segment(line, last=False)["runs"])])
 
     def open_journal(self, run_id: str) -> Journal:
-        return Journal(self.path / "journal", self._number, run_id)
+        withdraw_database(self.path)
+        segment_path(self.path / "journal", self._number).touch()
+        sync_directory(self.path / "journal")
+        with editing(self.path) as catalog:
+            catalog.open_segment = self._number
+        return Journal(self.path / "journal", self._number, run_id, SEGMENT_BYTES)
 
     async def keep(self, journal: Journal) -> None:
-        """Sync the journal and roll it into parts until cancelled: often at first, then in larger parts."""
-        (self.path / database.NAME).unlink(missing_ok=True)  # it is about to fall behind the parts
+        """Sync the journal and turn it into parts until cancelled: often at first, then in larger parts."""
         started = trio.current_time()
         due = started + _SHORTEST_SEGMENT_S
         try:
             while journal.trouble is None:
-                with trio.move_on_at(due if journal.size else math.inf):
-                    await journal.written.wait()
-                await trio.sleep(SYNC_EVERY_S if journal.size < SEGMENT_BYTES else 0)
+                if not journal.finished:
+                    with trio.move_on_at(due if journal.size else math.inf):
+                        await journal.written.wait()
+                    await trio.sleep(SYNC_EVERY_S)
                 journal.written = trio.Event()
-                await self.offload(journal.sync)
-                now = trio.current_time()
-                if not journal.trouble and (journal.size > SEGMENT_BYTES or (journal.size and now >= due)):
+                if not journal.trouble and journal.size and (now := trio.current_time()) >= due:
                     due = now + min(max(_SHORTEST_SEGMENT_S, (now - started) / 4), _LONGEST_SEGMENT_S)
-                    finished = journal.roll()
-                    await self.offload(journal.sync)  # the requests in flight, before their first record goes
-                    await self.offload(partial(convert, self.path, finished, last=False))
+                    journal.roll()
+                ready = bool(journal.finished)
+                await self.offload(
+                    journal.sync
+                )  # also the requests in flight, before their first record goes
+                if ready and not journal.trouble:
+                    await self.offload(partial(convert, self.path, journal.finished[0], last=False))
+                    journal.finished.popleft()
         except OSError as error:
             journal.give_up_reserve(error)
 
     async def caught_up(self, journal: Journal) -> None:
-        """Wait while answers arrive faster than they become parts: a segment is converted in memory."""
-        while journal.size > 2 * SEGMENT_BYTES and not journal.trouble:
+        """Wait while answers arrive faster than they become parts: readers hold the journal in memory."""
+        while len(journal.finished) > 1 and not journal.trouble:
             await trio.sleep(0.01)
 
+    def close(self) -> None:
+        for draft in self._drafts:
+            with suppress(OSError):
+                draft.close()
+
     def _drop_forgotten(self) -> None:
-        if not self._forgotten.exists():
-            return
-        keys = read_part(self._forgotten)["key"].combine_chunks()
-        for table, column in _KEYS.items():
-            for path in parts(self.path, table):
-                doomed = pc.is_in(read_part(path, [column])[column], keys)
-                if pc.any(doomed).as_py():
-                    write_part(path, read_part(path).filter(pc.invert(doomed)))
-        self._forgotten.unlink()
+        if self._forgotten.exists():
+            keys = read_part(self._forgotten)["key"].combine_chunks()
+            remove_rows(self.path, keys)
+            remove_pages(self.path, keys)
+            self._forgotten.unlink()

@@ -1,5 +1,6 @@
 """The `[cache]` table, and how long an answer stays fresh."""
 
+import math
 import re
 from itertools import pairwise
 from typing import Annotated
@@ -8,6 +9,17 @@ from msgspec import Meta, Struct
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 Lifetime = Annotated[float, Meta(ge=0, le=100 * 366 * DAY)]
+_UNITS = {"": 1, "s": 1, "m": MINUTE, "min": MINUTE, "h": HOUR, "d": DAY, "w": 7 * DAY}
+
+
+def seconds(age: float | str) -> float:
+    """An age given in seconds, or as in "90s", "30m", "6h", "2d" or "1w"."""
+    if not isinstance(age, str):
+        if age >= 0:
+            return age
+    elif (match := re.fullmatch(r"(\d+\.?\d*|\.\d+) *([a-z]*)", age.strip().lower())) and match[2] in _UNITS:
+        return float(match[1]) * _UNITS[match[2]]
+    raise ValueError(f'{age!r} is not an age. Give seconds, or a number and s, m, h, d or w, as in "6h"')
 
 
 class Rule(Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,14 +54,27 @@ class CacheSettings(Struct, frozen=True, forbid_unknown_fields=True):
     page_ttl: Lifetime = DAY
     rules: tuple[Rule, ...] = ()  # tried in order, before the built-in ones
     built_in_rules: bool = True
+    max_age: float | str | None = None  # nothing older is used, however long it is kept
+
+    def __post_init__(self) -> None:
+        try:
+            seconds(self.max_age or 0)
+        except ValueError as error:
+            raise ValueError(f"max_age: {error}") from None
 
 
 class Freshness:
     def __init__(self, settings: CacheSettings) -> None:
         self._rules = [(re.compile(rule.match, re.IGNORECASE).search, rule.ttl) for rule in settings.rules]
         self._settings = settings
+        self.max_age = math.inf if settings.max_age in (None, "") else seconds(settings.max_age or 0)
 
     def ttl(self, text: str) -> float:
+        """How old an answer may be for this run to use it."""
+        return min(self.lifetime(text), self.max_age)
+
+    def lifetime(self, text: str) -> float:
+        """How long an answer is kept, also for runs that are less strict."""
         for search, ttl in self._rules:
             if search(text):
                 return ttl

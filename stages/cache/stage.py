@@ -1,34 +1,57 @@
 """The cache stage. Look-ups and writes run on a thread, and writes are gathered for a moment first."""
 
 import sqlite3
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from hashlib import blake2b
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import trio
 
 from querymill.stages.cache.settings import CacheSettings, Freshness
 from querymill.stages.cache.store import CacheStore, Entry
+from querymill.stages.errors import StorageError, cause_of
 from querymill.stages.records import Answer, Outcome, Page, Query
 
 WRITE_EVERY_S = 0.25
+READ_BYTES = 4 * 2**20  # of answers at once
+MOST_UNWRITTEN_BYTES = 16 * 2**20
 
 T = TypeVar("T")
 _encode = msgspec.msgpack.Encoder().encode
-_decode_answer = msgspec.msgpack.Decoder(Answer).decode
 
 
 def _digest(text: str, size: int) -> bytes:
     return blake2b(text.encode(), digest_size=size).digest()
 
 
+def _by_bytes(queries: list[Query], sizes: dict[str, int]) -> Iterator[list[Query]]:
+    """Those that have a size, in groups of about `READ_BYTES`."""
+    group, total = [], 0
+    for query in queries:
+        if query.key in sizes:
+            group.append(query)
+            if (total := total + sizes[query.key]) >= READ_BYTES:
+                yield group
+                group, total = [], 0
+    if group:
+        yield group
+
+
+class _Batch(NamedTuple):
+    entries: dict[bytes, Entry]
+    hits: int
+    misses: int
+
+
 class Cache:
     """`scopes` gives, for each provider of the chain in order, what its answers are kept under.
 
-    `empty_scope` holds empty answers, which are final only for the chain that gave them.
+    `empty_scope` holds empty answers, which are final only for the chain that gave them. With `skip_empty`
+    they are written but not read.
     """
 
     def __init__(
@@ -39,6 +62,8 @@ class Cache:
         empty_scope: str,
         notify: Callable[[str], None],
         now: Callable[[], float] = time.time,
+        *,
+        skip_empty: bool = False,
     ) -> None:
         self._store: CacheStore | None = store
         self._freshness = Freshness(settings)
@@ -48,14 +73,31 @@ class Cache:
         self._empty = _digest(empty_scope, 8)
         self._write_to = {name: _digest(each[0], 8) for name, each in scopes.items()}
         self._read_from = [(name, _digest(scope, 8)) for name, each in scopes.items() for scope in each]
-        self._read_from += [(name, self._empty) for name in list(scopes)[-1:]]
+        self._read_from += [(name, self._empty) for name in list(scopes)[-1:] if not skip_empty]
         self._unwritten: dict[bytes, Entry] = {}
+        self._unwritten_bytes = 0
         self._hits = self._misses = 0
         self._dirty = trio.Event()
+        self._in_store = threading.Lock()
         self._thread = trio.CapacityLimiter(1)
 
     def is_empty(self) -> bool:
-        return not self._store or self._store.is_empty()
+        return self._ask(CacheStore.is_empty, otherwise=True)
+
+    def holds(self, queries: Sequence[Query]) -> dict[str, int]:
+        """The size of each fresh answer, by search key. It blocks, but reads no answer."""
+        found: dict[str, int] = {}
+        now = self._now()
+        for _, scope in self._read_from:
+            wanted = {scope + bytes.fromhex(query.key): query for query in queries if query.key not in found}
+            sizes = self._ask(CacheStore.sizes, list(wanted), now, otherwise={})
+            sizes |= {
+                key: (each.stored_at, len(each.body)) for key, each in self._waiting(list(wanted)).items()
+            }
+            for key, (stored_at, size) in sizes.items():
+                if stored_at + self._freshness.ttl(wanted[key].text) > now:
+                    found[wanted[key].key] = size
+        return found
 
     def look_up(self, queries: Sequence[Query]) -> dict[str, Answer]:
         """Fresh answers, by search key. It blocks."""
@@ -65,8 +107,12 @@ class Cache:
             wanted = {scope + bytes.fromhex(query.key): query for query in queries if query.key not in found}
             for key, entry in self._get(list(wanted), now).items():
                 query = wanted[key]
-                if entry.stored_at + self._freshness.ttl(query.text) > now:  # the rules may have changed
-                    answer = found[query.key] = _decode_answer(entry.body)
+                fresh = entry.stored_at + self._freshness.ttl(query.text) > now  # the rules may have changed
+                if not fresh or not (answer := self._decoded(key, entry, Answer)):
+                    continue
+                answer.fetched_at = min(answer.fetched_at or entry.stored_at, entry.stored_at)
+                if answer.fetched_at + self._freshness.max_age > now:
+                    found[query.key] = answer
                     if scope != self._empty or answer.provider not in self._write_to:
                         answer.provider = name
         return found
@@ -81,13 +127,16 @@ class Cache:
             async for window in inbox:
                 while inbox.statistics().current_buffer_used:  # one trip to the thread for all that waits
                     window += inbox.receive_nowait()
-                found = await self._on_thread(self.look_up, window)
-                self._hits += len(found)
-                self._misses += len(window) - len(found)
+                sizes, recalled = await self._on_thread(self.holds, window), set[str]()
+                for group in _by_bytes(window, sizes):
+                    found = await self._on_thread(self.look_up, group)
+                    hits = [(query, found[query.key]) for query in group if query.key in found]
+                    finish([Outcome(query, answer, "cache", answer.provider) for query, answer in hits])
+                    recalled.update(found)
+                self._hits += len(recalled)
+                self._misses += len(window) - len(recalled)
                 self._dirty.set()
-                hits = [(query, found[query.key]) for query in window if query.key in found]
-                finish([Outcome(query, answer, "cache", answer.provider) for query, answer in hits])
-                if misses := [query for query in window if query.key not in found]:
+                if misses := [query for query in window if query.key not in recalled]:
                     await outbox.send(misses)
 
     def put(self, outcomes: Sequence[Outcome]) -> None:
@@ -96,13 +145,13 @@ class Cache:
             query, answer = outcome.query, outcome.result
             if isinstance(answer, Answer) and answer.whole and outcome.source == "provider":
                 scope = self._write_to[answer.provider] if answer.hits else self._empty
-                self._keep(scope + bytes.fromhex(query.key), self._freshness.ttl(query.text), answer)
+                self._keep(scope + bytes.fromhex(query.key), self._freshness.lifetime(query.text), answer)
 
     async def page(self, name: str) -> Page | None:
         now = self._now()
-        for entry in (await self._on_thread(self._get, [_digest(name, 20)], now)).values():
-            if entry.stored_at + self._page_ttl > now:
-                return msgspec.msgpack.decode(entry.body, type=Page)
+        for key, entry in (await self._on_thread(self._get, [_digest(name, 20)], now)).items():
+            if entry.stored_at + min(self._page_ttl, self._freshness.max_age) > now:
+                return self._decoded(key, entry, Page)
         return None
 
     def put_page(self, name: str, page: Page) -> None:
@@ -123,29 +172,62 @@ class Cache:
     def _keep(self, key: bytes, ttl: float, value: Answer | Page) -> None:
         if ttl and self._store:
             now = self._now()
-            self._unwritten[key] = Entry(now, now + ttl, _encode(value))
+            entry = self._unwritten[key] = Entry(now, now + ttl, _encode(value))
+            self._unwritten_bytes += len(entry.body)
             self._dirty.set()
+            if self._unwritten_bytes > MOST_UNWRITTEN_BYTES:  # the loop waits, which holds purchases back
+                self._written(*self._put(self._take()))
+
+    def _waiting(self, keys: list[bytes]) -> dict[bytes, Entry]:
+        return {key: entry for key in keys if (entry := self._unwritten.get(key))}
 
     def _get(self, keys: list[bytes], now: float) -> dict[bytes, Entry]:
-        found = {key: entry for key in keys if (entry := self._unwritten.get(key))}
-        with suppress(sqlite3.Error):  # a miss; the next write reports it
-            return (self._store.get(keys, now) if self._store else {}) | found
-        return found
+        waiting = self._waiting(keys)
+        return self._ask(CacheStore.get, keys, now, otherwise={}) | waiting
+
+    def _ask(self, question: Callable[..., T], *arguments: object, otherwise: T) -> T:
+        with self._in_store, suppress(sqlite3.Error, StorageError):  # a miss; the next write reports it
+            if store := self._store:
+                return question(store, *arguments)
+        return otherwise
+
+    def _decoded(self, key: bytes, entry: Entry, kind: type[T]) -> T | None:
+        try:
+            return msgspec.msgpack.decode(entry.body, type=kind)
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            self._ask(CacheStore.discard, [key], otherwise=None)
+            return None
 
     async def _write(self) -> None:
-        if not self._dirty.is_set() or not self._store:
-            return
-        self._dirty = trio.Event()
-        entries, hits, misses = dict(self._unwritten), self._hits, self._misses
-        self._hits = self._misses = 0
-        try:
+        if self._dirty.is_set() and self._store:
+            self._dirty = trio.Event()
             with trio.CancelScope(shield=True):
-                await self._on_thread(self._store.put, entries, hits, misses, self._now())
-        except sqlite3.Error as error:
-            self._notify(f"{self._store.path}: the cache cannot be written ({error}). Going on without it.")
+                self._written(*await self._on_thread(self._put, self._take()))
+
+    def _take(self) -> _Batch:
+        batch = _Batch(dict(self._unwritten), self._hits, self._misses)
+        self._hits = self._misses = self._unwritten_bytes = 0
+        return batch
+
+    def _put(self, batch: _Batch) -> tuple[_Batch, Exception | None]:
+        try:
+            with self._in_store:
+                if store := self._store:
+                    store.put(*batch, self._now())
+        except (sqlite3.Error, StorageError) as error:
+            return batch, error
+        return batch, None
+
+    def _written(self, batch: _Batch, error: Exception | None) -> None:
+        if error and self._store:
+            reason, remedy = cause_of(error)
+            self._notify(
+                f"{self._store.path}: cannot write ({reason}). Going on without the cache. {remedy}."
+            )
             self._store = None
-        for key in entries:
-            del self._unwritten[key]
+        for key, entry in batch.entries.items():
+            if self._unwritten.get(key) is entry:
+                del self._unwritten[key]
 
     async def _on_thread(self, work: Callable[..., T], *arguments: object) -> T:
         return await trio.to_thread.run_sync(work, *arguments, limiter=self._thread)
