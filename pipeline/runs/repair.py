@@ -58,9 +58,7 @@ class _Repair:
             self._keep_aside(each.name, remove=each.kind == "foreign")
         settle(found)
         if found.inferred and "options" not in found.catalog.manifest:
-            self.notes.append(
-                "The folder's search options were lost, so this run's are taken to be the same."
-            )
+            self.notes.append("The folder's search options were lost. This run's are taken as the same.")
         for each in found.damage:
             if each.kind == "segment":
                 self._mend_segment(each)

@@ -118,7 +118,7 @@ class CrossCheck:
                 self.problems.setdefault(other, mismatch)
 
     def _check_totals(self, runs: list[dict[str, Any]], complete: bool) -> None:
-        """Requests are never removed, and rows and pages only by a later run, so a summary is a lower bound."""
+        """Requests are never removed, and rows only by a later run, so a summary is a lower bound."""
         counts = Counter[str]()
         for name in self.sound:
             counts[split_name(name)[0]] += self._rows[name]

@@ -72,6 +72,7 @@ class Journal:
         self._directory = directory
         self._number = number
         self._synced = number  # its name is surely on the disk, and so are all the segments before it
+        self._syncing: object = None  # a file that `roll` must leave for `sync` to close
         self._rolling = threading.Lock()
         self._run_id = run_id
         self._encode = msgspec.json.Encoder().encode_lines
@@ -110,7 +111,14 @@ class Journal:
     def sync(self) -> None:
         with self._rolling:
             number = self._number
-            os.fsync(self._file.fileno())
+            current = self._syncing = self._file
+        try:
+            os.fsync(current.fileno())
+        finally:
+            with self._rolling:
+                self._syncing = None
+                if current is not self._file:
+                    current.close()
         if number != self._synced:
             for earlier in range(self._synced, number):
                 with self._path(earlier).open("ab") as file:
@@ -128,7 +136,8 @@ class Journal:
         draft.write_bytes(b"".join(self._in_flight.values()))
         following = draft.replace(self._path(self._number + 1)).open("ab", buffering=0)
         with self._rolling:
-            self._file.close()
+            if self._file is not self._syncing:
+                self._file.close()
             self._file, self.size = following, 0
             self.finished.append(self._path(self._number))
             self._number += 1

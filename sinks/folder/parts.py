@@ -86,7 +86,7 @@ def stamp_of(path: Path, table: str) -> Stamp:
 def installing(folder: Path, drafts: Mapping[str, Path]) -> Iterator[Catalog]:
     """Make synced files the parts of these names, in order. The block adds to the same edit of the catalog.
 
-    They are announced first, so that neither a reader nor a crash finds a part that the catalog does not know.
+    They are announced first, so that no reader or crash finds a part that the catalog does not know.
     """
     stamps = {name: stamp_of(draft, split_name(name)[0]) for name, draft in drafts.items()}
     withdraw_database(folder)

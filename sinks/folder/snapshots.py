@@ -17,7 +17,7 @@ def snapshots(pattern: Path) -> dict[str, Path] | None:
     """
     if os.path.lexists(pattern) or glob.escape(str(pattern)) == str(pattern):
         return None
-    matches = sorted(map(Path, glob.glob(os.path.expanduser(_escaped(pattern)), recursive=True)))
+    matches = _matches(pattern.expanduser())
     runs: dict[Path, Path] = {}
     for path in sorted(filter(_is_run, matches), key=Path.is_symlink):  # `latest` is no snapshot of its own
         runs.setdefault(_named(path.resolve()), path)
@@ -29,17 +29,22 @@ def snapshots(pattern: Path) -> dict[str, Path] | None:
         related = any(run in path.parents or path in run.parents for run in chosen)
         if path.is_dir() and path.resolve() not in runs and not related:
             logging.getLogger("querymill").warning("%s: not a run folder, so it is left out.", path)
-    places = {_named(Path(os.path.abspath(path))): path for path in sorted(chosen)}
+    places = {_named(path.parent.resolve() / path.name): path for path in sorted(chosen)}
     if len({place.name for place in places}) == len(places):
         return {place.name: path for place, path in places.items()}
     shared = os.path.commonpath([place.parent for place in places])
     return {place.relative_to(shared).as_posix(): path for place, path in places.items()}
 
 
-def _escaped(pattern: Path) -> str:
+def _matches(pattern: Path) -> list[Path]:
     """The leading folders that exist are taken as they are, whatever characters they have."""
     real = next((parent for parent in pattern.parents if parent.is_dir()), Path())
-    return str(Path(glob.escape(str(real)), pattern.relative_to(real)))
+    rest = pattern.relative_to(real)
+    try:
+        found = sorted(real.glob(str(rest)))
+    except (ValueError, NotImplementedError) as error:
+        raise UsageError(f"{pattern}: {error}.") from None
+    return [path for path in found if rest.name.startswith(".") or not path.name.startswith(".")]
 
 
 def _is_run(path: Path) -> bool:

@@ -1,6 +1,5 @@
 """What a folder holds at one moment, and what is wrong with it. It takes no lock and changes nothing."""
 
-import os
 import time
 import uuid
 from contextlib import suppress
@@ -100,7 +99,9 @@ def _listed(folder: Path) -> set[str]:
     for table in SCHEMAS:
         with suppress(FileNotFoundError, NotADirectoryError):
             names.update(
-                f"{table}/{name}" for name in os.listdir(folder / table) if name.endswith(".parquet")
+                f"{table}/{path.name}"
+                for path in (folder / table).iterdir()
+                if path.name.endswith(".parquet")
             )
     return names
 

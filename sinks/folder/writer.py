@@ -209,9 +209,7 @@ class Folder:
                     due = now + min(max(_SHORTEST_SEGMENT_S, (now - started) / 4), _LONGEST_SEGMENT_S)
                     journal.roll()
                 ready = bool(journal.finished)
-                await self.offload(
-                    journal.sync
-                )  # also the requests in flight, before their first record goes
+                await self.offload(journal.sync)  # the requests in flight too, before their first copy goes
                 if ready and not journal.trouble:
                     await self.offload(partial(convert, self.path, journal.finished[0], last=False))
                     journal.finished.popleft()

@@ -40,7 +40,8 @@ def test_parts_of_mixed_schemas_read_together(tmp_path, monkeypatch):
     write_run(tmp_path, [row("2", "elm", "x.org/2")], run_id="second")
     newer = parts.part_path(tmp_path, "queries", 2)
     rows = parts.read_part(newer).drop_columns("later_at")
-    parts.write_part(newer, rows.append_column("later_at", rows["finished_at"]))
+    rows = rows.append_column("later_at", rows["finished_at"])
+    parts.write_parts(tmp_path, [(parts.part_name("queries", 2), rows)])
     with writer.open_folder(tmp_path):
         database.build(tmp_path)
     for path in (tmp_path, tmp_path / "results.duckdb"):
@@ -70,7 +71,7 @@ async def test_the_journal_rolls_without_a_sync_on_the_event_loop(tmp_path, monk
                 nursery.start_soon(folder.keep, journal)
                 journal.sent(attempt(0, "a"))
                 journal.rows([row("b", "elm", "b.org/1")], 0)
-                while not parts.part_path(tmp_path, "queries", 1).exists():
+                while not parts.part_path(tmp_path, "queries", 2).exists():
                     await trio.sleep(0.01)
                 nursery.cancel_scope.cancel()
         journal.close()
