@@ -19,9 +19,11 @@ lint: .venv/.with-dev
 	.ci/types
 
 # Every figure in the docs. It needs nginx, redis-server and npm, and a quiet machine for about an hour.
+# AGAINST=PYTHON names the interpreter of another installation of querymill to compare with.
 # The page figures also need ARTICLES=FOLDER; benchmarks/pages.py says what goes in it.
 bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/scale.py $(if $(AGAINST),--against $(AGAINST))
 	$(BIN)/python benchmarks/limits.py --seed 100
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/similar.py

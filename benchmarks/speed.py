@@ -1,4 +1,4 @@
-"""Speed and memory beside peers. Usage: speed.py [requests] [connections] [shared] [scale]
+"""Speed beside peers. Usage: speed.py [requests] [connections] [shared]
 
 Every figure is for a whole process, from its start to its exit. For querymill that includes the plan, the
 journal, the Parquet parts, the cache, the shared ledger and results.duckdb.
@@ -16,7 +16,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import duckdb
 from speed_server import BATCH, instant, query, slow
 
 ROUNDS, PAIRS = 3, 11
@@ -51,7 +50,14 @@ def peer(name: str, url: str, count: int, connections: int) -> float:
 
 
 def mill(
-    work: Path, url: str, count: int, *, batched: bool = False, more: str = "", top: str = ""
+    work: Path,
+    url: str,
+    count: int,
+    *,
+    batched: bool = False,
+    more: str = "",
+    top: str = "",
+    python: str = sys.executable,
 ) -> Measured:
     """Run, or resume, `count` distinct queries. Only the rate, and the batch size or connections, are set."""
     work.mkdir(exist_ok=True)
@@ -68,7 +74,7 @@ def mill(
     )
     command = ["run", work / "list.csv", "-o", work / "out", "-c", work / "config.toml", "--json"]
     measured = measure(
-        [sys.executable, "-m", "querymill", *map(str, command)],
+        [python, "-m", "querymill", *map(str, command)],
         KEY="benchmark-key",
         QUERYMILL_HOME=str(work / "home"),
     )
@@ -147,30 +153,8 @@ def shared(work: Path) -> None:
     )
 
 
-def scale(work: Path) -> None:
-    with instant() as url:
-        small = mill(work / "small", url, 100_000, batched=True)
-        shutil.rmtree(work / "small")
-        large = mill(work / "large", url, 1_000_000, batched=True)
-        resumed = mill(work / "large", url, 1_000_000 + BATCH, batched=True)
-    report = measure([sys.executable, "-m", "querymill", "report", str(work / "large" / "out")])
-    size = (work / "large" / "out" / "report.html").stat().st_size
-    [(sent,)] = duckdb.sql(
-        f"SELECT epoch(max(started_at)) FROM '{work}/large/out/attempts/*.parquet'"
-    ).fetchall()
-    print("\n| Batched | Seconds | Peak MB |\n|---|--:|--:|")
-    print(f"| 100,000 queries | {small.seconds:.1f} | {small.peak_mb:.0f} |")
-    print(f"| 1,000,000 queries | {large.seconds:.1f} | {large.peak_mb:.0f} |")
-    print(f"| Ratio | {large.seconds / small.seconds:.1f} | {large.peak_mb / small.peak_mb:.2f} |")
-    print(f"| Resuming it with {BATCH} more rows, to the first request | {sent - resumed.started:.1f} | |")
-    print(f"| The same, to the end | {resumed.seconds:.1f} | {resumed.peak_mb:.0f} |")
-    print(
-        f"| Its report, of {size / 1000:.0f} kB | {report.seconds:.1f} | {report.peak_mb:.0f} |", flush=True
-    )
-
-
 if __name__ == "__main__":
-    for part in (requests, connections, shared, scale):
+    for part in (requests, connections, shared):
         if part.__name__ in sys.argv or len(sys.argv) == 1:
             with tempfile.TemporaryDirectory() as folder:
                 part(Path(folder))

@@ -31,6 +31,7 @@ http {{
     server {{
         listen 127.0.0.1:{port} backlog=2048;
         location /one/ {{ return 200 '{one}'; }}
+        location /long/ {{ set $a '{words}'; set $b "{tenfold}"; return 200 '{long}'; }}
         location /batch/ {{ set $answer '{item}'; return 200 $answers; }}
     }}
 }}
@@ -60,7 +61,10 @@ def _exa(stamp: str) -> str:
 
 @contextmanager
 def instant() -> Iterator[str]:
-    """/one/search speaks Exa's protocol, and /batch/search answers a Serper batch of up to 50."""
+    """/one/search speaks Exa's protocol, and so does /long/search, with 300 kB of page text in each reply.
+
+    /batch/search answers a Serper batch of up to 50.
+    """
     nginx, port = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin"), free_port()
     if not nginx:
         sys.exit("This benchmark needs nginx.")
@@ -68,7 +72,16 @@ def instant() -> Iterator[str]:
     serper, search = Serper(Serper.Settings()), Search(query(0), Options())
     sizes = {len(serper.request([search] * size, "").body or b""): size for size in range(1, BATCH + 1)}
     batches = " ".join(f"{length} '[{','.join(['$answer'] * size)}]';" for length, size in sizes.items())
-    config = _CONFIG.format(port=port, one=_exa("$request_id"), item=item, batches=batches)
+    long = [{"url": f"https://site{rank}.example/$request_id", "text": "$request_id $b"} for rank in range(8)]
+    config = _CONFIG.format(
+        port=port,
+        one=_exa("$request_id"),
+        item=item,
+        batches=batches,
+        words=(_WORDS * 50)[:3750],
+        tenfold="$a" * 10,
+        long=json.dumps({"results": long}),
+    )
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "nginx.conf").write_text(config)
         with serving([nginx, "-p", folder, "-c", "nginx.conf", "-e", "/dev/null"], port):
