@@ -82,7 +82,7 @@ class CrossCheck:
                 for first in self._read(table, number, "run_id", key).slice(0, 1).to_pylist():
                     if (mark := tuple(first.values())) in firsts:
                         self.problems[part_name(table, number)] = FOREIGN
-                    elif first["run_id"] not in run_ids:
+                    elif first["run_id"] and first["run_id"] not in run_ids:
                         unknown.setdefault(first["run_id"], []).append(part_name(table, number))
                     firsts.add(mark)
         for names in unknown.values():
@@ -123,7 +123,7 @@ class CrossCheck:
         for name in self.sound:
             counts[split_name(name)[0]] += self._rows[name]
         summary: dict[str, Any] = {}
-        for run in runs:
+        for run in runs if complete else runs[:-1]:  # the last one's may count what is still in the journal
             with suppress(TypeError, ValueError):
                 summary = dict(json.loads(run["summary"]))
         expected = {"attempts": summary.get("requests", 0), "pages": summary.get("pages_ok", 0)}

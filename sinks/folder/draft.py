@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 
 import msgspec
@@ -46,7 +47,7 @@ class TableDraft:
             pass
 
     def close(self) -> None:
-        with self._file:
+        with closing(self._file):
             self._writer.close()
 
     def _flush(self) -> None:

@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from querymill.sinks.folder.schema import SCHEMAS, TIME
 
-_ODD = re.compile(r"[*?\[\ud800-\udfff]")
+_ODD = re.compile(r"[*?\[\\\ud800-\udfff]")
 _SQL_TYPES: dict[pa.DataType, str] = {
     pa.string(): "VARCHAR",
     pa.int64(): "BIGINT",
@@ -31,12 +31,15 @@ def open_duckdb(path: str, **settings: Any) -> duckdb.DuckDBPyConnection:
     return connection
 
 
+def is_odd(path: Path) -> bool:
+    """Whether DuckDB would read more into a path than is there. No escape works for all of these."""
+    return bool(_ODD.search(path.as_posix()))
+
+
 def plain(path: Path) -> Path:
-    """A path to the same place that DuckDB takes as it is. It has no escape that works for all of these."""
+    """A path to the same place that DuckDB reads as it is."""
     path = path.absolute()
-    if _ODD.search(text := path.as_posix()) or "\\" in text:
-        return Path(_link(path).name, "link")
-    return path
+    return Path(_link(path).name, "link") if is_odd(path) else path
 
 
 @cache

@@ -17,6 +17,9 @@ from querymill.sinks.folder.schema import SCHEMAS, columns_of
 from querymill.sinks.folder.segment import read_segment
 from querymill.stages.errors import DamageError, read_error
 
+# Without a dictionary, so that a part's footer tells how much memory its rows take.
+_FREE_TEXT = {"title", "snippet", "text", "body", "extra", "cells"}
+
 
 def part_name(table: str, number: int) -> str:
     return f"{table}/{number:08}.parquet"
@@ -65,7 +68,8 @@ def scan(folder: Path, table: str, columns: list[str]) -> Iterator[pa.Table]:
 
 def write_parquet(path: Path, rows: pa.Table) -> None:
     with path.open("wb") as file:
-        pq.write_table(rows, file, compression="zstd")
+        repetitive = [name for name in rows.column_names if name not in _FREE_TEXT]
+        pq.write_table(rows, file, compression="zstd", use_dictionary=repetitive)
         file.flush()
         os.fsync(file.fileno())
 

@@ -1,6 +1,8 @@
 """`results.duckdb`: written under another name, in little memory, by adding to the one before."""
 
 import shutil
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
@@ -13,18 +15,32 @@ from querymill.sinks.folder.catalog import (
     read_catalog,
     withdraw_database,
 )
-from querymill.sinks.folder.engine import open_duckdb, parquet, plain, union
+from querymill.sinks.folder.engine import is_odd, open_duckdb, parquet, union
 from querymill.sinks.folder.files import checksum
-from querymill.sinks.folder.parts import split_name
+from querymill.sinks.folder.parts import open_part, split_name
 from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
 
-_MEMORY_LIMITS = ("96MB", "512MB", "4GB")  # single values of many megabytes need more
+_MEMORY_LIMITS = ("128MB", "512MB", "4GB")  # single values of many megabytes need more
+_LOAD_BYTES = 20 * 2**20
 
 
 def build(folder: Path) -> None:
     """Bring `results.duckdb` level with the parts. A table is written again only if a part of it changed."""
-    catalog, draft = read_catalog(folder), folder / "scratch" / DATABASE
     withdraw_database(folder)
+    finished = folder / "scratch" / DATABASE
+    place = None if is_odd(folder.resolve()) else finished.parent  # DuckDB cannot write there, even by a link
+    with tempfile.TemporaryDirectory(prefix="querymill-", dir=place) as temporary:
+        tables = _write(folder, draft := Path(temporary, DATABASE))
+        shutil.move(draft, finished)
+    with editing(folder) as catalog:
+        catalog.built = Built(checksum(finished), tables)
+    (folder / f"{DATABASE}.wal").unlink(missing_ok=True)
+    finished.replace(folder / DATABASE)
+
+
+def _write(folder: Path, draft: Path) -> dict[str, list[int]]:
+    """Return the checksums of the parts that each table now holds."""
+    catalog = read_catalog(folder)
     held = _take_over(folder / OLD_DATABASE, draft, catalog.built)
     names: dict[str, list[str]] = {table: [] for table in SCHEMAS}
     for name in sorted(catalog.parts):
@@ -33,19 +49,16 @@ def build(folder: Path) -> None:
     kept = {table: len(crcs) for table, crcs in held.items() if wanted.get(table, [])[: len(crcs)] == crcs}
     for limit in _MEMORY_LIMITS:
         try:
-            _fill(folder, names, kept, limit)
+            _fill(folder, draft, names, kept, limit)
             break
         except duckdb.Error as error:
-            if limit == _MEMORY_LIMITS[-1] or not (kept or isinstance(error, duckdb.OutOfMemoryException)):
+            if limit == _MEMORY_LIMITS[-1] or not (kept or "memory" in str(error).lower()):
                 raise OSError(f"{DATABASE} could not be built: {error}") from None
             kept = {}
             for leftover in draft.parent.glob(f"{DATABASE}*"):
                 if leftover.is_file():
                     leftover.unlink()
-    with editing(folder) as catalog:
-        catalog.built = Built(checksum(draft), wanted)
-    (folder / f"{DATABASE}.wal").unlink(missing_ok=True)
-    draft.replace(folder / DATABASE)
+    return wanted
 
 
 def _take_over(old: Path, draft: Path, built: Built | None) -> dict[str, list[int]]:
@@ -62,15 +75,42 @@ def _take_over(old: Path, draft: Path, built: Built | None) -> dict[str, list[in
     return {}
 
 
-def _fill(folder: Path, names: dict[str, list[str]], kept: dict[str, int], memory_limit: str) -> None:
+def _fill(
+    folder: Path, draft: Path, names: dict[str, list[str]], kept: dict[str, int], memory_limit: str
+) -> None:
     """`kept` gives, for the tables that stay, how many of their parts are in them already."""
-    scratch = plain(folder) / "scratch"
-    with open_duckdb(str(scratch / DATABASE), memory_limit=memory_limit, threads=1) as connection:
+    with open_duckdb(str(draft.absolute()), memory_limit=memory_limit, threads=1, max_vacuum_tasks=0) as db:
+        db.execute(f"CREATE OR REPLACE TABLE querymill AS SELECT {FORMAT_VERSION} AS format_version")
         for table in SCHEMAS:
             if table not in kept:
-                connection.execute(f"CREATE OR REPLACE TABLE {table} AS {union(table, [])}")
+                db.execute(f"CREATE OR REPLACE TABLE {table} AS {union(table, [])}")
             paths = [folder / name for name in names[table][kept.get(table, 0) :]]
-            if paths:
-                connection.execute(f"INSERT INTO {table} {union(table, parquet(folder, paths))}")
-        connection.execute(f"CREATE OR REPLACE TABLE querymill AS SELECT {FORMAT_VERSION} AS format_version")
-        connection.execute("CHECKPOINT")
+            for sources, full in _loads(folder, paths):
+                db.execute(f"INSERT INTO {table} {union(table, sources)}")
+                if full:  # DuckDB holds a group of rows in memory; this ends one, and none are merged later
+                    db.execute("CHECKPOINT")
+        db.execute("CHECKPOINT")
+
+
+def _loads(folder: Path, paths: list[Path]) -> Iterator[tuple[list[str], bool]]:
+    """Sources for the parts' rows, about `_LOAD_BYTES` at a time, and whether each has as many."""
+    waiting, size = [], 0
+    for path in paths:
+        with open_part(path) as file:
+            groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
+        if len(groups) > 1:  # a table that is one long file
+            start = end = 0
+            for group in groups:
+                end, size = end + group.num_rows, size + group.total_byte_size
+                if size >= _LOAD_BYTES or group is groups[-1]:
+                    [source] = parquet(folder, [path])
+                    rows = f"{source} WHERE file_row_number >= {start} AND file_row_number < {end}"
+                    yield [*parquet(folder, waiting), rows], True
+                    waiting, size, start = [], 0, end
+        elif groups and groups[0].num_rows:
+            waiting.append(path)
+            if (size := size + groups[0].total_byte_size) >= _LOAD_BYTES:
+                yield parquet(folder, waiting), True
+                waiting, size = [], 0
+    if waiting:
+        yield parquet(folder, waiting), size > _LOAD_BYTES // 8

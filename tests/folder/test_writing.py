@@ -1,0 +1,77 @@
+"""Replaced tables, the growing `results.duckdb`, and the bounds in bytes."""
+
+import duckdb
+import pytest
+from support.folders import row, select, write_run
+
+from querymill.sinks.folder import database, draft, standalone, writer
+from querymill.sinks.folder.journal import segments
+from querymill.stages.records import Failure, Feature
+
+
+def inputs(count):
+    return ({"row_number": number, "query": f"query {number}"} for number in range(1, count + 1))
+
+
+def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
+    monkeypatch.setattr(draft, "_GROUP_BYTES", 500)
+    monkeypatch.setattr(standalone, "_LOAD_BYTES", 1500)
+    numbers = "SELECT list(row_number) FROM inputs"
+    with writer.open_folder(tmp_path) as folder:
+        for count in (200, 100):
+            (table := folder.draft("inputs")).add(inputs(count))
+            table.commit()
+            assert not (tmp_path / database.NAME).exists()
+            database.build(tmp_path)
+        folder.draft("inputs").add(inputs(300))
+    for path in (tmp_path, tmp_path / database.NAME):
+        assert select(path, numbers) == [(list(range(1, 101)),)]
+
+
+def test_the_database_takes_only_new_parts_unless_it_or_an_old_part_has_changed(tmp_path, monkeypatch):
+    loaded, stored = [], tmp_path / database.NAME
+
+    def loads(folder, paths, real=standalone._loads):
+        loaded.extend(int(path.stem) for path in paths if path.parent.name == "queries")
+        return real(folder, paths)
+
+    def add(number):
+        loaded.clear()
+        write_run(tmp_path, [row(str(number), "oak", "x.org/1")], run_id=str(number))
+        return "".join(each for (each,) in select(stored, "SELECT query_id FROM queries")), loaded
+
+    empty = row("e", "ash", "")
+    empty.result.features = [Feature("related_search", 1, "ashes")]
+    write_run(tmp_path, [empty, row("f", "elm", Failure("server", "down"))])
+    monkeypatch.setattr(standalone, "_loads", loads)
+    with duckdb.connect(stored, read_only=True) as reader:
+        with writer.open_folder(tmp_path):
+            database.build(tmp_path)
+        assert reader.sql("SELECT count(*) FROM queries").fetchall() == [(2,)]
+    assert add(2) == ("ef2", [2])
+    with duckdb.connect(stored) as meddler:
+        meddler.execute("DELETE FROM queries")
+    assert add(3) == ("ef23", [0, 1, 2, 3])
+    with writer.open_folder(tmp_path) as folder:
+        folder.forget(["e", "f"])
+    assert not stored.exists()
+    assert add(4)[0] == "234"
+    assert select(stored, "SELECT query_id FROM features UNION SELECT query_id FROM errors") == []
+
+
+def test_a_failed_build_leaves_no_database_under_its_name(tmp_path, monkeypatch):
+    def full(*_):
+        raise duckdb.IOException("No space left on device")
+
+    write_run(tmp_path, [row("1", "ash", "x.org/1")])
+    with monkeypatch.context() as patch, pytest.raises(Exception, match="Free some disk space"):
+        patch.setattr(standalone, "_loads", full)
+        write_run(tmp_path, [row("2", "elm", "x.org/1")], run_id="second")
+    assert not (tmp_path / database.NAME).exists()
+
+
+def test_no_segment_grows_with_the_batch(tmp_path, monkeypatch):
+    monkeypatch.setattr(writer, "SEGMENT_BYTES", 2**20)
+    write_run(tmp_path, [row(str(number), "x" * 50_000, "") for number in range(60)], ended=False)
+    assert max(path.stat().st_size for path in segments(tmp_path / "journal")) < 2.5 * 2**20
+    assert select(tmp_path, "SELECT count(DISTINCT query_id) FROM queries") == [(60,)]
