@@ -161,7 +161,7 @@ class _Repair:
 
 def _lost_requests(name: str, stamp: Stamp) -> pa.Table:
     """One row for each provider, with what the requests of a lost part cost."""
-    rows = [
+    rows: list[dict[str, object]] = [
         {
             "attempt_id": f"lost-{split_name(name)[1]}-{provider}",
             "query_ids": [],

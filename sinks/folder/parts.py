@@ -69,7 +69,7 @@ def scan(folder: Path, table: str, columns: list[str]) -> Iterator[pa.Table]:
 def write_parquet(path: Path, rows: pa.Table) -> None:
     with path.open("wb") as file:
         repetitive = [name for name in rows.column_names if name not in _FREE_TEXT]
-        pq.write_table(rows, file, compression="zstd", use_dictionary=repetitive)
+        pq.write_table(rows, file, compression="zstd", use_dictionary=repetitive)  # type: ignore[arg-type]
         file.flush()
         os.fsync(file.fileno())
 

@@ -94,7 +94,8 @@ def _fill(
 
 def _loads(folder: Path, paths: list[Path]) -> Iterator[tuple[list[str], bool]]:
     """Sources for the parts' rows, about `_LOAD_BYTES` at a time, and whether each has as many."""
-    waiting, size = [], 0
+    waiting: list[Path] = []
+    size = 0
     for path in paths:
         with open_part(path) as file:
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]

@@ -82,7 +82,7 @@ class Cache:
         self._thread = trio.CapacityLimiter(1)
 
     def is_empty(self) -> bool:
-        return self._ask(CacheStore.is_empty, otherwise=True)
+        return self._ask(CacheStore.is_empty) is not False
 
     def holds(self, queries: Sequence[Query]) -> dict[str, int]:
         """The size of each fresh answer, by search key. It blocks, but reads no answer."""
@@ -90,7 +90,7 @@ class Cache:
         now = self._now()
         for _, scope in self._read_from:
             wanted = {scope + bytes.fromhex(query.key): query for query in queries if query.key not in found}
-            sizes = self._ask(CacheStore.sizes, list(wanted), now, otherwise={})
+            sizes = self._ask(CacheStore.sizes, list(wanted), now) or {}
             sizes |= {
                 key: (each.stored_at, len(each.body)) for key, each in self._waiting(list(wanted)).items()
             }
@@ -183,19 +183,19 @@ class Cache:
 
     def _get(self, keys: list[bytes], now: float) -> dict[bytes, Entry]:
         waiting = self._waiting(keys)
-        return self._ask(CacheStore.get, keys, now, otherwise={}) | waiting
+        return (self._ask(CacheStore.get, keys, now) or {}) | waiting
 
-    def _ask(self, question: Callable[..., T], *arguments: object, otherwise: T) -> T:
+    def _ask(self, question: Callable[..., T], *arguments: object) -> T | None:
         with self._in_store, suppress(sqlite3.Error, StorageError):  # a miss; the next write reports it
             if store := self._store:
                 return question(store, *arguments)
-        return otherwise
+        return None
 
     def _decoded(self, key: bytes, entry: Entry, kind: type[T]) -> T | None:
         try:
             return msgspec.msgpack.decode(entry.body, type=kind)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            self._ask(CacheStore.discard, [key], otherwise=None)
+            self._ask(CacheStore.discard, [key])
             return None
 
     async def _write(self) -> None:
