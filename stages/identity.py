@@ -63,7 +63,11 @@ def search_key(text: str, options: Options, variant: str = "") -> str:
 
 def row_number(row: Row, variant: str = "") -> int:
     """A signed 64-bit hash of what makes a row itself, wherever it stands in its file."""
-    return _number(_encode((row.id, row.query, row.options or None, row.tenant, variant)))
+    parts = (row.id, row.query, row.options or None, row.tenant, variant)
+    if row.label is None and row.each is None:
+        return _number(_encode(parts))
+    varied = sorted(msgspec.json.decode(row.each or "{}"))  # their values are among the options
+    return _number(_encode((*parts, row.label, varied)))
 
 
 def occurrence_number(first: int, occurrence: int) -> int:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from querymill.config.options import check_each, shown
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Options
 
@@ -30,6 +31,23 @@ Columns = Annotated[
         help="Give a column a role: query, id, priority, tenant or an option.",
     ),
 ]
+Queries = Annotated[
+    list[str] | None,
+    Option(
+        "--query",
+        metavar="[NAME=]TEMPLATE",
+        help='Make the query of columns: "{Company} official site". Repeat for several searches a row.',
+    ),
+]
+Each = Annotated[
+    list[str] | None,
+    Option("--each", metavar="ROLE=VALUE", help="Search once for each value of an option. Repeat it."),
+]
+Format = Annotated[str | None, Option(help="The file's format, if it cannot be told.")]
+Encoding = Annotated[str | None, Option(help="The file's encoding, if it cannot be told.")]
+Delimiter = Annotated[str | None, Option(help="The file's separator, if it cannot be told.")]
+Header = Annotated[bool | None, Option(help="Whether the first row names the columns.")]
+Sheet = Annotated[str | None, Option(help="The workbook's sheet.")]
 Include = Annotated[
     list[str] | None, Option("--include-domain", metavar="DOMAIN", help="Only hits from here.")
 ]
@@ -64,14 +82,23 @@ def overrides(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def reading(given: Mapping[str, Any]) -> dict[str, Any]:
     """Those that say how the list is read, as `open_source` takes them."""
-    return {name: given.get(name) for name in _OF_READING} | {"columns": _roles(given["column"])}
+    columns = {}
+    for role, names in _by_role("--column", given.get("column"), "query=Topic").items():
+        if len(set(names)) > 1:
+            advice = "To search for several, give a --query for each." if role == "query" else "Choose one."
+            raise UsageError(f"--column {role} is given as {' and '.join(map(shown, names))}. {advice}")
+        columns[role] = names[0]
+    each = check_each(_by_role("--each", given.get("each"), "country=DE"), given)
+    asked = {"columns": columns, "templates": given.get("query"), "each": each}
+    return {name: given.get(name) for name in _OF_READING} | asked
 
 
-def _roles(columns: list[str] | None) -> dict[str, str]:
-    found = {}
-    for text in columns or ():
-        role, equals, name = text.partition("=")
+def _by_role(flag: str, texts: list[str] | None, example: str) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for text in texts or ():
+        role, equals, value = text.partition("=")
         if not equals:
-            raise UsageError(f'--column {text}: write ROLE=NAME, as in --column "query={text}".')
-        found[role.strip()] = name
+            form = "ROLE=NAME" if flag == "--column" else "ROLE=VALUE"
+            raise UsageError(f"{flag} {shown(text)}: write {form}, as in {flag} {example}.")
+        found.setdefault(role.strip().replace("-", "_"), []).append(value)
     return found

@@ -1,9 +1,11 @@
 """What a column can stand for, and the checks on the values that users give for each."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
 
+from querymill.config.countries import country_code
+from querymill.stages.errors import InputError
 from querymill.stages.records import PRIORITY_NAMES, Options, Priority
 from querymill.stages.text import printable
 from querymill.stages.urls import bare_domain
@@ -24,6 +26,34 @@ def check_option(name: str, value: object) -> object:
         return check(value.strip() if isinstance(value, str) else value)
     except ValueError:
         raise ValueError(f"{name} must be {expected}, not {shown(value)}") from None
+
+
+def check_each(each: Mapping[str, object], given: Mapping[str, object] = {}) -> dict[str, list[object]]:
+    """The distinct checked values of each option. One that is also `given` for the whole run is refused."""
+    checked = {}
+    for name, values in each.items():
+        if name in _CHECKS and given.get(name) not in (None, [], ()):
+            raise InputError(f"--each {name}: the {name} is also set for the whole run. Leave one out.")
+        some = list(values) if isinstance(values, Iterable) and not isinstance(values, str) else [values]
+        if not some or any(value is None or not str(value).strip() for value in some):
+            raise InputError(f"--each {printable(name)}: a value is missing.")
+        try:
+            checked[name] = list(dict.fromkeys(one for value in some for one in _several(name, value)))
+        except ValueError as error:
+            raise InputError(f"--each: {error}.") from None
+    return checked
+
+
+def _several(name: str, value: object) -> list[object]:
+    """ "US,DE" is two values. Where a value may have commas, as "Austin, Texas" does, it is one."""
+    try:
+        return [check_option(name, value)]
+    except ValueError:
+        if name == "location" or not isinstance(value, str):
+            raise
+        return [check_option(name, part) for part in value.split(",") if part.strip()] or [
+            check_option(name, value)
+        ]
 
 
 def check_priority(value: object) -> Priority:
@@ -54,6 +84,8 @@ def _matching(pattern: str, value: object) -> str:
 
 
 def _country(value: object) -> str:
+    if isinstance(value, str) and len(value) > 2:
+        return country_code(value)
     code = _matching("[A-Za-z]{2}", value).upper()
     return "GB" if code == "UK" else code
 
@@ -91,16 +123,13 @@ def _day(value: object) -> date | None:
 _CHECKS: dict[str, tuple[Callable[[object], object], str]] = {
     "num_results": (_count, f"a whole number from 0 to {MAX_RESULTS}"),
     "type": (lambda value: _matching("[A-Za-z0-9_.-]{1,64}", value), "one word such as auto"),
-    "country": (_country, "a two-letter code such as DE"),
+    "country": (_country, "a code or a name such as DE or Germany"),
     "language": (_language, "a code such as de or pt-br"),
     "include_domains": (_domains, "a list of domains such as a.org, b.com"),
     "exclude_domains": (_domains, "a list of domains such as a.org, b.com"),
     "start_date": (_day, "a date written as YYYY-MM-DD"),
     "end_date": (_day, "a date written as YYYY-MM-DD"),
     "location": (lambda value: _matching(r"[^\0-\x1f\x7f]{1,200}", value), "a place such as Austin, Texas"),
-    "device": (
-        lambda value: _matching("(?i)desktop|mobile|tablet", value).lower(),
-        "desktop, mobile or tablet",
-    ),
+    "device": (_device, "desktop, mobile or tablet"),
     "stop_at": (_domains, "a list of domains such as a.org, b.com"),
 }

@@ -7,12 +7,13 @@ streams (bytes) → text → lines → delimited → layout → grid ┐
 
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain, count
 from pathlib import PurePath
 from typing import Any, Self
 
+from querymill.config.options import shown
 from querymill.sources.cells import Table
 from querymill.sources.jsons import looks_like_json, read_json
 from querymill.sources.lines import read_lines
@@ -21,12 +22,13 @@ from querymill.sources.reading import FORMATS, Reading
 from querymill.sources.rows import to_rows
 from querymill.sources.sheets import read_workbook
 from querymill.sources.streams import Bytes
+from querymill.sources.templates import Searches, Templates
 from querymill.sources.text import Decoded
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
 from querymill.stages.text import printable
 
-__all__ = ["FORMATS", "RowSource", "item_reader", "open_source"]
+__all__ = ["FORMATS", "RowSource", "Templates", "item_reader", "open_source", "search_reader"]
 
 _FOREIGN = {
     rb"%PDF-\d": "a PDF",
@@ -39,14 +41,19 @@ _FOREIGN = {
 
 
 class RowSource:
-    """The rows of one query list, to be iterated once."""
+    """One `Row` for each search of a query list, to be iterated once."""
 
-    def __init__(self, reading: Reading, table: Table, stack: ExitStack) -> None:
+    def __init__(self, reading: Reading, table: Table, searches: Searches, stack: ExitStack) -> None:
         self._reading, self._stack = reading, stack
-        rows = to_rows(reading, table)
+        rows = to_rows(reading, table, searches)
         self._rows = chain(self._up_to_a_usable(rows), rows, iter(stack.close, None))  # closes at the end
         self.table = table  # its cells are read through once: as `Row`s, or from here
         self.streaming = reading.streaming  # stdin or a pipe: the rows come as they arrive
+        self.labels = [template.label for template in searches.templates] or [None]
+        self.each = searches.each
+        self.searches_per_row = searches.per_row
+        self.needed = {typed: str(name) for typed, name in table.needed.items()}  # as keys of `Row.cells`
+        _describe(reading, searches)
 
     @property
     def description(self) -> str:
@@ -89,35 +96,63 @@ def open_source(
     delimiter: str | None = None,
     header: bool | None = None,
     sheet: str | None = None,
+    templates: Templates | None = None,
+    each: Mapping[str, Any] | None = None,
+    configured: Mapping[str, Any] | None = None,
+    needed: Sequence[str] = (),
 ) -> RowSource:
     """Open a path ("-" is stdin), an Arrow, pandas or polars table, or an iterable of strings or mappings.
 
-    The keywords are the command's flags, and settle what would otherwise be guessed. Opening a pipe
-    waits for its first line. A fault of the whole list raises `InputError`, here or during iteration;
-    a fault of one row is that row's `problem`.
+    The keywords are the command's flags, and settle what would otherwise be guessed. `configured` is the
+    config's table of templates, and `needed` names columns that the caller will take from the cells.
+    Opening a pipe waits for its first line. A fault of the whole list raises `InputError`, here or during
+    iteration; a fault of one row is that row's `problem`.
     """
     path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
     name = type(source).__name__ if path is None else "stdin" if path == "-" else path
+    searches = Searches(templates, configured, each, columns)
     reading = Reading(name, columns, format, encoding, delimiter, header, sheet)
+    reading.needed, reading.templated = [*searches.columns, *needed], bool(searches.templates)
     with ExitStack() as stack:
         table = _read_object(reading, source) if path is None else _read_file(reading, path, stack)
-        return RowSource(reading, table, stack.pop_all())
+        return RowSource(reading, table, searches, stack.pop_all())
 
 
-def item_reader(**flags: Any) -> Callable[[object], Row]:
-    """Return a function that makes exactly one row of each string or mapping. A bad item is a bad row."""
-    given, numbers = Reading("items", unit="row", **flags), count(1)
+def search_reader(
+    templates: Templates | None = None,
+    each: Mapping[str, Any] | None = None,
+    configured: Mapping[str, Any] | None = None,
+    **flags: Any,
+) -> Callable[[object], list[Row]]:
+    """Return a function that gives the searches of one string or mapping. A bad item is one bad row."""
+    searches = Searches(templates, configured, each, flags.get("columns", {}))
+    given = Reading("items", unit="row", needed=searches.columns, templated=bool(searches.templates), **flags)
+    numbers = count(1)
 
-    def read(item: object) -> Row:
+    def read(item: object) -> list[Row]:
         line = next(numbers)
         given.notes.clear()
         try:
-            row = next(to_rows(given, read_items(given, iter([(line, item)]))), None)
+            rows = list(to_rows(given, read_items(given, iter([(line, item)])), searches))
         except InputError as error:
-            return Row("", line, problem=str(error))
-        return row or Row("", line, problem=given.at(line, "the query is empty"))
+            rows = [Row("", line, problem=str(error))]
+        return rows or [Row("", line, problem=given.at(line, "the query is empty"))]
 
     return read
+
+
+def item_reader(**flags: Any) -> Callable[[object], Row]:
+    """The same where there is one search for each item."""
+    read = search_reader(**flags)
+    return lambda item: read(item)[0]
+
+
+def _describe(reading: Reading, searches: Searches) -> None:
+    for template in searches.templates:
+        label, text = template.label, template.text
+        reading.notes.append(f"{label or 'query'} as {shown(text)}")
+    for role, values in searches.each.items():
+        reading.notes.append(f"each of {len(values):,} for {role}")
 
 
 def _read_object(reading: Reading, source: object) -> Table:

@@ -18,6 +18,7 @@ class Unreadable:
 class SheetCell(str):
     """A sheet's number, date or truth value as the text that it shows. `value` has it with its type."""
 
+    __slots__ = ("value",)
     value: object
 
 
@@ -33,6 +34,9 @@ class Table:
     names: list[Any] = field(default_factory=list)  # of the columns, in order; no two are equal
     roles: dict[str, Any] = field(default_factory=dict)  # the name of the column for each role
     rows: Iterable[Cells] = ()  # to be read once; empty rows may be among them
+    needed: dict[str, Any] = field(
+        default_factory=dict
+    )  # the name of each column that `Reading.needed` means
 
 
 def is_missing(value: object) -> bool:

@@ -102,14 +102,24 @@ def names_id(name: str) -> bool:
     return any(folded in group for group in _ID_NAMES)
 
 
+def locate(reading: Reading, names: Sequence[str], *, named: bool = True) -> dict[str, int]:
+    """The position of each column that is needed. A list's only column also goes by "query"."""
+    return {
+        name: 0 if name == "query" and len(names) == 1 else _find(reading, None, name, names, named)
+        for name in reading.needed
+    }
+
+
 def assign(
     reading: Reading, names: Sequence[str], kinds: Sequence[Kind], *, named: bool = True
 ) -> dict[str, int]:
     """Return the position of the column for each role, and add them to the description."""
     roles = {role: _find(reading, role, name, names, named) for role, name in reading.columns.items()}
     free = {n: fold(name) if named else "" for n, name in enumerate(names) if n not in roles.values()}
-    if "query" not in roles:
-        roles["query"] = _guess_query(reading, names, kinds, free, named)
+    if "query" not in roles and not reading.templated:
+        needed = locate(reading, names, named=named).values()
+        others = {n: name for n, name in free.items() if n not in needed}
+        roles["query"] = _guess_query(reading, names, kinds, others, named)
         del free[roles["query"]]
     if "id" not in roles and (found := _guess_id(kinds, free)) is not None:
         roles["id"] = found
@@ -126,18 +136,19 @@ def assign(
     return roles
 
 
-def _find(reading: Reading, role: str, wanted: str, names: Sequence[str], named: bool) -> int:
-    exact = [n for n, name in enumerate(names) if named and name == wanted]
+def _find(reading: Reading, role: str | None, wanted: str, names: Sequence[str], named: bool) -> int:
+    exact = [n for n, name in enumerate(names) if (name == wanted if named else wanted == f"column_{n + 1}")]
     found = exact or [n for n, name in enumerate(names) if named and fold(name) == fold(wanted)]
     if len(found) == 1:
         return found[0]
     if not found and re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= len(names):
         return int(wanted) - 1
     if found:
-        numbers = " or ".join(f"--column {role}={n + 1}" for n in found[:5])
+        numbers = " or ".join(f"--column {role}={n + 1}" if role else f"{{{n + 1}}}" for n in found[:5])
         raise reading.error(f"{len(found)} columns are called {shown(wanted)}. Choose with {numbers}.")
     there = f"found: {listed(names)}" if named else f"{len(names)} columns, no header row"
-    raise reading.error(f"no column {shown(wanted)} ({there}). Correct --column {role}=NAME.")
+    what = f"--column {role}=NAME" if role else "the name"
+    raise reading.error(f"no column {shown(wanted)} ({there}). Correct {what}.")
 
 
 def _guess_query(
@@ -183,4 +194,4 @@ def _guess_id(kinds: Sequence[Kind], free: dict[int, str]) -> int | None:
 def listed(names: Sequence[str], positions: Sequence[int] = ()) -> str:
     """Some names, or all, for a message."""
     some = [shown(names[n]) if names[n] else f"column {n + 1}" for n in positions or range(len(names))]
-    return ", ".join(some[:12]) + (", …" if len(some) > 12 else "")
+    return ", ".join(some[:60]) + (", …" if len(some) > 60 else "")

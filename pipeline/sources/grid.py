@@ -6,10 +6,10 @@ from itertools import chain, dropwhile, islice
 
 from querymill.config.options import shown
 from querymill.sources.cells import Cells, Table, Unreadable
-from querymill.sources.columns import assign, kind
+from querymill.sources.columns import assign, kind, locate
 from querymill.sources.delimited import Broken, Record
 from querymill.sources.layout import Layout, column_kinds, filled, find_layout, first_block, is_comment
-from querymill.sources.reading import SAMPLE_ROWS, Reading
+from querymill.sources.reading import Reading, sampled
 from querymill.stages.text import storable
 
 _TOTALS = ("Total", "TOTAL", "Grand", "Sum", "SUM", "Gesamt", "Итого", "合計", "合计", "总计")
@@ -23,7 +23,7 @@ _MAX_TOTALS = 20
 
 def take_sample(records: Iterator[Record]) -> list[Record]:
     """The first records, from the first one that is not empty."""
-    return list(islice(dropwhile(lambda record: not filled(record[1]), records), SAMPLE_ROWS))
+    return sampled(dropwhile(lambda record: not filled(record[1]), records))
 
 
 def read_grid(
@@ -40,7 +40,7 @@ def read_grid(
     if not any(filled(cells) for _, cells in sample):
         return Table()
     grid = _Grid(reading, sample, layout or find_layout(reading, sample), delimiter)
-    return Table(grid.names, grid.roles, grid.rows(records))
+    return Table(grid.names, grid.roles, grid.rows(records), grid.needed)
 
 
 class _Grid:
@@ -59,11 +59,15 @@ class _Grid:
         names = self._header or [*(cell.strip() for cell in first), *[""] * self._width][: self._width]
         self._describe(sample, layout)
         roles = assign(reading, names, self._kinds, named=layout.header)
-        self._query, self._id = roles["query"], roles.get("id")
+        needed = locate(reading, names, named=layout.header)
+        # With templates, their first column of words tells rows from what stands around them.
+        keys = [roles["query"]] if "query" in roles else list(needed.values())
+        self._query, self._id = min(keys, key=lambda n: self._kinds[n] != "text"), roles.get("id")
         if reading.header is None and not layout.known:
             self._doubt_first_row(line, first, block)
         self.names = self._unique_names(set(roles.values()))
         self.roles = {role: self.names[n] for role, n in roles.items()}
+        self.needed = {name: self.names[n] for name, n in needed.items()}
         self._carried = [n for n in range(self._width) if n not in roles.values()]
         # A column with neither a name nor values is padding, and counts only in a row that fills it.
         unnamed = [n for n in self._carried if not (self._header and names[n])]

@@ -191,7 +191,7 @@ class _Document:
 
 def _unwrapped(reading: Reading, document: dict[str, Any]) -> list[Any] | None:
     """The rows inside an object that wraps a whole list, or None if the object is itself a row."""
-    wanted = reading.columns.get("query")
+    wanted = reading.needed[0] if reading.templated else reading.columns.get("query")
     named = [key for key in document if (fold(key) == fold(wanted) if wanted else names_query(key))]
     if any(not isinstance(document[key], list | dict) for key in named):
         return None

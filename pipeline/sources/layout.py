@@ -54,21 +54,38 @@ def find_layout(reading: Reading, sample: Sequence[Record], *, plain: bool = Fal
         return Layout(0, header=False)
     if reading.header is False:
         return Layout(starts[0], header=False)
-    wanted = {fold(name) for name in reading.columns.values() if not name.isdigit()}
+    wanted = _wanted(reading)
     single = all(filled(cells) <= 1 for _, cells in sample)
-    named = [n for n in starts if _has_name(sample[n][1], wanted, surely=single and (plain or n > starts[0]))]
+    whole = [n for n in starts if has_wanted(reading, sample[n][1])]
+    named = whole or [
+        n for n in starts if _has_name(sample[n][1], wanted, surely=single and (plain or n > starts[0]))
+    ]
     for n in named:
         if n == starts[0] and single:
             return Layout(n, header=True, known=True)
         if _heads_one_column(sample, n, plain) if single else _heads_table(sample, n, known=True):
             return Layout(n, header=True, known=True)
+    if whole:
+        return Layout(max(whole, key=lambda n: filled(sample[n][1])), header=True, known=True)
     for n in () if single else starts:
         if _heads_table(sample, n, known=False):
             return Layout(n, header=True)
     if named and named[0] == starts[0] and len(sample[starts[0]][1]) == 1 and not reading.delimiter:
         return Layout(starts[0], header=True, known=True)
+    if wanted:  # they are not there, and the message should list the columns that are
+        return Layout(max(starts[:5], key=lambda n: filled(sample[n][1])), header=True)
     start = starts[0] if single else _after_titles(sample, starts)
-    return Layout(start, header=bool(reading.header or wanted))
+    return Layout(start, header=bool(reading.header))
+
+
+def has_wanted(reading: Reading, cells: Sequence[str]) -> bool:
+    """Whether the user names columns, and this row has all the names."""
+    wanted = _wanted(reading)
+    return bool(wanted) and wanted.issubset(map(fold, cells))
+
+
+def _wanted(reading: Reading) -> set[str]:
+    return {fold(name) for name in reading.named if not re.fullmatch(r"(column_)?\d+", name)}
 
 
 def _has_name(cells: Sequence[str], wanted: set[str], *, surely: bool) -> bool:

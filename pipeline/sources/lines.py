@@ -7,10 +7,18 @@ from itertools import count, islice, pairwise, repeat
 
 from querymill.config.options import shown
 from querymill.sources.cells import Cells, Table, Unreadable
-from querymill.sources.columns import kind, names_id, names_query
+from querymill.sources.columns import kind, locate, names_id, names_query
 from querymill.sources.delimited import Broken, Record, Splitter
 from querymill.sources.grid import read_grid
-from querymill.sources.layout import Layout, column_kinds, filled, find_layout, first_block, is_comment
+from querymill.sources.layout import (
+    Layout,
+    column_kinds,
+    filled,
+    find_layout,
+    first_block,
+    has_wanted,
+    is_comment,
+)
 from querymill.sources.reading import SAMPLE_ROWS, Reading
 from querymill.sources.text import Decoded
 
@@ -39,7 +47,8 @@ def read_lines(reading: Reading, text: Decoded, suffix: str) -> Table:
         _doubt_one_column(reading, head)
     keep_quotes = delimiter == "\t" and _keeps_quotes(reading, head)
     if delimiter == _ONE_COLUMN and not tabular:
-        if suffix == ".txt" or reading.header is False or not names_query(head[0], surely=True):
+        headed = names_query(head[0], surely=True) or has_wanted(reading, head[:1])
+        if suffix == ".txt" or reading.header is False or not headed:
             return _plain(reading, text, head)
         keep_quotes = '"' not in head[0]  # one column out of a database: its commas come in quotes
     splitter = Splitter(delimiter, streaming=reading.streaming, keep_quotes=keep_quotes)
@@ -137,7 +146,7 @@ def _is_split(cells: Sequence[str], delimiter: str) -> bool:
 
 def _is_table(reading: Reading, rows: list[list[str]], layout: Layout, delimiter: str, split: float) -> bool:
     """Whether even rows are a table, in a file whose name does not say so."""
-    if reading.columns or (layout.header and split > 0.5):
+    if reading.named or (layout.header and split > 0.5):
         return True
     numbered = all(re.fullmatch(r"\s*\d+", cells[0]) for cells in rows[layout.header :])
     if len(rows) == 1:
@@ -160,13 +169,13 @@ def _plain(reading: Reading, text: Decoded, head: Sequence[str]) -> Table:
             )
     reading.notes.append(f"one query a line, {text.encoding}")
     skip, name = 0, "query"
-    if reading.header or reading.columns or reading.format != "text":
+    if reading.header or reading.named or reading.format != "text":
         layout = find_layout(reading, sample, plain=True)
         if layout.header:
             if reading.columns:
                 read_grid(reading, iter(()), sample, layout=layout)  # checks the name
             skip, (name,) = sample[layout.start]
-            if not (reading.header or reading.columns):
+            if not (reading.header or reading.named):
                 left_out = (
                     "it and the lines above it were" if any(map(str.strip, head[: skip - 1])) else "it was"
                 )
@@ -176,7 +185,13 @@ def _plain(reading: Reading, text: Decoded, head: Sequence[str]) -> Table:
         reading.warn("header", f"{shown(head[0])} was read as a query. If it is a header, use --header.", 1)
     names = [name.strip()]
     rows = zip(count(1), repeat(names), zip(text.lines()))
-    return Table(names, {"query": names[0]}, islice(rows, skip, None))
+    return _table(reading, names, {"query": names[0]}, islice(rows, skip, None))
+
+
+def _table(reading: Reading, names: Sequence[str], roles: dict[str, str], rows: Iterator[Cells]) -> Table:
+    if reading.templated:
+        del roles["query"]
+    return Table(list(names), roles, rows, {name: names[n] for name, n in locate(reading, names).items()})
 
 
 def _is_trec(head: Sequence[str]) -> bool:
@@ -201,7 +216,7 @@ def _trec(reading: Reading, text: Decoded, head: Sequence[str]) -> Table:
     classed = all(_TREC_CLASS.fullmatch(query) for query in queries)
     reading.notes.append(f"TREC {'id:priority:query' if classed else 'id:query'} lines, {text.encoding}")
     names = _TREC_NAMES if classed else _TREC_NAMES[::2]
-    return Table(list(names), {"query": "query", "id": "id"}, _trec_rows(reading, text, classed))
+    return _table(reading, names, {"query": "query", "id": "id"}, _trec_rows(reading, text, classed))
 
 
 def _trec_rows(reading: Reading, text: Decoded, classed: bool) -> Iterator[Cells]:

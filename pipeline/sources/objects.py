@@ -1,23 +1,25 @@
 """Rows that come as values: decoded JSON, Python iterables, Arrow tables and Parquet."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from itertools import chain, count, islice, repeat
+from itertools import chain, count, repeat
 from typing import Any, BinaryIO, TypeAlias
 
 from querymill.sources.cells import Cells, Table, Unreadable, is_missing
-from querymill.sources.columns import Kind, assign, common_kind, kind
-from querymill.sources.reading import SAMPLE_ROWS, Reading
+from querymill.sources.columns import Kind, assign, common_kind, kind, locate
+from querymill.sources.reading import SAMPLE_ROWS, SAMPLE_SIZE, Reading, sampled
 
 Item: TypeAlias = tuple[int, object]  # a line or position, and the value there
-_BATCH = 4096
+_BATCH = 256  # rows; few, since a column's stored size says little of values that repeat
 
 
 def read_items(reading: Reading, items: Iterator[Item], sample_size: int = SAMPLE_ROWS) -> Table:
     """Return a table of strings and mappings. The keys are chosen from the first `sample_size` items."""
-    sample = list(islice(items, sample_size))
-    if reading.columns and sample and all(isinstance(value, str) for _, value in sample):
-        raise reading.error("holds plain strings, which have no columns. Leave out --column.")
-    table = Table(["query"], {"query": "query"})
+    sample = sampled(items, sample_size)
+    if reading.named and sample and all(isinstance(value, str) for _, value in sample):
+        advice = "In a template, write {query}." if reading.templated else "Leave out --column."
+        raise reading.error(f"holds plain strings, which have no columns. {advice}")
+    table = Table(["query"], {} if reading.templated else {"query": "query"})
+    table.needed = {name: name for name in reading.needed}
     if mappings := [value for _, value in sample if isinstance(value, Mapping) and value]:
         _choose_keys(reading, table, mappings)
     table.rows = _cells(reading, table, chain(sample, items), chosen=bool(mappings))
@@ -44,6 +46,7 @@ def _choose_keys(reading: Reading, table: Table, mappings: Sequence[Mapping[Any,
             kinds[key].append(_kind(value))
     roles = assign(reading, list(map(str, keys)), list(map(common_kind, kinds.values())))
     table.names = keys
+    table.needed.update({name: keys[n] for name, n in locate(reading, list(map(str, keys))).items()})
     table.roles.update({role: keys[n] for role, n in roles.items()})
 
 
@@ -67,7 +70,10 @@ def _cells(reading: Reading, table: Table, items: Iterator[Item], *, chosen: boo
                 chosen = True
             keys, cells = tuple(value), tuple(value.values())
         else:
-            keys, cells = (table.roles["query"],), value if isinstance(value, Unreadable) else (value,)
+            keys, cells = (
+                (table.roles.get("query", "query"),),
+                value if isinstance(value, Unreadable) else (value,),
+            )
         if keys != names:
             names = keys
         yield line, names, cells
@@ -83,7 +89,9 @@ def read_parquet(reading: Reading, file: BinaryIO) -> Table:
         parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise reading.error(f"is not a whole Parquet file ({error}). Get a fresh copy.") from None
-    rows = _arrow_rows(reading, parquet.iter_batches(_BATCH, use_threads=False))
+    groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
+    batch = min((_batch_size(group.num_rows, group.total_byte_size) for group in groups), default=_BATCH)
+    rows = _arrow_rows(reading, parquet.iter_batches(batch, use_threads=False))
     return _read_rows(reading, parquet.schema_arrow.names, rows)
 
 
@@ -111,11 +119,16 @@ def _read_rows(
         while name in names:  # trailing spaces keep equal names apart, while they still match the same role
             name += " "
         names[name] = None
-    table, sample = Table(), list(islice(rows, sample_size))
+    table, sample = Table(), sampled(rows, sample_size)
     if sample:
         _choose_keys(reading, table, [dict(zip(names, cells, strict=True)) for cells in sample])
         table.rows = zip(count(1), repeat(list(names)), chain(sample, rows))
     return table
+
+
+def _batch_size(rows: int, size: int) -> int:
+    """How many rows to take at a time, of `rows` that fill `size` bytes."""
+    return max(1, min(_BATCH, SAMPLE_SIZE * (rows + 1) // (size + 1)))
 
 
 def _arrow_rows(reading: Reading, batches: Iterable[Any]) -> Iterator[Sequence[object]]:
@@ -124,8 +137,9 @@ def _arrow_rows(reading: Reading, batches: Iterable[Any]) -> Iterator[Sequence[o
     done = 0
     try:
         for batch in batches:
-            for start in range(0, len(batch), _BATCH):
-                yield from zip(*map(_values, batch.slice(start, _BATCH).columns), strict=True)
+            step = _batch_size(len(batch), batch.get_total_buffer_size() if len(batch) > _BATCH else 0)
+            for start in range(0, len(batch), step):
+                yield from zip(*map(_values, batch.slice(start, step).columns), strict=True)
             done += len(batch)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise reading.error(f"the data is damaged ({error}). Get a fresh copy.", done + 1) from None

@@ -1,8 +1,9 @@
 """What every reader shares: the user's flags, the limits, and the account of how the list was read."""
 
 import codecs
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from querymill.config.options import ROLES, shown
 from querymill.stages.errors import InputError
@@ -19,11 +20,33 @@ MAX_DOCUMENT = 64_000_000  # characters of a JSON object that has to be read who
 MAX_RATIO = 200  # how far compressed input may grow, once it is past FREE_BYTES
 FREE_BYTES = 64 << 20
 SAMPLE_ROWS = 500  # rows that a guess looks at
+SAMPLE_SIZE = 4_000_000  # and the characters after which it looks at no more
 
 # Stands in for a line that was too long to keep. No decoder puts out this lone surrogate.
 OVERSIZED = "\ud800oversized"
 TOO_LONG = f"the row is longer than {MAX_ROW:,} characters"
 TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
+
+_Item = TypeVar("_Item")
+
+
+def sampled(items: Iterable[_Item], most: int = SAMPLE_ROWS) -> list[_Item]:
+    """The first items, and fewer if they are large."""
+    sample, size = [], 0
+    for item in items:
+        sample.append(item)
+        size += _size(item)
+        if len(sample) >= most or size > SAMPLE_SIZE:
+            break
+    return sample
+
+
+def _size(value: object, depth: int = 6) -> int:
+    if isinstance(value, str | bytes):
+        return len(value)
+    if depth and isinstance(value, list | tuple | dict):
+        return sum(_size(item, depth - 1) for item in (value.values() if isinstance(value, dict) else value))
+    return 8
 
 
 @dataclass(slots=True)
@@ -37,6 +60,8 @@ class Reading:
     delimiter: str | None = None
     header: bool | None = None
     sheet: str | None = None
+    needed: Sequence[str] = ()  # columns that have to be there, for templates or for the caller
+    templated: bool = False  # no column holds the queries
     streaming: bool = False
     unit: str = "line"  # what `Row.line` counts
     notes: list[str] = field(default_factory=list)  # the parts of the description
@@ -66,6 +91,11 @@ class Reading:
                 raise InputError(f"--encoding: {shown(given)} is not known. {advice}") from None
             codec = codecs.lookup(given).name.removesuffix("-sig")
             self.encoding = "cp1252" if codec == "iso8859-1" else codec  # "Latin-1" files use Windows' quotes
+
+    @property
+    def named(self) -> list[str]:
+        """The columns that the user names or numbers. `{query}` says nothing: any plain list has it."""
+        return [*self.columns.values(), *(name for name in self.needed if name != "query")]
 
     def at(self, line: int, message: str) -> str:
         """Put the place before a message, and make it safe to store and show. Line 0 is the whole list."""

@@ -1,48 +1,63 @@
 """The one place where a row of cells becomes a checked `Row`."""
 
-from collections.abc import Iterator, Mapping
-from datetime import date, time, timedelta
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
-import msgspec
+from msgspec.structs import replace
 
 from querymill.config.options import check_option, check_priority, shown
 from querymill.sources.cells import SheetCell, Table, Unreadable, is_missing, number_text
-from querymill.sources.reading import MAX_DEPTH, MAX_QUERY, OVERSIZED, TOO_DEEP, TOO_LONG, Reading
+from querymill.sources.reading import MAX_QUERY, OVERSIZED, TOO_LONG, Reading
+from querymill.sources.storing import as_json, typed_json
+from querymill.sources.templates import QueryTemplate, Searches
 from querymill.stages.records import Row
 from querymill.stages.text import storable
 
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a\0"
 # What a spreadsheet leaves of a failed formula, or of a query that began with "+", "-" or "=".
 _SHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"})
-_encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # the hook takes a `SheetCell`, and no other type
 
 
-def to_rows(reading: Reading, table: Table) -> Iterator[Row]:
-    """The cells with a role fill the row's fields, and the others are carried. An empty row is no row."""
-    known = None
+def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]:
+    """One `Row` for each search: in the list's order, then by combination, then by template.
+
+    The cells with a role fill the row's fields, and the others are carried. An empty row is no row.
+    """
+    known, number = None, 0
+    several = bool(searches.templates or searches.each)
     for line, names, cells in table.rows:
         if type(cells) is Unreadable:  # its start stands in for the query, so that it can be found
+            number += 1
             text, cause = ("", TOO_LONG) if cells.text == OVERSIZED else (cells.text, cells.cause)
-            yield Row(storable(text[:500].strip()), line, problem=reading.at(line, cause))
+            row = Row(storable(text[:500].strip()), line, problem=reading.at(line, cause), number=number)
+            row.cells = "{}"
+            yield from _crossed(
+                [replace(row, label=one.label) for one in searches.templates] or [row], searches
+            )
             continue
         if names is not known:
             known = names
             obeyed = {role: names.index(name) for role, name in table.roles.items() if name in names}
             carried = [(name, n) for n, name in enumerate(names) if n not in obeyed.values()]
             at, id_at = obeyed.pop("query", None), obeyed.pop("id", None)
+            opening = as_json({names[0]: ""})[:-2] if len(names) == 1 else None
             others: dict[Any, object] = {}
         query = None if at is None else cells[at]
         text = query.strip() if type(query) is str else ""
         row = Row(text, line)
-        if not (text and len(text) <= MAX_QUERY and text.isprintable() and text[0] != "#"):
-            if all(is_missing(_trimmed(cell) if type(cell) is str else cell) for cell in cells):
-                continue
+        if text and len(text) <= MAX_QUERY and text.isprintable() and text[0] != "#":
+            if opening and text is query and '"' not in text and "\\" not in text:
+                row.cells = f'{opening}{text}"}}'  # a plain list's JSON, at a fifth of the encoder's cost
+        elif all(is_missing(_trimmed(cell) if type(cell) is str else cell) for cell in cells):
+            continue
+        elif not searches.templates:
             _set_query(reading, row, query)
             if at is None:
                 row.problem = reading.at(line, f'the row has no "{table.roles["query"]}"')
+        row.number = number = number + 1
         if id_at is not None:
             if type(id := cells[id_at]) is str and len(id) < 200 and id.isascii():
                 row.id = id.strip() or None
@@ -51,14 +66,58 @@ def to_rows(reading: Reading, table: Table) -> Iterator[Row]:
         if obeyed:
             for role, n in obeyed.items():
                 _obey(reading, row, role, cells[n])
-        if carried:
+        if row.cells is None:
             for name, n in carried:
                 others[name] = cells[n]
             try:
-                row.extra = _as_json(others)
+                row.extra = as_json(others) if carried else None
+                row.cells, row.cell_types = typed_json(names, cells)
             except ValueError as error:
-                row.problem = reading.at(line, str(error))
-        yield row
+                row.cells, row.problem = "{}", reading.at(line, str(error))
+        if several:
+            values = _needed(table, names, cells)
+            yield from _crossed(
+                [_filled(reading, row, one, values) for one in searches.templates] or [row], searches
+            )
+        else:
+            yield row
+
+
+def _needed(table: Table, names: Sequence[Any], cells: Sequence[object]) -> dict[str, object]:
+    return {typed: cells[names.index(name)] for typed, name in table.needed.items() if name in names}
+
+
+def _filled(reading: Reading, row: Row, template: QueryTemplate, values: Mapping[str, object]) -> Row:
+    """The search that a template makes of a row. A cell that cannot go in fails this search alone."""
+    search = replace(row, label=template.label)
+    if template.options:
+        search.options = {**(row.options or {}), **template.options}
+    texts = {}
+    for column in template.columns:
+        try:
+            texts[column] = _cell_text(values.get(column))
+        except ValueError as error:
+            search.problem = search.problem or reading.at(row.line, f"the cell {shown(column)} {error}")
+    _set_query(reading, search, template.fill(texts))
+    return search
+
+
+def _cell_text(value: object) -> str:
+    if isinstance(value, Mapping | list | tuple):
+        raise ValueError(f"holds a {type(value).__name__}, not text")
+    if isinstance(value, datetime) and not is_missing(value) and value.time() == time():
+        value = value.date()
+    if not (text := " ".join(_trimmed(_as_text("cell", value)).split())):
+        raise ValueError("is empty")
+    if text in _SHEET_ERRORS:
+        raise ValueError(f"is a spreadsheet's error value, {shown(text)}")
+    return text
+
+
+def _crossed(rows: list[Row], searches: Searches) -> Iterator[Row]:
+    for options, each in searches.combinations:
+        for row in rows:
+            yield replace(row, options=(row.options or {}) | options, each=each) if each else row
 
 
 def _set_query(reading: Reading, row: Row, query: object) -> None:
@@ -89,35 +148,6 @@ def _obey(reading: Reading, row: Row, role: str, value: object) -> None:
             row.options = (row.options or {}) | {role: check_option(role, value)}
     except ValueError as error:
         row.problem = row.problem or reading.at(row.line, str(error))
-
-
-def _as_json(cells: Mapping[Any, object]) -> str:
-    """What JSON has no type for becomes a string. Raises ValueError if too deep."""
-    try:
-        data = _encode(cells)
-        if len(data) < MAX_DEPTH or data.count(b"[") + data.count(b"{") <= MAX_DEPTH:
-            return data.decode()
-    except (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError):
-        pass
-    return _encode(_plain(cells, MAX_DEPTH)).decode()
-
-
-def _plain(value: object, depth: int) -> object:
-    if isinstance(value, str):
-        return storable(str(value))
-    if isinstance(value, Mapping | list | tuple | set | frozenset):
-        if not depth:
-            raise ValueError(TOO_DEEP)
-        if isinstance(value, Mapping):
-            return {storable(str(key)): _plain(item, depth - 1) for key, item in value.items()}
-        return [_plain(item, depth - 1) for item in value]
-    if type(value) in (bool, int, float):
-        return value
-    if is_missing(value):
-        return None
-    if hasattr(value, "tolist"):  # NumPy
-        return _plain(value.tolist(), depth)
-    return storable(value.isoformat() if hasattr(value, "isoformat") else str(value))
 
 
 def _as_text(role: str, value: object) -> str:

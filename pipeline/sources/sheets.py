@@ -12,7 +12,7 @@ from querymill.sources.cells import SheetCell, Table, number_text
 from querymill.sources.columns import listed
 from querymill.sources.delimited import Record
 from querymill.sources.grid import read_grid, take_sample
-from querymill.sources.layout import find_layout
+from querymill.sources.layout import find_layout, has_wanted
 from querymill.sources.reading import Reading
 from querymill.sources.xlsx import check_size, padded_cells
 
@@ -59,7 +59,11 @@ def _choose(reading: Reading, book: Any) -> tuple[str, Any]:
         raise reading.error(f"has no queries (sheets: {listed(names)}). For a hidden sheet, use --sheet.")
     chosen = list(sheets)
     if len(chosen) > 1:
-        chosen = [name for name, sample in sheets.items() if find_layout(reading, sample).known]
+        layouts = {name: find_layout(reading, sample) for name, sample in sheets.items()}
+        known = [name for name in sheets if layouts[name].known]
+        chosen = [
+            name for name in known if has_wanted(reading, sheets[name][layouts[name].start][1])
+        ] or known
         if len(chosen) != 1:
             raise reading.error(f"has several sheets ({listed(list(sheets))}). Choose with --sheet NAME.")
         others = listed([name for name in sheets if name != chosen[0]])
@@ -87,5 +91,7 @@ def _cell(value: object) -> SheetCell:
         cell = SheetCell(f"{value:.15g}")  # as many digits as a spreadsheet shows
     else:
         cell = SheetCell(str(value).upper() if isinstance(value, bool) else number_text(value))
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        value = int(value)
     cell.value = value
     return cell

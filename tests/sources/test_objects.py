@@ -7,26 +7,14 @@ import zipfile
 from datetime import date, datetime
 from decimal import Decimal
 
-import openpyxl
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from support.workbooks import workbook
 
 from querymill.sources import item_reader, open_source
 from querymill.stages.errors import InputError
-
-
-def workbook(change=lambda book: None, **sheets):
-    book = openpyxl.Workbook()
-    book.remove(book.active)
-    for name, rows in sheets.items():
-        sheet = book.create_sheet(name)
-        for row in rows:
-            sheet.append(row)
-    change(book)
-    book.save(file := io.BytesIO())
-    return file.getvalue()
 
 
 def parquet(table):

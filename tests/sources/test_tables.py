@@ -244,7 +244,7 @@ def test_options_take_their_checked_form(name, value, checked):
         ("num_results", True),
         ("num_results", "1.000"),
         ("num_results", 2.5),
-        ("country", "Germany"),
+        ("country", "Germ"),
         ("language", "english"),
         ("include_domains", "me@a.org"),
         ("include_domains", 5),

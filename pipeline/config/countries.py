@@ -1,0 +1,62 @@
+"""From a country's name to its ISO 3166-1 code."""
+
+import gettext
+import re
+import unicodedata
+from functools import cache
+
+_LANGUAGES = ("de", "es", "fr", "it", "nl", "pt")
+# What people write, where the standard has another name.
+_EVERYDAY = {
+    "AE": "UAE",
+    "BA": "Bosnia",
+    "BN": "Brunei",
+    "CD": "DR Congo, DRC, Democratic Republic of the Congo",
+    "CI": "Ivory Coast",
+    "CV": "Cape Verde",
+    "FM": "Micronesia",
+    "GB": "UK, Britain, Great Britain, England, Scotland, Wales, Northern Ireland",
+    "IE": "Republic of Ireland",
+    "KR": "Korea, Republic of Korea, Korea South",
+    "MK": "Macedonia",
+    "MM": "Burma",
+    "MO": "Macau",
+    "NL": "Holland",
+    "PS": "Palestine",
+    "RU": "Russia",
+    "SZ": "Swaziland",
+    "TL": "East Timor",
+    "TR": "Turkey",
+    "VA": "Vatican, Vatican City",
+    "XK": "Kosovo",
+}
+
+
+def country_code(name: str) -> str:
+    """The code for a name or a three-letter code. Nothing is matched loosely: raises ValueError."""
+    if code := _codes().get(_letters(name[:100])):
+        return code
+    raise ValueError
+
+
+def _letters(name: str) -> str:
+    name = re.sub(r"^the |\band\b", "", name.casefold())
+    return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", re.sub(r"^st\b", "saint", name))))
+
+
+@cache
+def _codes() -> dict[str, str]:
+    import pycountry
+
+    english = {
+        name: country.alpha_2
+        for country in pycountry.countries
+        for field in ("alpha_2", "alpha_3", "name", "official_name", "common_name")
+        if (name := dict(country).get(field))
+    }
+    names: dict[str, str] = {}
+    for language in _LANGUAGES:
+        translate = gettext.translation("iso3166-1", pycountry.LOCALES_DIR, [language], fallback=True).gettext
+        names |= {translate(name): code for name, code in english.items()}
+    everyday = {name: code for code, some in _EVERYDAY.items() for name in some.split(", ")}
+    return {_letters(name): code for some in (names, english, everyday) for name, code in some.items()}
