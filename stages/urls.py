@@ -13,6 +13,7 @@ _TRACKING = re.compile(
     r"(utm_\w*|gclid|gbraid|wbraid|dclid|fbclid|msclkid|yclid|igshid|mc_[ce]id|srsltid)(=|$)"
 )
 _ESCAPE = re.compile(r"%[0-9a-fA-F]{2}|[^!-$&-~]")
+_OPAQUE = re.compile(r"\s*(https?://([a-z]+\.)?google(\.com?)?(\.[a-z]{2})?)?/goto\?", re.IGNORECASE)
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
 
 
@@ -46,6 +47,16 @@ def canonical(url: str) -> tuple[str, str] | None:
     return f"{parts.scheme}://{authority}{rest}", host.removeprefix("www.")
 
 
+def is_opaque(url: str) -> bool:
+    """Whether this is one of the links by which Google hides where a hit leads."""
+    return "/goto?" in url and _OPAQUE.match(url) is not None
+
+
+def destination(url: str) -> tuple[str, str] | None:
+    """As `canonical`, for the link of a hit: None also where that does not tell which page is meant."""
+    return None if is_opaque(url) else canonical(url)
+
+
 def as_url(text: str) -> str | None:
     """Return the canonical URL if the whole text is one http(s) URL."""
     if text[:4].lower() != "http" or len(text.split()) != 1:
@@ -59,6 +70,29 @@ def bare_domain(text: str) -> str | None:
     text = text.strip().removeprefix("*").removeprefix(".")
     found = canonical(text if "://" in text else f"http://{text}")
     return found and found[1]
+
+
+def site_filter(text: str) -> str | None:
+    """Return the filter that a user means: a bare domain, with its path if it has one ("a.org/blog").
+
+    None if it is no such thing, or has parameters or a wildcard that no filter could obey.
+    """
+    text = text.strip().removeprefix("*").removeprefix(".").removesuffix("/*")
+    if not (found := canonical(text if "://" in text else f"http://{text}")):
+        return None
+    parts = urlsplit(found[0])
+    return None if parts.query or "*" in parts.path else found[1] + parts.path.rstrip("/")
+
+
+def covered(canonical_url: str, domain: str, filters: Iterable[str]) -> bool:
+    """Whether a page is under one of these site filters. Paths match by whole segments."""
+    for site in filters:
+        host, _, folder = site.partition("/")
+        if (domain == host or domain.endswith("." + host)) and (
+            not folder or f"{urlsplit(canonical_url).path}/".startswith(f"/{folder}/")
+        ):
+            return True
+    return False
 
 
 def within(domain: str, domains: Iterable[str]) -> bool:

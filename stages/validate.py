@@ -1,13 +1,17 @@
 """The validate stage: whatever a provider put in its hits becomes typed, ranked and storable."""
 
 import re
+from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
 from email.utils import parsedate_to_datetime
 
-from querymill.stages.fetch.providers.base import RawHit
-from querymill.stages.records import Hit, Options
+from msgspec.structs import replace
+
+from querymill.stages.fetch.providers.base import RawFeature, RawHit
+from querymill.stages.records import Feature, Hit, Options
 from querymill.stages.text import storable
-from querymill.stages.urls import canonical, within
+from querymill.stages.urls import covered, destination
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -26,6 +30,16 @@ _HTTP_DATE = re.compile(r"(?:[a-z]{3},? )?\d\d? [a-z]{3} [1-9]\d{3} \d\d:\d\d(?:
 _AGO = re.compile(r"(\d{1,3}) (sec|min|hour|day)(?:ond|ute)?s? ago")
 _UNIT_S = {"sec": 1, "min": 60, "hour": 3600, "day": 86400}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_MAX_POSITION = 1_000_000
+
+
+def joined(earlier: list[RawHit], page: list[RawHit]) -> list[RawHit]:
+    """The hits so far and the next page's, whose numbers go on from theirs even if the provider's restart."""
+    if not earlier or not page:
+        return earlier or page
+    places = _places(page)
+    shift = max(0, max(_places(earlier)) + 1 - min(places))
+    return earlier + [replace(hit, position=place + shift) for hit, place in zip(page, places, strict=True)]
 
 
 def validate(raw: list[RawHit], options: Options) -> tuple[list[Hit], int]:
@@ -37,16 +51,16 @@ def validate(raw: list[RawHit], options: Options) -> tuple[list[Hit], int]:
     seen: set[str] = set()
     rank = dropped = 0
     wanted, include, exclude = options.num_results, options.include_domains, options.exclude_domains
-    for hit in raw:
+    for hit, position in zip(raw, _places(raw), strict=True):
         url = hit.url
-        if type(url) is not str or (found := canonical(url)) is None:
+        if type(url) is not str or (found := destination(url)) is None:
             dropped += 1
             continue
         canonical_url, domain = found
         if (
             canonical_url in seen
-            or (include and not within(domain, include))
-            or (exclude and within(domain, exclude))
+            or (include and not covered(canonical_url, domain, include))
+            or (exclude and covered(canonical_url, domain, exclude))
         ):
             dropped += 1
             continue
@@ -66,11 +80,36 @@ def validate(raw: list[RawHit], options: Options) -> tuple[list[Hit], int]:
                 None if hit.published is None else as_time(hit.published),
                 None if score is None else _as_score(score),
                 hit_id if hit_id is None or (type(hit_id) is str and hit_id.isascii()) else as_text(hit_id),
+                position,
             )
         )
         if rank == wanted:
             break
     return hits, dropped
+
+
+def validate_features(raw: Iterable[RawFeature]) -> list[Feature]:
+    """Number the items within each kind. One that is blank, or that a later page repeats, is left out."""
+    features: dict[object, Feature] = {}
+    counts = Counter[str]()
+    for item in raw:
+        title, text = as_text(item.title, first=True) or None, as_text(item.text) or None
+        link = storable(item.url.strip()) if type(item.url) is str else ""
+        url, domain = (link, found[1]) if (found := destination(link)) else (None, None)
+        if (title or text or url) and (same := (item.kind, title, text, url)) not in features:
+            counts[item.kind] += 1
+            features[same] = Feature(item.kind, counts[item.kind], title, text, url, domain)
+    return list(features.values())
+
+
+def _places(raw: list[RawHit]) -> list[int]:
+    """The provider's own number for each hit. One without follows the hit before it."""
+    places, place = [], 0
+    for hit in raw:
+        own = hit.position
+        place = own if type(own) is int and 0 < own < _MAX_POSITION else place + 1
+        places.append(place)
+    return places
 
 
 def as_text(value: object, *, first: bool = False) -> str | None:

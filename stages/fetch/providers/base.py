@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from msgspec import Struct
@@ -58,6 +58,7 @@ class Search(Struct, frozen=True):
     options: Options
     page: int = 0
     ref: str | None = None
+    timeout_s: float | None = None  # how long its reply will be waited for
 
 
 class RawHit(Struct, gc=False):
@@ -103,6 +104,10 @@ class Provider(ABC):
     max_results: int | None = None  # the most hits that one search can give, over all its pages
     page_size: int | None = None  # the most hits on one page, where there can be several
     max_query_length: int | None = None
+    # The paths in a reply that hold something other than hits. Where these are given, an empty answer
+    # with results at any other path stops the run.
+    beside_hits: Collection[str] | None = None
+    unread_advice = "Take out the `params` that ask for it."
     profile: Profile
 
     def __init__(self, settings: ProviderSettings) -> None:

@@ -33,10 +33,10 @@ def by_status(status: int, message: str) -> Failure:
     return Failure(kind, message, specific=too_long or status == 414)
 
 
-def error_body(body: bytes) -> Any:
-    """The JSON of an error reply, or None if it is something else."""
+def error_body(body: bytes, limit: int | None = _MAX_ERROR_BYTES) -> Any:
+    """The JSON of a reply, or None if it is something else."""
     try:
-        return load_json(body[:_MAX_ERROR_BYTES])
+        return load_json(body[:limit])
     except ValueError:
         return None
 

@@ -1,0 +1,93 @@
+"""The rules that every adapter's reading of a reply must pass before it counts as an answer."""
+
+from collections.abc import Collection, Iterator, Sequence
+
+from msgspec.structs import replace
+
+from querymill.stages.fetch.providers.base import Found, Provider, Reply, Request, Search
+from querymill.stages.fetch.providers.failures import error_body, shorten
+from querymill.stages.fetch.providers.refusals import refused_parameter
+from querymill.stages.records import Failure
+from querymill.stages.urls import destination, is_opaque
+
+_TITLES = frozenset({"title", "name", "heading", "headline"})
+
+
+def read_reply(
+    provider: Provider, request: Request, searches: Sequence[Search], reply: Reply
+) -> Sequence[Found | Failure] | Failure:
+    """One item for each search, or one failure for them all. Raises what `decode` raises."""
+    if not 200 <= reply.status < 300:
+        return _blamed(provider, request, searches, reply)
+    items = provider.decode(searches, reply)
+    if isinstance(items, Failure):
+        return items
+    if len(items) != len(searches):
+        raise ValueError(f"{len(items)} answers to {len(searches)} searches")
+    if provider.beside_hits is not None and len(items) == 1:
+        (item,) = items
+        if isinstance(item, Found) and not item.hits:
+            data = error_body(reply.body, limit=None)
+            items = [empty(provider, searches[0], data, provider.beside_hits, item)]
+    return [screened(provider, search, item) for search, item in zip(searches, items, strict=True)]
+
+
+def screened(provider: Provider, search: Search, item: Found | Failure) -> Found | Failure:
+    """A page on which no hit leads anywhere is a failure, to be tried again, and not an empty answer."""
+    if isinstance(item, Failure) or not item.hits or not provider.searches:
+        return item
+    opaque = sum(type(hit.url) is str and is_opaque(hit.url) for hit in item.hits)
+    if not any(type(hit.url) is str and destination(hit.url) for hit in item.hits):
+        why = "they are opaque /goto links" if opaque else "no http(s) URL was found in them"
+        message = f"none of the reply's {len(item.hits)} hits can be used: {why}"
+        return Failure("bad_response", message, cost_usd=_paid(provider, search, item))
+    if opaque:
+        warning = f"{provider.kind} hid the address of some hits, which are dropped ({opaque} /goto links)"
+        return replace(item, warnings=[*item.warnings, warning])
+    return item
+
+
+def empty(
+    provider: Provider, search: Search, data: object, beside_hits: Collection[str], found: Found
+) -> Found | Failure:
+    """This answer without hits, unless its JSON holds results somewhere else than `beside_hits`."""
+    if (path := next(_result_lists(data, beside_hits), None)) is None:
+        return found
+    message = (
+        f'the reply holds results in "{shorten(path)}", a list that querymill cannot read. '
+        f"{provider.unread_advice}"
+    )
+    return Failure("misconfigured", message, cost_usd=_paid(provider, search, found))
+
+
+def _result_lists(value: object, known: Collection[str], path: str = "", depth: int = 4) -> Iterator[str]:
+    if path in known or not depth:
+        return
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from _result_lists(inner, known, f"{path}.{name}" if path else name, depth - 1)
+    elif isinstance(value, list) and any(_is_result(item, path) for item in value):
+        yield path
+
+
+def _is_result(item: object, path: str) -> bool:
+    if not isinstance(item, dict) or not item:
+        return False
+    linked = any(type(value) is str and value.startswith(("http://", "https://")) for value in item.values())
+    return path.endswith("results") or (linked and not _TITLES.isdisjoint(item))
+
+
+def _paid(provider: Provider, search: Search, found: Found) -> float:
+    return (provider.cost(search) or 0.0) if found.cost_usd is None else found.cost_usd
+
+
+def _blamed(provider: Provider, request: Request, searches: Sequence[Search], reply: Reply) -> Failure:
+    failure = provider.classify(reply)
+    in_doubt = reply.status in (400, 422) and failure.kind in ("invalid", "rejected") and not failure.specific
+    if in_doubt and provider.searches:
+        if name := refused_parameter(request, searches, reply, failure.message):
+            advice = "Change the option or setting that gives it; the query is not at fault."
+            return Failure(
+                "misconfigured", f'the parameter "{name}" is refused ({failure.message}). {advice}'
+            )
+    return failure
