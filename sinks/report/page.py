@@ -6,7 +6,7 @@ from importlib.resources import files
 
 from querymill.sinks.report.data import ReportData
 from querymill.sinks.report.markup import note, text
-from querymill.sinks.report.sections import latency, outcomes, rates, spend, tiles
+from querymill.sinks.report.sections import bench, latency, outcomes, rates, spend, tiles
 
 # A section is a file of sections/, or just the table of a file of queries/. An empty one is left out.
 _SECTIONS: dict[str, Callable[[ReportData], str]] = {
@@ -32,6 +32,7 @@ def render(name: str, data: ReportData) -> str:
         style=(assets / "style.css").read_text("utf-8"),
         badge='<span class="badge">includes a simulated provider</span>' if totals["simulated"] else "",
         about=" · ".join(text(part) for part in about if part),
+        lead=bench.render(data),
         tiles=tiles.render(data),
         sections="\n".join(
             f'<section id="{title.split()[0].lower()}"><h2>{title}</h2>{html}</section>'
