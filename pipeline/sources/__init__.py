@@ -1,7 +1,7 @@
 """Query lists, read from files, pipes and Python objects. Everything here blocks.
 
 streams (bytes) → text → lines → delimited → layout → grid ┐
-                │      └ jsons ─────────────────→ objects ┴→ a `Table` of cells → rows
+                │      └ jsons, markup ─────────→ objects ┴→ a `Table` of cells → rows, with templates
                 └ sheets → grid, Parquet → objects
 """
 
@@ -17,6 +17,8 @@ from querymill.config.options import shown
 from querymill.sources.cells import Table
 from querymill.sources.jsons import looks_like_json, read_json
 from querymill.sources.lines import read_lines
+from querymill.sources.markup import looks_like_markup, read_markup
+from querymill.sources.merging import watched
 from querymill.sources.objects import read_arrow, read_items, read_iterable, read_parquet
 from querymill.sources.reading import FORMATS, Reading
 from querymill.sources.rows import to_rows
@@ -35,7 +37,6 @@ _FOREIGN = {
     rb"BZh\d1AY|\xfd7zXZ|\x28\xb5\x2f\xfd|7z\xbc\xaf|Rar!\x1a|\x1f\x8b|(?s:.{257})ustar[\0 ]": "an archive",
     rb"SQLite format 3\0|(?s:.{8})DUCK[\0-\xff]\0": "a database",
     rb"\{\\rtf": "rich text",
-    rb"(?i)(\xef\xbb\xbf)?\s*(<\?xml version|<(!doctype html|html|table|top)[^>]*>\s*<)": "HTML or XML",
     rb"version https://git-lfs": "a Git LFS pointer",
 }
 
@@ -45,7 +46,7 @@ class RowSource:
 
     def __init__(self, reading: Reading, table: Table, searches: Searches, stack: ExitStack) -> None:
         self._reading, self._stack = reading, stack
-        rows = to_rows(reading, table, searches)
+        rows = watched(reading, table, to_rows(reading, table, searches))
         self._rows = chain(self._up_to_a_usable(rows), rows, iter(stack.close, None))  # closes at the end
         self.table = table  # its cells are read through once: as `Row`s, or from here
         self.streaming = reading.streaming  # stdin or a pipe: the rows come as they arrive
@@ -151,12 +152,22 @@ def _describe(reading: Reading, searches: Searches) -> None:
     for template in searches.templates:
         label, text = template.label, template.text
         reading.notes.append(f"{label or 'query'} as {shown(text)}")
+        if template.doubtful:
+            whole = shown(f"={label}={text}")
+            reading.warn(
+                "name", f'"{label}=" names the template. To search for it too, write --query {whole}.'
+            )
     for role, values in searches.each.items():
         reading.notes.append(f"each of {len(values):,} for {role}")
 
 
 def _read_object(reading: Reading, source: object) -> Table:
     reading.unit = "row"
+    if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a polars LazyFrame
+        source = source.collect()
+    if hasattr(source, "reset_index") and hasattr(source, "index"):  # pandas: a named index is a column
+        named = [name for name in source.index.names if name not in (None, *getattr(source, "columns", ()))]
+        source = (source.reset_index(named) if named else source).reset_index(drop=True)
     if hasattr(source, "__arrow_c_stream__"):
         reading.notes.append("a table")
         return read_arrow(reading, source)
@@ -190,4 +201,6 @@ def _read_file(reading: Reading, path: str, stack: ExitStack) -> Table:
         by_content and (suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text.head))
     ):
         return read_json(reading, text, suffix)
+    if reading.format == "xml" or ((by_content or reading.format == "trec") and looks_like_markup(text.head)):
+        return read_markup(reading, text)
     return read_lines(reading, text, suffix)

@@ -3,13 +3,14 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from querymill.config.options import ROLES, shown
+from querymill.sources.cells import is_missing
 from querymill.sources.reading import Reading
 
-Kind: TypeAlias = Literal["empty", "number", "date", "flag", "code", "url", "other", "text"]
+Kind: TypeAlias = Literal["empty", "number", "date", "flag", "code", "url", "other", "same", "text"]
 
 
 def fold(name: str) -> str:
@@ -64,31 +65,46 @@ _KINDS = re.compile(
     |(?P<number>[-+\u2212(<>~$€£¥₹\s]*[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?[km]?([-–\s]+\d[\d.,]*[km]?)?[%$€£)\s]*
         |-?(∞|inf|infinity))
     |(?P<flag>true|false|yes|no|wahr|falsch)
-    |(?P<url>https?://\S+)
     |(?P<code>[a-z_.:\#/-]*\d[a-z\d_.:\#/-]*|(?-i:[A-Z]{2,3}|[a-z]{2}([-_][A-Za-z]{2})?))
     """,
     re.IGNORECASE | re.VERBOSE,
+)
+# A list or an object that was written into a cell is "other". "[exact match]" is text.
+_LONG_KINDS = re.compile(
+    r"""(?P<url>(?i:https?)://\S+)|(?P<other>[\[{]\s*(u?["'\[{].*|[-\d., ]*)[\]}])""", re.DOTALL
 )
 
 
 def kind(cell: str) -> Kind:
     """What sort of value a cell holds."""
     cell = cell.strip()
-    if len(cell) > 64:
-        return "url" if re.fullmatch(r"https?://\S+", cell) else "text"
-    found = _KINDS.fullmatch(cell)
+    found = _LONG_KINDS.fullmatch(cell) or (len(cell) <= 64 and _KINDS.fullmatch(cell))
     return found.lastgroup if found else "text"  # type: ignore[return-value]
 
 
-def common_kind(kinds: Iterable[Kind]) -> Kind:
-    """What sort of values a column holds. A few odd ones do not change that."""
+def column_kind(cells: Sequence[object]) -> Kind:
+    """What sort of values a column holds. A few odd ones do not count, nor does one stock word."""
+    kinds = list(map(_value_kind, cells))
     counts = Counter(kinds)
+    words = {cell for cell, its in zip(cells, kinds, strict=True) if its == "text"}
+    if len(words) == 1 and (counts["text"] > 1 or counts["number"] > 1):
+        counts["same"] = counts.pop("text")
     del counts["empty"]
     if not counts:
         return "empty"
     if counts["text"] * 5 > counts.total():
         return "text"
     return "code" if counts["code"] * 5 > counts.total() else counts.most_common(1)[0][0]
+
+
+def _value_kind(value: object) -> Kind:
+    if isinstance(value, str):
+        return kind(value)
+    if isinstance(value, bytes):
+        return kind(value[:200].decode(errors="replace"))
+    if is_missing(value):
+        return "empty"
+    return "number" if isinstance(value, int | float) and not isinstance(value, bool) else "other"
 
 
 def names_query(name: str, *, surely: bool = False) -> bool:
@@ -111,16 +127,24 @@ def locate(reading: Reading, names: Sequence[str], *, named: bool = True) -> dic
 
 
 def assign(
-    reading: Reading, names: Sequence[str], kinds: Sequence[Kind], *, named: bool = True
+    reading: Reading, names: Sequence[str], columns: Sequence[Sequence[object]], *, named: bool = True
 ) -> dict[str, int]:
-    """Return the position of the column for each role, and add them to the description."""
+    """Return the position of the column for each role, given each one's first values, and describe them."""
+    kinds = list(map(column_kind, columns))
     roles = {role: _find(reading, role, name, names, named) for role, name in reading.columns.items()}
     free = {n: fold(name) if named else "" for n, name in enumerate(names) if n not in roles.values()}
     if "query" not in roles and not reading.templated:
         needed = locate(reading, names, named=named).values()
         others = {n: name for n, name in free.items() if n not in needed}
-        roles["query"] = _guess_query(reading, names, kinds, others, named)
-        del free[roles["query"]]
+        known = _by_name(others, kinds)
+        at = roles["query"] = _only(reading, names, known or _by_content(others, kinds), named)
+        del free[at]
+        reading.guessed = not known and len(names) > 1
+        if reading.guessed:
+            column = shown(names[at]) if named and names[at] else at + 1
+            first = ", ".join(shown(cell) for cell in columns[at][:3])
+            message = f"the column {column} is a guess at the queries. It starts with {first}."
+            reading.warn("guess", f"{message} If that is wrong, use --column query=NAME.")
     if "id" not in roles and (found := _guess_id(kinds, free)) is not None:
         roles["id"] = found
     for role in ROLES:
@@ -151,27 +175,29 @@ def _find(reading: Reading, role: str | None, wanted: str, names: Sequence[str],
     raise reading.error(f"no column {shown(wanted)} ({there}). Correct {what}.")
 
 
-def _guess_query(
-    reading: Reading, names: Sequence[str], kinds: Sequence[Kind], free: dict[int, str], named: bool
-) -> int:
-    possible = [n for n, name in free.items() if name not in _NOT_QUERIES] or list(free)
-    texts = [n for n in possible if kinds[n] == "text"]
-    found: list[int] = []
-    for rank, group in enumerate(_QUERY_NAMES):
-        found = [n for n in free if free[n] in group]
-        if len(found) > 1 or rank >= _SURE:  # "Searches" is as often a count
-            found = [n for n in found if kinds[n] not in ("number", "date", "flag", "other")]
-        if found:
-            break
-    if len(found) == 1 and kinds[found[0]] == "number":  # a number under "query" may be the query's id
-        found += [n for n in texts if names_query(names[n])]
-    found = (
-        found
-        or [n for n in texts if _QUERY_WORDS.intersection(free[n].split()[-1:])]
-        or texts
-        or [n for n in possible if kinds[n] in ("code", "url")]
-        or (possible if len(names) == 1 else [])
+def _by_name(free: dict[int, str], kinds: Sequence[Kind]) -> list[int]:
+    """The columns with the best of the known names. Figures and lists yield to words under a lesser name."""
+    ranked = [[n for n in free if free[n] in group] for group in _QUERY_NAMES]
+    ranked.append(
+        [n for n in free if free[n].rpartition(" ")[2] in _QUERY_WORDS and kinds[n] in ("text", "same")]
     )
+    worded = [[n for n in found if kinds[n] not in ("number", "date", "flag", "other")] for found in ranked]
+    sure = next(filter(None, ranked[:_SURE]), [])
+    if len(sure) == 1 and kinds[sure[0]] == "number":  # postcodes, or only the ids of the queries?
+        return sure + [n for found in worded[:-1] for n in found]
+    return sure if len(sure) == 1 else next(filter(None, worded), [])
+
+
+def _by_content(free: dict[int, str], kinds: Sequence[Kind]) -> list[int]:
+    """The columns of words, or else those of whatever else can be searched for."""
+    possible = [n for n, name in free.items() if name not in _NOT_QUERIES] or list(free)
+    found = [n for n in possible if kinds[n] == "text"] or [
+        n for n in possible if kinds[n] in ("code", "url", "same")
+    ]
+    return possible if len(kinds) == 1 else found
+
+
+def _only(reading: Reading, names: Sequence[str], found: list[int], named: bool) -> int:
     if len(found) == 1:
         return found[0]
     cause = "more than one column could hold the queries" if found else "no column seems to hold queries"
@@ -180,7 +206,8 @@ def _guess_query(
             f"{cause} (the first row has {listed(names, found)}). Choose with --column query=NAME, or give "
             "the column's number if there is no header. If each line is one query, use --format text."
         )
-    raise reading.error(f"{cause} ({listed(names, found)}). Choose with --column query=NAME.")
+    advice = 'Choose with --column query=NAME, or make queries of columns with --query "{NAME} words".'
+    raise reading.error(f"{cause} ({listed(names, found)}). {advice}")
 
 
 def _guess_id(kinds: Sequence[Kind], free: dict[int, str]) -> int | None:

@@ -2,23 +2,38 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import chain, dropwhile, islice
+from dataclasses import dataclass
+from itertools import chain, dropwhile, islice, takewhile, tee
 
 from querymill.config.options import shown
 from querymill.sources.cells import Cells, Table, Unreadable
-from querymill.sources.columns import assign, kind, locate
+from querymill.sources.columns import assign, column_kind, kind, locate
 from querymill.sources.delimited import Broken, Record
-from querymill.sources.layout import Layout, column_kinds, filled, find_layout, first_block, is_comment
+from querymill.sources.layout import (
+    Layout,
+    column_kinds,
+    columns_of,
+    filled,
+    find_layout,
+    first_block,
+    is_comment,
+)
 from querymill.sources.reading import Reading, sampled
 from querymill.stages.text import storable
 
-_TOTALS = ("Total", "TOTAL", "Grand", "Sum", "SUM", "Gesamt", "Итого", "合計", "合计", "总计")
+_TOTALS = ("Tota", "TOTA", "Grand", "GRAND", "Sum", "SUM", "Gesamt", "Итого", "合計", "合计", "总计")
 _TOTAL = re.compile(
-    r"(grand )?(totals?|totale|sum|summe|gesamt\w*|итого|合計|合计|总计)(:.*)?", re.IGNORECASE
+    r"(grand )?(total[se]?|totaal|sum|summe|gesamt\w*|итого|合計|合计|总计)( g[eé]n[eé]ral)?(:.*)?",
+    re.IGNORECASE,
 )
+_NOTE = re.compile(
+    r"(Source|Notes?|Generated|Exported|Downloaded|Created|Report|Copyright|Quelle)\b|[A-Z][\w ]{1,30}:(\s|$)"
+    r"|[©*]|\(?\d+ rows?\b"
+)
+_FIGURES = ("number", "date")
 _RULE = re.compile(r"\s*:?---[-+:]*\s*")  # under the header of a Markdown or psql table
 _AROUND_NAMES = " \t\xa0\ufeff"
-_MAX_TOTALS = 20
+_MAX_FOOTER = 20  # rows
 
 
 def take_sample(records: Iterator[Record]) -> list[Record]:
@@ -43,6 +58,15 @@ def read_grid(
     return Table(grid.names, grid.roles, grid.rows(records), grid.needed)
 
 
+@dataclass(slots=True)
+class _Other:
+    """A second table below the one that is read."""
+
+    line: int
+    heading: str
+    worded: int = 0  # rows that have words where the first has its queries
+
+
 class _Grid:
     def __init__(self, reading: Reading, sample: Sequence[Record], layout: Layout, delimiter: str) -> None:
         self._reading, self._delimiter = reading, delimiter
@@ -53,12 +77,12 @@ class _Grid:
         self._header = [cell.strip(_AROUND_NAMES) for cell in first] if layout.header else None
         widths = [len(cells) for cells in block] or [len(first)]
         self._width = len(first) if layout.header else max(sorted(set(widths)), key=widths.count)
-        self._kinds = column_kinds(block, self._width)
-        if "empty" in self._kinds:
-            self._kinds = column_kinds([cells for _, cells in body], self._width)
+        patchy = "empty" in column_kinds(block, self._width)
+        columns = columns_of([cells for _, cells in body] if patchy else block, self._width)
+        self._kinds = list(map(column_kind, columns))
         names = self._header or [*(cell.strip() for cell in first), *[""] * self._width][: self._width]
         self._describe(sample, layout)
-        roles = assign(reading, names, self._kinds, named=layout.header)
+        roles = assign(reading, names, columns, named=layout.header)
         needed = locate(reading, names, named=layout.header)
         # With templates, their first column of words tells rows from what stands around them.
         keys = [roles["query"]] if "query" in roles else list(needed.values())
@@ -72,9 +96,7 @@ class _Grid:
         # A column with neither a name nor values is padding, and counts only in a row that fills it.
         unnamed = [n for n in self._carried if not (self._header and names[n])]
         self._padding = [n for n in unnamed if self._kinds[n] == "empty"]
-        self._measures = [
-            n for n, its in enumerate(self._kinds) if its in ("number", "date") and n != self._query
-        ]
+        self._measures = [n for n, its in enumerate(self._kinds) if its in _FIGURES and n != self._query]
         # In a file of tight commas, ", " after the query is a comma that belongs to it.
         after = self._query + 1
         rows = [first] if layout.header else block
@@ -82,6 +104,8 @@ class _Grid:
         self._after = after if delimiter == "," and after < self._width and not spaced else 0
         gaps = sum(not filled(cells) for _, cells in body)
         self._spaced = gaps > 3 and gaps * 3 > len(body)  # a gap that follows every row ends nothing
+        above = sample[layout.start - 1][1] if layout.start else [""]
+        self._sections = not layout.header and filled(above) == 1 and not is_comment(above)  # each has a name
 
     def rows(self, records: Iterator[Record]) -> Iterator[Cells]:
         """Read all the records, those of the sample included."""
@@ -90,10 +114,12 @@ class _Grid:
         suspects = (*_TOTALS, "#", "---", ":--", "\ufeff", *filter(None, (self._header or [])[at : at + 1]))
         initials = {suspect[0] for suspect in suspects}
         first = list(islice(dropwhile(lambda record: record[0] < self._first_line, records), 1))
-        held: list[Record] = []  # totals rows, if the table ends after them
-        gap = outside = False
+        (records,) = tee(chain(first, records), 1)  # so that it can be looked ahead in
+        held: list[Record] = []  # totals and notes, if the table ends after them
+        other: _Other | None = None
+        gap = False
         calm = not self._padding  # nothing is pending, so a row of the usual shape needs no closer look
-        for line, cells in chain(first, records):
+        for line, cells in records:
             if calm and len(cells) == width and type(cells) is list:
                 query = cells[at].strip()
                 whole = "\n" not in query and not (after and cells[after][:1] == " ")
@@ -102,37 +128,34 @@ class _Grid:
                     continue
             if not filled(cells):
                 gap = not self._spaced
-                if gap:
-                    self._leave_out(held)
+                if gap and not any(self._is_note(cells) for _, cells in held):
+                    yield from self._end(held)
             elif [cell.strip(_AROUND_NAMES + '"') for cell in cells] == self._header:
-                self._leave_out(held)
+                yield from self._end(held)
                 reading.warn("header again", "the header comes again and was left out.", line)
-                gap = outside = False
+                gap, other = False, None
             elif all(_RULE.fullmatch(cell) for cell in cells if cell.strip()):
                 continue
-            elif outside:
-                reading.warn("outside", "a row of that second table was left out.", line)
             elif is_comment(cells) and filled(cells) == 1 and (width > 1 or cells[0].startswith("# -")):
                 reading.warn("comment", f"the comment {shown(cells[0])} was left out.", line)
-            elif gap and self._starts_table(cells):
-                outside = True
-                message = f"a second table, headed {_shown(cells)}, was left out."
+            elif other:
+                self._leave_out_other(other, line, cells)
+            elif gap and (other := self._other_table(line, cells, tee(records)[1])):
+                message = f"a second table, headed {other.heading}, was left out."
                 reading.warn("second table", f"{message} To search it, save it as a file of its own.", line)
-            elif len(held) < _MAX_TOTALS and self._may_be_total(cells):
+            elif gap and self._sections and filled(cells) == 1:
+                reading.warn("title", f"the section name {_shown(cells)} was left out.", line)
+                gap = False
+            elif len(held) < _MAX_FOOTER and (self._may_be_total(cells) or (gap and self._is_note(cells))):
                 held.append((line, cells))
-            elif gap and self._is_footnote(cells):
-                reading.warn("footnote", f"the note {_shown(cells)} below the table was left out.", line)
             else:
-                for record in held:
-                    if self._is_labelled_total(record[1]):
-                        self._leave_out([record])
-                    else:
-                        yield self._named(*record)
+                self._leave_out([record for record in held if self._is_labelled_total(record[1])])
+                yield from (self._named(*record) for record in held if not self._is_labelled_total(record[1]))
                 held.clear()
                 gap = False
                 yield self._named(line, cells)
-            calm = not (self._padding or gap or outside or held)
-        self._leave_out(held)
+            calm = not (self._padding or gap or other or held)
+        yield from self._end(held)
 
     def _named(self, line: int, cells: list[str]) -> Cells:
         """Give each cell its column's name, unless they cannot be matched."""
@@ -164,7 +187,7 @@ class _Grid:
         """Whether the cells of a row of the wrong length are out of place."""
         if len(cells) == self._width or len(cells) <= self._query:
             return False
-        if len(cells) < self._width and self._query and kind(cells[self._query]) in ("number", "date"):
+        if len(cells) < self._width and self._query and kind(cells[self._query]) in _FIGURES:
             return self._kinds[self._query] == "text"
         return any(kind(_at(cells, n)) == "text" for n in self._measures)
 
@@ -201,45 +224,76 @@ class _Grid:
             message = f"{_shown(first)} was read as a query. If it is a header, use --header."
             self._reading.warn("first row", message, line)
 
-    def _starts_table(self, cells: list[str]) -> bool:
-        """Whether a row after a gap is the header of something else."""
-        names = [cell.strip() for cell in cells if cell.strip()]
-        if len(names) < 2 or any(kind(name) != "text" and not name.isalpha() for name in names):
-            return False
-        if any(name[0].islower() and " " in name for name in names) or any(len(name) > 40 for name in names):
-            return False
-        under = [cells[n] for n in self._measures if n < len(cells)]
-        capitals = all(name[0].isupper() for name in names)
-        if not under:
-            return capitals and len(cells) != self._width
-        alike = capitals or len(cells) != self._width or bool(set(names).intersection(self._header or ()))
-        return alike and all(kind(cell) in ("text", "code") for cell in under)
+    def _other_table(self, line: int, cells: list[str], ahead: Iterator[Record]) -> _Other | None:
+        """A second table starts after a gap if it has both a header of its own and another shape."""
+        if any(kind(cell) in _FIGURES for cell in cells) or self._width == 1:
+            return None
+        below = list(
+            takewhile(filled, (row for _, row in islice(ahead, 1 if self._reading.streaming else 6)))
+        )
+        if filled(cells) == 1 and below:  # it may have a title
+            cells, *below = below
+        if filled(cells) < 2 or any(kind(cell) in _FIGURES for cell in cells):
+            return None
+        kinds = column_kinds(below, max(len(cells), self._width))
+        shared = any(cell.strip() in (self._header or ()) for cell in cells if cell.strip())
+        if not (shared or any(its in _FIGURES and _at(cells, n) for n, its in enumerate(kinds))):
+            return None
+        resized = len(cells) != self._width and all(len(row) == len(cells) for row in below)
+        unlike = kinds[self._query] not in ("text", "same", self._kinds[self._query])
+        if shared or resized or filled(cells[self._width :]) or unlike:
+            return _Other(line, _shown(cells))
+        message = f"{_shown(cells)} was read as a row. If it heads another table, delete that table."
+        self._reading.warn("heading", message, line)
+        return None
 
-    def _is_footnote(self, cells: list[str]) -> bool:
-        if self._width == 1 or filled(cells) > 1 or not cells[0].strip() or isinstance(cells, Broken):
-            return False
-        note = r"(source|notes?|generated|exported|downloaded|created|report|quelle)\b|[©*]|\(?\d+ rows?\b"
-        return bool(re.match(note, cells[0], re.IGNORECASE)) and not cells[0][0].islower()
+    def _leave_out_other(self, other: _Other, line: int, cells: list[str]) -> None:
+        """Leave out a row of a second table, unless that holds more that could be queries than the first."""
+        other.worded += kind(_at(cells, self._query)) == "text"
+        if other.worded > max(other.line - self._first_line, 5):
+            raise self._reading.error(
+                f"a second table seems to start here, headed {other.heading}, and is longer than the first. "
+                "Save the one with the queries as a file of its own, or delete this row if it is all one.",
+                other.line,
+            )
+        self._reading.warn("outside", "a row of that second table was left out.", line)
+
+    def _is_note(self, cells: list[str]) -> bool:
+        """Whether a row is a lone remark, or a label with its value."""
+        alone = filled(cells) == 1 or (filled(cells) == 2 and cells[0].rstrip().endswith(":"))
+        return alone and self._width > 1 and type(cells) is list and bool(_NOTE.match(cells[0]))
 
     def _may_be_total(self, cells: list[str]) -> bool:
-        """Whether a row has figures, and in place of a query the word "Total" or nothing but figures."""
-        if self._is_labelled_total(cells):
-            return True
-        if not any(_at(cells, n) for n in self._measures if n != self._id):
+        """Whether a row has figures and no words, but for "Total"."""
+        query = _at(cells, self._query)
+        if query and not (query.startswith(_TOTALS) and _TOTAL.fullmatch(query)):
             return False
-        if query := _at(cells, self._query):
-            return query.startswith(_TOTALS) and bool(_TOTAL.fullmatch(query))
-        return not _at(cells, self._id) and all(kind(cell) in ("number", "empty") for cell in cells)
+        rest = {kind(cell) for n, cell in enumerate(cells) if n != self._query}
+        bare = rest <= {*_FIGURES, "empty", "code"} and not _at(cells, self._id)
+        figures = any(_at(cells, n) for n in self._measures if n != self._id)
+        return self._is_labelled_total(cells) or (figures and (bare or ":" in query))
 
     def _is_labelled_total(self, cells: list[str]) -> bool:
         """Whether another cell says that this row without a query is a total, wherever it stands."""
         labels = (_TOTAL.fullmatch(cell.strip()) or (cell == "All" and self._measures) for cell in cells)
         return kind(_at(cells, self._query)) == "empty" and any(labels)
 
-    def _leave_out(self, totals: list[Record]) -> None:
-        for line, cells in totals:
-            self._reading.warn("totals", f"the totals row {_shown(cells)} was left out.", line)
-        totals.clear()
+    def _end(self, held: list[Record]) -> Iterator[Cells]:
+        """Leave out a table's footer. One row without a query is a total, but several are faulty rows."""
+        bare = [
+            r
+            for r in held
+            if not (_at(r[1], self._query) or self._is_labelled_total(r[1]) or self._is_note(r[1]))
+        ]
+        rows = bare if len(bare) > 1 else []
+        self._leave_out([record for record in held if record not in rows])
+        held.clear()
+        return (self._named(*record) for record in rows)
+
+    def _leave_out(self, footer: list[Record]) -> None:
+        for line, cells in footer:
+            what = "note" if self._is_note(cells) else "totals row"
+            self._reading.warn(what, f"the {what} {_shown(cells)} was left out.", line)
 
 
 def _at(cells: list[str], n: int | None) -> str:

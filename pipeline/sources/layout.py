@@ -4,13 +4,13 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from querymill.sources.columns import Kind, common_kind, fold, kind, names_id, names_query
+from querymill.sources.columns import Kind, column_kind, fold, kind, names_id, names_query
 from querymill.sources.delimited import Broken, Record
 from querymill.sources.reading import Reading
 
 MAX_TITLE_ROWS = 40
 _OTHER_NAMES = ("id", "qid", "query id", "priority", "tenant")
-_TYPED = ("number", "date", "url", "flag")
+_TYPED = ("number", "date", "url", "flag", "other")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +43,12 @@ def first_block(sample: Sequence[Record], limit: int | None = None) -> list[list
     return rows
 
 
+def columns_of(rows: Sequence[Sequence[str]], width: int) -> list[list[str]]:
+    return [[cells[n] for cells in rows if n < len(cells)] for n in range(width)]
+
+
 def column_kinds(rows: Sequence[Sequence[str]], width: int) -> list[Kind]:
-    return [common_kind(kind(cells[n]) for cells in rows if n < len(cells)) for n in range(width)]
+    return list(map(column_kind, columns_of(rows, width)))
 
 
 def find_layout(reading: Reading, sample: Sequence[Record], *, plain: bool = False) -> Layout:
@@ -135,7 +139,9 @@ def _heads_table(sample: Sequence[Record], n: int, *, known: bool) -> bool:
         or (column == "empty" and its == "text" and len(below) > 1 and all(len(c.split()) < 2 for c in cells))
         for at, (cell, its, column) in enumerate(zip(cells, own, kinds, strict=True))
     )
-    if not (known or contrast):
+    # Names are written alike. "small kettle,Breakout" is a row with a word in place of a figure.
+    mixed = cells[0][:1].islower() and any(cell[:1].isupper() for cell in cells) and kinds[0] == "text"
+    if not (known or (contrast and not (mixed and len(cells) == 2))):
         return False
     above = [row for _, row in sample[:n] if filled(row) >= max(2, filled(cells)) and not is_comment(row)]
     if not above:
@@ -155,7 +161,12 @@ def _only_codes(rows: Sequence[Sequence[str]], at: int) -> bool:
 
 
 def _after_titles(sample: Sequence[Record], starts: list[int]) -> int:
-    """Without a header to go by, lone cells at the top are titles if they are comments or a gap follows."""
+    """Without a header to go by, a few lone cells at the top are titles if a gap sets them apart.
+
+    Over rows with figures, the last of them may stand after the gap, as the name of a section.
+    """
     first = next((n for n in starts if filled(sample[n][1]) > 1 and not is_comment(sample[n][1])), starts[0])
     above = [n for n in starts if n < first and not is_comment(sample[n][1])]
-    return first if not above or (len(above) <= 3 and not filled(sample[first - 1][1])) else above[0]
+    figures = any(kind(cell) == "number" for _, cells in sample[first : first + 30] for cell in cells[1:])
+    apart = any(not filled(cells) for _, cells in sample[max(0, first - 1 - figures) : first])
+    return first if not above or (len(above) <= 3 + figures and apart) else above[0]

@@ -1,11 +1,11 @@
 """Rows that come as values: decoded JSON, Python iterables, Arrow tables and Parquet."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
-from itertools import chain, count, repeat
+from itertools import chain, count, islice, repeat
 from typing import Any, BinaryIO, TypeAlias
 
-from querymill.sources.cells import Cells, Table, Unreadable, is_missing
-from querymill.sources.columns import Kind, assign, common_kind, kind, locate
+from querymill.sources.cells import Cells, Table, Unreadable
+from querymill.sources.columns import assign, listed, locate, names_query
 from querymill.sources.reading import SAMPLE_ROWS, SAMPLE_SIZE, Reading, sampled
 
 Item: TypeAlias = tuple[int, object]  # a line or position, and the value there
@@ -40,24 +40,44 @@ def _choose_keys(reading: Reading, table: Table, mappings: Sequence[Mapping[Any,
             if name.casefold() not in (str(key).casefold() for key in keys):
                 keys.append(name)
                 reading.warn("absent", f"the first rows have no key {name}, which --column names.")
-    kinds: dict[Any, list[Kind]] = {key: [] for key in keys}
-    for mapping in mappings:
-        for key, value in mapping.items():
-            kinds[key].append(_kind(value))
-    roles = assign(reading, list(map(str, keys)), list(map(common_kind, kinds.values())))
+    columns = [[mapping.get(key) for mapping in mappings] for key in keys]
+    if not (reading.templated or "query" in reading.columns):
+        _refuse_nested(reading, dict(zip(map(str, keys), columns, strict=True)))
+    roles = assign(reading, list(map(str, keys)), columns)
     table.names = keys
     table.needed.update({name: keys[n] for name, n in locate(reading, list(map(str, keys))).items()})
     table.roles.update({role: keys[n] for role, n in roles.items()})
 
 
-def _kind(value: object) -> Kind:
-    if isinstance(value, str):
-        return kind(value)
-    if isinstance(value, bytes):
-        return kind(value[:200].decode(errors="replace"))
-    if is_missing(value):
-        return "empty"
-    return "number" if isinstance(value, int | float) and not isinstance(value, bool) else "other"
+def _refuse_nested(reading: Reading, columns: Mapping[str, Sequence[object]]) -> None:
+    """Objects with no known name of their own for a query, and objects inside them, are groups of rows."""
+    flat = [name for name, values in columns.items() if not any(isinstance(v, dict | list) for v in values)]
+    if any(names_query(name, surely=True) or name.lower().endswith(("query", "question")) for name in flat):
+        return
+    weakly_named = any(map(names_query, flat))
+    paths = [
+        path for name, values in columns.items() for value in values[:20] for path in _paths(value, name)
+    ]
+    named = [path for path in paths if names_query(path.rpartition(".")[2], surely=True)]
+    found = [path for path in named if "[]" in path] or (
+        [] if weakly_named else named or [p for p in paths if "[]" in p]
+    )
+    if found:
+        own = f" To search for one of {listed(flat)} instead, use --column query=NAME." if flat else ""
+        raise reading.error(
+            f"nests its rows: the queries seem to lie deeper, at {found[0][:200]}. "
+            f"Flatten it to one object for each query, as with jq or pandas.json_normalize.{own}"
+        )
+
+
+def _paths(value: object, path: str, depth: int = 8) -> Iterator[str]:
+    """Where the keys of the objects inside a value are, by the first item of each list."""
+    if depth and isinstance(value, list) and value:
+        yield from _paths(value[0], f"{path}[]", depth - 1)
+    elif depth and isinstance(value, dict):
+        for key, item in islice(value.items(), 50):
+            yield from _paths(item, f"{path}.{key}", depth - 1)
+            yield f"{path}.{key}"
 
 
 def _cells(reading: Reading, table: Table, items: Iterator[Item], *, chosen: bool) -> Iterator[Cells]:
@@ -91,8 +111,10 @@ def read_parquet(reading: Reading, file: BinaryIO) -> Table:
         raise reading.error(f"is not a whole Parquet file ({error}). Get a fresh copy.") from None
     groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))
     batch = min((_batch_size(group.num_rows, group.total_byte_size) for group in groups), default=_BATCH)
-    rows = _arrow_rows(reading, parquet.iter_batches(batch, use_threads=False))
-    return _read_rows(reading, parquet.schema_arrow.names, rows)
+    names = parquet.schema_arrow.names
+    kept = [name for name in names if not name.startswith("__index_level_")]  # pandas' index without a name
+    batches = parquet.iter_batches(batch, columns=None if kept == names else kept, use_threads=False)
+    return _read_rows(reading, kept, _arrow_rows(reading, batches))
 
 
 def read_arrow(reading: Reading, table: Any) -> Table:

@@ -9,7 +9,7 @@ from querymill.config.options import ROLES, shown
 from querymill.stages.errors import InputError
 from querymill.stages.text import printable
 
-FORMATS = ("text", "csv", "tsv", "trec", "jsonl", "json", "parquet", "xlsx")
+FORMATS = ("text", "csv", "tsv", "trec", "xml", "jsonl", "json", "parquet", "xlsx")
 _FORMAT_NAMES = {"txt": "text", "ndjson": "jsonl", "xls": "xlsx", "ods": "xlsx"}
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "pipe": "|"}
 
@@ -62,6 +62,7 @@ class Reading:
     sheet: str | None = None
     needed: Sequence[str] = ()  # columns that have to be there, for templates or for the caller
     templated: bool = False  # no column holds the queries
+    guessed: bool = False  # no known name backs the column of queries
     streaming: bool = False
     unit: str = "line"  # what `Row.line` counts
     notes: list[str] = field(default_factory=list)  # the parts of the description

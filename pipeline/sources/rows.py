@@ -14,8 +14,10 @@ from querymill.sources.reading import MAX_QUERY, OVERSIZED, TOO_LONG, Reading
 from querymill.sources.storing import as_json, typed_json
 from querymill.sources.templates import QueryTemplate, Searches
 from querymill.stages import records
+from querymill.stages.errors import InputError
 from querymill.stages.text import storable
 
+_ENOUGH_ROWS = 10  # to tell that a guess is wrong from the share of them that fails
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a\0"
 # What a spreadsheet leaves of a failed formula, or of a query that began with "+", "-" or "=".
 _SHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"})
@@ -35,7 +37,7 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
 
     The cells with a role fill the row's fields, and the others are carried. An empty row is no row.
     """
-    known, number = None, 0
+    known, number, failed, example = None, 0, 0, ""
     several = bool(searches.templates or searches.each)
     for line, names, cells in table.rows:
         if type(cells) is Unreadable:  # its start stands in for the query, so that it can be found
@@ -43,6 +45,8 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
             text, cause = ("", TOO_LONG) if cells.text == OVERSIZED else (cells.text, cells.cause)
             row = Row(storable(text[:500].strip()), line, problem=reading.at(line, cause), number=number)
             row.cells = "{}"
+            if not (reading.format or reading.delimiter):
+                failed, example = failed + 1, example or f"{row.problem}: {shown(row.query)}"
             yield from _crossed(
                 [replace(row, label=one.label) for one in searches.templates] or [row], searches
             )
@@ -52,20 +56,24 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
             obeyed = {role: names.index(name) for role, name in table.roles.items() if name in names}
             carried = [(name, n) for n, name in enumerate(names) if n not in obeyed.values()]
             at, id_at = obeyed.pop("query", None), obeyed.pop("id", None)
-            opening = as_json({names[0]: ""})[:-2] if len(names) == 1 else None
+            opening = as_json({names[0]: ""})[:-2] if len(names) == 1 and not several else None
             others: dict[Any, object] = {}
         query = None if at is None else cells[at]
         text = query.strip() if type(query) is str else ""
-        row = Row(text, line)
-        if text and len(text) <= MAX_QUERY and text.isprintable() and text[0] != "#":
-            if opening and text is query and '"' not in text and "\\" not in text:
-                row.cells = f'{opening}{text}"}}'  # a plain list's JSON, at a fifth of the encoder's cost
-        elif all(is_missing(_trimmed(cell) if type(cell) is str else cell) for cell in cells):
+        usual = text and len(text) <= MAX_QUERY and text.isprintable() and text[0] != "#"
+        if opening and usual and text is query and '"' not in text and "\\" not in text:
+            number += 1  # a line of a plain list, whose JSON needs no encoder
+            yield Row(text, line, number=number, cells=f'{opening}{text}"}}')
             continue
-        elif not searches.templates:
+        row = Row(text, line)
+        if not usual and all(is_missing(_trimmed(cell) if type(cell) is str else cell) for cell in cells):
+            continue
+        if not (usual or searches.templates):
             _set_query(reading, row, query)
             if at is None:
                 row.problem = reading.at(line, f'the row has no "{table.roles["query"]}"')
+            if row.problem and reading.guessed:
+                failed, example = failed + 1, example or row.problem
         row.number = number = number + 1
         if id_at is not None:
             if type(id := cells[id_at]) is str and len(id) < 200 and id.isascii():
@@ -75,14 +83,13 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
         if obeyed:
             for role, n in obeyed.items():
                 _obey(reading, row, role, cells[n])
-        if row.cells is None:
-            for name, n in carried:
-                others[name] = cells[n]
-            try:
-                row.extra = as_json(others) if carried else None
-                row.cells, row.cell_types = typed_json(names, cells)
-            except ValueError as error:
-                row.cells, row.problem = "{}", reading.at(line, str(error))
+        for name, n in carried:
+            others[name] = cells[n]
+        try:
+            row.extra = as_json(others) if carried else None
+            row.cells, row.cell_types = typed_json(names, cells)
+        except ValueError as error:
+            row.cells, row.problem = "{}", reading.at(line, str(error))
         if several:
             values = _needed(table, names, cells)
             yield from _crossed(
@@ -90,6 +97,11 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
             )
         else:
             yield row
+    if failed * 2 > number >= _ENOUGH_ROWS and not reading.streaming:
+        raise InputError(
+            f"{example}. {failed:,} of {number:,} rows fail when read as {', '.join(reading.notes)}. "
+            "Correct the file, or say how to read it with --format, --delimiter or --column query=NAME."
+        )
 
 
 def _needed(table: Table, names: Sequence[Any], cells: Sequence[object]) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, product
 from math import prod
 from typing import Any, TypeAlias
@@ -32,6 +32,7 @@ class QueryTemplate:
     words: tuple[str, ...]  # before each column, and after the last
     columns: tuple[str, ...]
     options: Mapping[str, object]
+    doubtful: bool = False  # its name may have been meant as words, as in "price=low {Item}"
 
     def fill(self, cells: Mapping[str, str]) -> str:
         """The query. A column that `cells` lacks stays in its braces."""
@@ -57,6 +58,11 @@ class Searches:
         for name, table in _given(templates or (), set(tables)).items():
             tables[name] = tables.get(name, {}) | table
         self.templates = [_parse(name, table) for name, table in tables.items()]
+        if len(self.templates) == 1 and not (configured or isinstance(templates, Mapping)):
+            (only,) = self.templates  # it needs no name, so a name that runs into a plain word is suspect
+            self.templates = [
+                replace(only, doubtful=bool(only.label and re.match(r"[\w.]+(\s|$)", only.text)))
+            ]
         self.columns = list(dict.fromkeys(name for one in self.templates for name in one.columns))
         self.each = check_each(each or {})
         self.per_row = prod(map(len, self.each.values())) * (len(self.templates) or 1)

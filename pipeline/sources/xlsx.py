@@ -13,6 +13,7 @@ MAX_CELLS = 50_000_000  # from A1 to the farthest cell with a value; calamine ho
 
 _CELL = rb'<(?:\w+:)?c r="(%s)(\d{1,9})"%s[^>]*(?<!/)>'
 _WIDE_CELL = re.compile(_CELL % (b"[A-Z]{2,3}", b""))
+_SHARED = re.compile(rb"""\st=["']s["'][^<>]*>\s*<(?:\w+:)?v>\s*(\d{1,10})""")
 _LAST_CELL = re.compile(b"(?s).*" + _CELL % (b"[A-Z]{1,3}", b""))
 
 
@@ -22,8 +23,10 @@ def check_size(reading: Reading, archive: ZipFile) -> None:
     if not any(part.filename.startswith("xl/") or part.filename == "content.xml" for part in parts):
         raise reading.error("is a zip archive or a document, not a spreadsheet. Give the list inside it.")
     packed, unpacked = sum(part.compress_size for part in parts), sum(part.file_size for part in parts)
-    if unpacked > min(MAX_UNPACKED, max(FREE_BYTES, packed * MAX_RATIO)):
+    limit = min(MAX_UNPACKED, max(FREE_BYTES, packed * MAX_RATIO))
+    if unpacked > limit:
         raise reading.error(f"unpacks to {unpacked >> 20:,} MiB, which is too much. Save it as CSV.")
+    long = _long_strings(archive)
     for name in archive.namelist():
         if not re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
             continue
@@ -31,12 +34,33 @@ def check_size(reading: Reading, archive: ZipFile) -> None:
         for xml in _pieces(archive, name):
             if last := _LAST_CELL.match(xml):
                 rows = max(rows, int(last[2]))
+            if long:  # calamine makes a copy of a shared string for each cell
+                unpacked += sum(long.get(int(n), 0) for n in _SHARED.findall(xml))
+            if unpacked > limit:
+                raise reading.error(
+                    f"repeats long texts in so many cells that it unpacks to over {limit >> 20:,} MiB. "
+                    "Delete that column, or save the table as CSV."
+                )
             columns = max([columns, *map(_column, {letters for letters, _ in _WIDE_CELL.findall(xml)})])
         if rows * columns > MAX_CELLS:
             raise reading.error(
                 f"a sheet spans {rows:,} rows and {columns:,} columns, over {MAX_CELLS:,} cells. "
                 "Delete any stray cell far from the table, or save the table as CSV."
             )
+
+
+def _long_strings(archive: ZipFile) -> dict[int, int]:
+    """The size of each shared string that is longer than the cell that refers to it, by its number."""
+    sizes: dict[int, int] = {}
+    for name in archive.namelist():
+        if name.lower() == "xl/sharedstrings.xml":
+            with archive.open(name) as part:
+                ends = (e for _, e in ElementTree.iterparse(part) if e.tag.rpartition("}")[2] == "si")
+                for n, element in enumerate(ends):
+                    if (size := sum(map(len, element.itertext()))) > 100:
+                        sizes[n] = size
+                    element.clear()
+    return sizes
 
 
 def padded_cells(archive: ZipFile, sheet: str) -> dict[tuple[int, int], int]:
