@@ -2,6 +2,7 @@
 
 import errno
 import os
+from contextlib import ExitStack
 
 
 class QuerymillError(Exception):
@@ -96,9 +97,11 @@ _REMEDIES = {
 def cause_of(error: Exception) -> tuple[str, str]:
     """Why a file could not be used, and what to do about it."""
     reason = str(getattr(error, "strerror", None) or error)
-    if "unable to open database" in reason:  # SQLite does not say why
+    if "unable to open database" in reason:  # SQLite does not say why; see if its files would fit
         try:
-            os.close(os.open(os.devnull, os.O_RDONLY))
+            with ExitStack() as files:
+                for _ in ("database", "log", "index"):
+                    files.callback(os.close, os.open(os.devnull, os.O_RDONLY))
         except OSError as deeper:
             return cause_of(deeper)
     remedies = (remedy for words, remedy in _REMEDIES.items() if words.lower() in reason.lower())

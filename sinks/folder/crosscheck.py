@@ -131,7 +131,7 @@ class CrossCheck:
             expected["queries"] = summary.get("queries_attempted", 0)
         booked, charged = (self._cost(table) for table in ("attempts", "queries"))
         self.unbooked_usd = round(max(0, charged - booked, summary.get("cost_usd", 0) - booked), 9)
-        if self.unbooked_usd > 1e-6 and complete:
+        if self.unbooked_usd > 1e-6:
             expected["attempts"] = max(expected["attempts"], counts["attempts"] + 1)
         for table, count in expected.items():
             named = (name for name, problem in self.problems.items() if problem != FOREIGN)

@@ -20,7 +20,9 @@ _WRITE_BYTES = 2**20
 
 
 def segments(directory: Path) -> list[Path]:
-    return sorted(directory.glob("[0-9]" * 8 + ".jsonl"))
+    with suppress(FileNotFoundError):  # `glob` would also hide a lack of permission
+        return sorted(path for path in directory.iterdir() if path.match("[0-9]" * 8 + ".jsonl"))
+    return []
 
 
 def segment_path(directory: Path, number: int) -> Path:

@@ -79,7 +79,13 @@ def _fill(
     folder: Path, draft: Path, names: dict[str, list[str]], kept: dict[str, int], memory_limit: str
 ) -> None:
     """`kept` gives, for the tables that stay, how many of their parts are in them already."""
-    with open_duckdb(str(draft.absolute()), memory_limit=memory_limit, threads=1, max_vacuum_tasks=0) as db:
+    with open_duckdb(
+        str(draft.absolute()),
+        memory_limit=memory_limit,
+        threads=1,
+        max_vacuum_tasks=0,
+        checkpoint_threshold="1MB",
+    ) as db:
         db.execute(f"CREATE OR REPLACE TABLE querymill AS SELECT {FORMAT_VERSION} AS format_version")
         for table in SCHEMAS:
             if table not in kept:

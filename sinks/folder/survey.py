@@ -136,7 +136,7 @@ def _look(folder: Path, for_writing: bool) -> Survey:
         _check_journal(found)
         _check_parts(found, listed, for_writing)
     else:
-        _infer(found, listed, for_writing)
+        _infer(found, _listed(folder), for_writing)  # again, for the parts of a segment that has just gone
     damage += (
         _segment(number, "has lines that cannot be read") for number in sorted(broken & journal.keys())
     )

@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import duckdb
 import msgspec
 import pyarrow as pa
 import trio
@@ -48,6 +49,7 @@ from querymill.stages.errors import UsageError, write_error
 SEGMENT_BYTES = 8 * 2**20
 SYNC_EVERY_S = 0.1
 _SHORTEST_SEGMENT_S, _LONGEST_SEGMENT_S = 2, 300
+_STORAGE_ERRORS = (OSError, sqlite3.OperationalError, duckdb.IOException)
 
 Offload: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]  # runs what blocks, as on a thread
 Mend: TypeAlias = Callable[[Survey], None]  # puts a damaged folder right
@@ -67,7 +69,7 @@ def open_folder(
                 found.require_sound()
             with _held(found, offload, mend) as folder:
                 yield folder
-    except (OSError, sqlite3.OperationalError) as error:
+    except _STORAGE_ERRORS as error:
         raise write_error(path, error) from None
 
 
@@ -85,7 +87,7 @@ def view_folder(
             _mirror(found, Path(temporary))
             with _held(found, offload, mend) as folder:
                 yield folder
-    except (OSError, sqlite3.OperationalError) as error:
+    except _STORAGE_ERRORS as error:
         raise write_error(tempfile.gettempdir(), error) from None
 
 
