@@ -16,7 +16,7 @@ def inputs(count):
 def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
     monkeypatch.setattr(draft, "_GROUP_BYTES", 500)
     monkeypatch.setattr(standalone, "_LOAD_BYTES", 1500)
-    numbers = "SELECT list(row_number) FROM inputs"
+    numbers = "SELECT row_number FROM inputs"
     with writer.open_folder(tmp_path) as folder:
         for count in (200, 100):
             (table := folder.draft("inputs")).add(inputs(count))
@@ -25,7 +25,7 @@ def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
             database.build(tmp_path)
         folder.draft("inputs").add(inputs(300))
     for path in (tmp_path, tmp_path / database.NAME):
-        assert select(path, numbers) == [(list(range(1, 101)),)]
+        assert select(path, numbers) == [(number,) for number in range(1, 101)]
 
 
 def test_the_database_takes_only_new_parts_unless_it_or_an_old_part_has_changed(tmp_path, monkeypatch):
