@@ -22,6 +22,9 @@ _ENCODINGS = (
 )
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _SAMPLE_BYTES = 1 << 16
+# A few accents fit several code pages. These words tip a short list toward the commonest, Windows-1252,
+# and weigh nothing in a long one.
+_WESTERN = b" der the e "
 _LONG_ASCII = re.compile(rb"([\0-\x7f]{30})[\0-\x7f]+([\0-\x7f]{30})")
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _GARBLED = re.compile("Ã[\xa0-\xbfŸ]|â€|\ufffd|\udcff")
@@ -127,7 +130,7 @@ class Decoded:
 def _sample(chunks: Iterable[bytes]) -> bytes:
     """The words around the bytes that are not ASCII, however late those come.
 
-    Commas stand between the words: with spaces, chardet takes "café near me" for Greek.
+    Commas stand between the words: with spaces, chardet takes "è vero" for Russian.
     """
     sample = b""
     for chunk in chunks:
@@ -135,7 +138,7 @@ def _sample(chunks: Iterable[bytes]) -> bytes:
             sample += _LONG_ASCII.sub(rb"\1\2", chunk)
             if len(sample) > _SAMPLE_BYTES:
                 break
-    return sample and re.sub(rb"[\0- ]+", b",", b" " + sample)
+    return sample and _WESTERN + re.sub(rb"[\0- ]+", b",", b" " + sample)
 
 
 def _blocks(texts: Iterable[str]) -> Iterator[str]:

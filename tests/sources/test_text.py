@@ -71,6 +71,10 @@ def test_a_trec_line_without_an_id_fails_alone(read):
     ("encoding", "text"),
     [
         ("cp1252", "café near me"),
+        ("cp1252", "crêpe"),
+        ("cp1252", "wool socks\ncrêpe recipe"),
+        ("cp1252", "jalapeño poppers\nfern care"),
+        ("cp1252", "crème brûlée"),
         ("cp1252", "what’s new – today\n20°C in °F\n50 €"),
         ("cp1252", "CAFÉ\nè vero"),
         ("cp1252", "ação são paulo\n¿qué hora es?"),
@@ -119,9 +123,9 @@ def test_a_cut_character_fails_its_row_only(read):
 
 
 def test_a_guessed_encoding_is_shown(read):
-    got = read("寿司".encode("cp932"))
-    assert got.queries == ["寿司"]
-    assert 'cp932, which gives "寿司". If that is wrong, use --encoding' in got.warnings
+    got = read("寿司の出前".encode("cp932"))
+    assert got.queries == ["寿司の出前"]
+    assert 'cp932, which gives "寿司の出前". If that is wrong, use --encoding' in got.warnings
     named = read("寿司".encode("cp932"), encoding="shift_jis")
     assert (named.queries, named.warnings) == (["寿司"], "")
 
