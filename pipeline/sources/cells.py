@@ -16,10 +16,11 @@ class Unreadable:
 
 
 class SheetCell(str):
-    """A sheet's number, date or truth value as the text that it shows. `value` has it with its type."""
+    """A sheet's number, date or truth value as plain text. `value` has it with its type."""
 
-    __slots__ = ("value",)
+    __slots__ = ("formatted", "value")
     value: object
+    formatted: str | None  # under the cell's own format, for templates
 
 
 # A row's line, the names of its cells, and the cells. Objects need not all have the same keys, so each row

@@ -126,6 +126,8 @@ def _filled(reading: Reading, row: Row, template: QueryTemplate, values: Mapping
 def _cell_text(value: object) -> str:
     if isinstance(value, Mapping | list | tuple):
         raise ValueError(f"holds a {type(value).__name__}, not text")
+    if isinstance(value, SheetCell) and value.formatted:
+        return value.formatted
     if isinstance(value, datetime) and not is_missing(value) and value.time() == time():
         value = value.date()
     if not (text := " ".join(_trimmed(_as_text("cell", value)).split())):

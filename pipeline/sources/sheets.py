@@ -1,5 +1,6 @@
 """Spreadsheets: xlsx, xlsb, xls and ods."""
 
+import re
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -11,12 +12,14 @@ from querymill.config.options import shown
 from querymill.sources.cells import SheetCell, Table, number_text
 from querymill.sources.columns import listed
 from querymill.sources.delimited import Record
+from querymill.sources.formats import formatted
 from querymill.sources.grid import read_grid, take_sample
 from querymill.sources.layout import find_layout, has_wanted
 from querymill.sources.reading import Reading
-from querymill.sources.xlsx import check_size, padded_cells
+from querymill.sources.xlsx import cell_formats, check_size
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, ParseError)
+_PADDED = "00+"  # the format code of an id or a postcode
 
 
 def read_workbook(reading: Reading, file: BinaryIO) -> Table:
@@ -30,7 +33,8 @@ def read_workbook(reading: Reading, file: BinaryIO) -> Table:
         file.seek(0)
         with calamine.CalamineWorkbook.from_filelike(file) as book:
             name, sheet = _choose(reading, book)
-        records = _records(sheet, padded_cells(archive, name) if archive else {})
+        wanted = ".*" if reading.templated else _PADDED
+        records = _records(sheet, cell_formats(archive, name, wanted) if archive else {})
     except calamine.PasswordError:
         raise reading.error("is protected by a password. Save a copy without one.") from None
     except (calamine.CalamineError, *_DAMAGE) as error:
@@ -71,16 +75,17 @@ def _choose(reading: Reading, book: Any) -> tuple[str, Any]:
     return chosen[0], loaded[chosen[0]]
 
 
-def _records(sheet: Any, padded: dict[tuple[int, int], int]) -> Iterator[Record]:
+def _records(sheet: Any, formats: dict[tuple[int, int], str]) -> Iterator[Record]:
     if sheet.start is None:
         return
     for number, values in enumerate(sheet.iter_rows(), 1):
         cells = [value if type(value) is str else _cell(value) for value in values]
-        if padded:
-            for n, value in enumerate(values):  # rows start at the top, columns at the first that is used
-                digits = padded.get((number, sheet.start[1] + n + 1))
-                if digits and type(value) in (int, float) and cells[n].isdigit():
-                    cells[n] = cells[n].zfill(digits)  # with its zeros it is text, like a typed id
+        for n, cell in enumerate(cells if formats else ()):
+            # Rows start at the top, and columns at the first that is used.
+            if type(cell) is SheetCell and (code := formats.get((number, sheet.start[1] + n + 1))):
+                cell.formatted = formatted(cell.value, code)
+                if cell.isdigit() and re.fullmatch(_PADDED, code):
+                    cells[n] = cell.zfill(len(code))  # with its zeros it is text, like a typed id
         yield number, cells
 
 
@@ -93,5 +98,5 @@ def _cell(value: object) -> SheetCell:
         cell = SheetCell(str(value).upper() if isinstance(value, bool) else number_text(value))
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         value = int(value)
-    cell.value = value
+    cell.value, cell.formatted = value, None
     return cell

@@ -1,4 +1,4 @@
-"""What calamine does not tell about an xlsx file: its size before it is loaded, and padded numbers."""
+"""What calamine does not tell about an xlsx file: its size before it is loaded, and its cells' formats."""
 
 import re
 from collections.abc import Iterator
@@ -6,6 +6,7 @@ from pathlib import PurePosixPath
 from xml.etree import ElementTree
 from zipfile import ZipFile
 
+from querymill.sources.formats import BUILT_IN, known
 from querymill.sources.reading import FREE_BYTES, MAX_RATIO, Reading
 
 MAX_UNPACKED = 1 << 30
@@ -63,22 +64,20 @@ def _long_strings(archive: ZipFile) -> dict[int, int]:
     return sizes
 
 
-def padded_cells(archive: ZipFile, sheet: str) -> dict[tuple[int, int], int]:
-    """The digits that each cell formatted like "000" shows, by row and column from 1."""
+def cell_formats(archive: ZipFile, sheet: str, wanted: str) -> dict[tuple[int, int], str]:
+    """The format of each cell whose code is known and matches `wanted`, by row and column from 1."""
     if "xl/styles.xml" not in archive.namelist():
         return {}
-    styles = archive.read("xl/styles.xml")
-    if not re.search(rb'formatCode="00+"', styles):
+    root = ElementTree.fromstring(archive.read("xl/styles.xml"))
+    codes = {form.get("numFmtId", ""): form.get("formatCode", "") for form in root.iterfind("{*}numFmts/*")}
+    ids = (style.get("numFmtId", "") for style in root.iterfind("{*}cellXfs/*"))
+    styles = {b"%d" % n: known(codes.get(id) or BUILT_IN.get(id, "")) for n, id in enumerate(ids)}
+    formats = {style: code for style, code in styles.items() if code and re.fullmatch(wanted, code)}
+    if not formats:
         return {}
-    root = ElementTree.fromstring(styles)
-    codes = {form.get("numFmtId"): form.get("formatCode", "") for form in root.iterfind("{*}numFmts/*")}
-    formats = [codes.get(style.get("numFmtId"), "") for style in root.iterfind("{*}cellXfs/*")]
-    digits = {b"%d" % n: len(code) for n, code in enumerate(formats) if re.fullmatch("0{2,40}", code)}
-    if not digits:
-        return {}
-    cell = re.compile(_CELL % (b"[A-Z]{1,3}", b'[^>]* s="(%s)"' % b"|".join(digits)))
+    cell = re.compile(_CELL % (b"[A-Z]{1,3}", b'[^>]* s="(%s)"' % b"|".join(formats)))
     return {
-        (int(row), _column(letters)): digits[style]
+        (int(row), _column(letters)): formats[style]
         for xml in _pieces(archive, _part(archive, sheet))
         for letters, row, style in cell.findall(xml)
     }

@@ -84,6 +84,26 @@ def test_a_sheets_cells_go_in_as_shown_and_are_kept_with_their_types(read):
     assert json.loads(row.cell_types) == {"e": "date", "f": "datetime", "g": "time"}
 
 
+def test_a_cells_format_decides_its_text_but_not_its_value(read):
+    values = [0.125, 2.5, 1234567, 19.9, 7, date(2026, 3, 5), date(2026, 3, 5)]
+    codes = ["0%", "0.00", "#,##0", '"$"0.00_);[Red]0', "000", "[$-409]mmmm\\ yyyy;@", "d/m/yy"]
+
+    def style(book):
+        for cell, code in zip(book["Plan"][2], codes, strict=True):
+            cell.number_format = code
+
+    (row,) = read(
+        workbook(style, Plan=[list("abcdefg"), values]), templates="{a} {b} {c} {d} {e} {f} {g}"
+    ).rows
+    assert row.query == "13% 2.50 1,234,567 $19.90 007 March 2026 5/3/26"
+    assert list(json.loads(row.cells).values())[:5] == [*values[:4], "007"]
+
+
+def test_a_name_that_may_be_meant_as_words_is_pointed_out(read):
+    assert '--query "=price=low {City}"' in read(FIRMS, templates="price=low {City}").warnings
+    assert read(FIRMS, templates="jobs=site:a.org {City}").warnings == ""
+
+
 def test_a_plain_lists_cells_are_json_whatever_they_hold(read):
     lines = ["oak", '"a phrase"', "c:\\dir", " größe", "a\x1bb"]
     rows = read("\n\n".join(lines), "a.txt").rows
