@@ -1,1 +1,4 @@
-"""Comparing providers, and finding the limit of one."""
+"""Comparing providers: their quality, with a verdict, and their throughput under load.
+
+trial (what is asked, and the caps) → contest (the sending) → scores (queries/bench/) → verdict
+"""

@@ -1,101 +1,152 @@
-"""What a benchmark's folder says of each provider."""
+"""What a benchmark's folder says of each provider. The figures come from the files of queries/bench/."""
 
-from dataclasses import dataclass
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from importlib.resources import files
 from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
 
+import numpy as np
+import pyarrow as pa
 from duckdb import DuckDBPyConnection
 
-from querymill.bench.relevance import Qrels, judge
+from querymill.bench.figures import LABELS, Overlap, Score, Scores
+from querymill.bench.gold import page_key, passage
+from querymill.bench.inference import Z, mean_interval
+from querymill.bench.relevance import Gold
+from querymill.bench.trial import Trial
+from querymill.bench.verdict import Marks, compare
 from querymill.runs.diagnosis import diagnose_account
+from querymill.sinks.export import replacing
 from querymill.sinks.folder.database import connect, records
+from querymill.sinks.folder.writer import Folder
+from querymill.stages.records import Row
 
-# Sustained throughput is taken over the last three quarters of the answers, after a limiter's ramp-up.
-_SCORE = """
-WITH mine AS (FROM attempts WHERE provider = $1 AND purpose = 'search'),
-answers AS (
-    SELECT epoch(started_at) AS at_s, len(query_ids) AS queries FROM mine WHERE outcome = 'ok'
-    QUALIFY percent_rank() OVER (ORDER BY started_at) >= 0.25
-)
-SELECT $1 AS provider, *, cost_usd / nullif(answered, 0) * 1000 AS cost_per_1000_usd
-FROM (
-    SELECT count(*) FILTER (status <> 'failed') AS answered,
-           count(*) FILTER (status = 'empty') AS empty, count(*) FILTER (status = 'failed') AS failed
-    FROM queries WHERE provider = $1
-), (
-    SELECT count(*) AS requests, count(*) FILTER (outcome NOT IN ('ok', 'rate_limited')) AS request_errors,
-           avg((outcome = 'rate_limited')::INTEGER) AS rate_limited_share,
-           quantile_cont(latency_ms, 0.5) FILTER (outcome = 'ok') AS p50_ms,
-           quantile_cont(latency_ms, 0.95) FILTER (outcome = 'ok') AS p95_ms,
-           quantile_cont(latency_ms, 0.99) FILTER (outcome = 'ok') AS p99_ms,
-           coalesce(sum(cost_usd), 0) AS cost_usd, mode(account) AS account
-    FROM mine
-), (
-    SELECT (sum(queries) - arg_max(queries, at_s)) / nullif(max(at_s) - min(at_s), 0) AS queries_per_second
-    FROM answers
-)
-"""
-_OVERLAP = """
-WITH found AS (
-    SELECT q.provider, query, list(DISTINCT canonical_url) AS urls
-    FROM queries q JOIN results USING (query_id) GROUP BY ALL
-)
-SELECT a.provider, b.provider, count(*),
-       avg(len(list_intersect(a.urls, b.urls)) / len(list_distinct(a.urls || b.urls)))
-FROM found a JOIN found b ON a.query = b.query AND a.provider < b.provider GROUP BY ALL ORDER BY ALL
-"""
+FEWEST_REQUESTS, SHORTEST_S = 4, 0.5  # for a rate
 
 
-@dataclass(slots=True)
-class Score:
+class Asked(NamedTuple):
+    query_id: str
     provider: str
-    answered: int
-    empty: int
-    failed: int
-    requests: int
-    request_errors: int
-    rate_limited_share: float | None
-    queries_per_second: float | None
-    p50_ms: float | None
-    p95_ms: float | None
-    p99_ms: float | None
-    cost_usd: float
-    cost_per_1000_usd: float | None
-    ndcg: float | None = None
-    recall: float | None = None
-    enforcement: str | None = None
-    rate: str | None = None  # for the config
+    item: int  # the query's place in the benchmark
 
 
-@dataclass(slots=True)
-class Overlap:
-    """The mean Jaccard overlap of two providers' URLs, over the queries for which both have hits."""
-
-    provider: str
-    other: str
-    queries: int
-    jaccard: float
-
-
-@dataclass(slots=True)
-class Scores:
-    providers: list[Score]
-    overlap: list[Overlap]
-
-
-def score(folder: Path, names: list[str], qrels: Qrels | None, depth: int, *, diagnose: bool) -> Scores:
-    with connect(folder) as db:
-        scores = [_score(db, name, diagnose) for name in names]
-        for each in scores if qrels else ():
-            assert qrels
-            each.ndcg, each.recall = judge(db, each.provider, qrels, depth)
-        return Scores(scores, [Overlap(*row) for row in db.execute(_OVERLAP).fetchall()])
+def score(folder: Folder, trial: Trial, asked: Sequence[Asked]) -> Scores:
+    """Also writes the `scores` table and the TREC run files."""
+    with connect(folder.path) as db:
+        _prepare(db, trial, asked)
+        scores = Scores(
+            [_work(db, each.name, diagnose=trial.terms.find_limit) for each in trial.setup.chain],
+            [Overlap(*row) for row in _run(db, "overlap").fetchall()],
+            warnings=[message for (message,) in _run(db, "warnings").fetchall()],
+        )
+        if trial.gold:
+            _judge(db, scores)
+        for each in scores.providers if trial.rows else ():
+            _write_trec_run(db, folder.path / "trec", each.provider, _topics(trial.distinct))
+        draft = folder.draft("scores")
+        draft.add(_score_rows(_run(db, "scores")))
+    draft.commit()
+    return scores
 
 
-def _score(db: DuckDBPyConnection, name: str, diagnose: bool) -> Score:
-    [figures] = records(db.execute(_SCORE, [name]))
-    account = figures.pop("account")
-    found = Score(**figures)
+def _run(db: DuckDBPyConnection, name: str, **parameters: object) -> DuckDBPyConnection:
+    return db.execute((files("querymill.queries") / "bench" / f"{name}.sql").read_text("utf-8"), parameters)
+
+
+def _prepare(db: DuckDBPyConnection, trial: Trial, asked: Sequence[Asked]) -> None:
+    for name, kind, rows in (("asked", Asked, asked), ("gold", Gold, trial.gold)):
+        types = {field: pa.int64() if t is int else pa.string() for field, t in kind.__annotations__.items()}
+        db.register(name, pa.Table.from_pylist([row._asdict() for row in rows], pa.schema(types)))
+    db.create_function("page_key", page_key)
+    db.create_function("passage", passage)
+    settings = {"depth": trial.depth, "text_chars": trial.terms.text_chars, "items": len(trial.distinct)}
+    for name, value in settings.items():
+        db.execute(f'SET VARIABLE "{name}" = {int(value)}')
+    _run(db, "hits")
+    _run(db, "marks")
+
+
+def _work(db: DuckDBPyConnection, name: str, *, diagnose: bool) -> Score:
+    [figures] = records(_run(db, "work", provider=name, z=Z))
+    account, seconds, replies, intervals = map(figures.pop, ("account", "seconds", "replies", "intervals"))
+    found = Score(**figures, queries_per_second=None)
+    found.intervals = {figure: tuple(ends) for figure, ends in intervals.items() if None not in ends}
+    if replies >= FEWEST_REQUESTS and seconds >= SHORTEST_S:
+        found.queries_per_second = found.answered / seconds
+    else:
+        found.queries_per_second_reason = (
+            f"{replies:,} answered requests in {seconds:.2f} s are too small a sample; "
+            f"a rate takes {FEWEST_REQUESTS} and {SHORTEST_S} s. Raise --queries."
+        )
     if diagnose and account:
         diagnosis = diagnose_account(db, account)
         found.enforcement, found.rate = diagnosis.describe(), diagnosis.rate
     return found
+
+
+def _judge(db: DuckDBPyConnection, scores: Scores) -> None:
+    found = {(row["system"], row["provider"], row["metric"]): row for row in records(_run(db, "series"))}
+    scores.metrics = {name: label for name, label in LABELS.items() if ("fusion", "", name) in found}
+    marks: dict[str, dict[str, Marks]] = defaultdict(dict)
+    for provider in scores.providers:
+        for metric in scores.metrics:
+            row = found["provider", provider.provider, metric]
+            marks[metric][provider.provider] = each = Marks(np.array(row["marks"]), np.array(row["pending"]))
+            setattr(provider, metric, row["mean"])
+            provider.intervals[metric] = mean_interval(each.values)
+            scores.judged[metric] = len(each.values)
+        _price_correct_answers(provider, marks["mrr"][provider.provider])
+    for provider in scores.providers:  # the reciprocal rank that is called mrr goes by its own name too
+        for metric, sibling in (("url_mrr", "url_recall"), ("rr", "ndcg")):
+            if sibling in scores.metrics and metric not in scores.metrics:
+                setattr(provider, metric, provider.mrr)
+                provider.intervals[metric] = provider.intervals["mrr"]
+    scores.comparisons = compare(marks)
+    if len(scores.providers) > 1:
+        scores.fusion = {name: found["fusion", "", name]["mean"] for name in scores.metrics}
+        scores.pooled = {
+            name: found["pooled", "", name]["mean"] for name in scores.metrics if "recall" in name
+        }
+
+
+def _price_correct_answers(provider: Score, reciprocal_ranks: Marks) -> None:
+    """What a query cost, over the share of judged queries that had something right among their hits."""
+    correct = (reciprocal_ranks.values > 0)[~reciprocal_ranks.pending].astype(float)
+    if correct.any():
+        price = provider.cost_usd / (provider.answered + provider.failed)
+        provider.cost_per_correct_usd = price / float(correct.mean())
+        if (ends := mean_interval(correct))[0]:
+            provider.intervals["cost_per_correct_usd"] = (price / ends[1], price / ends[0])
+
+
+def _score_rows(result: DuckDBPyConnection) -> Iterator[dict[str, Any]]:
+    while rows := result.fetchmany(4096):
+        yield from (dict(zip(("query_id", "provider", "metric", "value"), row, strict=True)) for row in rows)
+
+
+def _topics(rows: Sequence[Row]) -> list[str]:
+    """A query's id, or else its row's number. Further searches of one row are numbered."""
+    topics, seen = [], Counter[str]()
+    for row in rows:
+        seen[topic := _one_word(row.id or str(row.number))] += 1
+        topics.append(topic if seen[topic] == 1 else f"{topic}.{seen[topic]}")
+    return topics
+
+
+def _write_trec_run(db: DuckDBPyConnection, place: Path, provider: str, topics: Sequence[str]) -> None:
+    place.mkdir(exist_ok=True)
+    result, tag = _run(db, "trec", provider=provider), _one_word(provider)
+    with (
+        replacing(place / f"{quote(provider, safe='')}.run") as path,
+        path.open("w", encoding="utf-8") as file,
+    ):
+        while rows := result.fetchmany(4096):
+            for item, document, rank in rows:
+                file.write(f"{topics[item]} Q0 {_one_word(document)} {rank} {1 / rank:.9f} {tag}\n")
+
+
+def _one_word(text: str) -> str:
+    return re.sub(r"\s", "_", text)

@@ -1,76 +1,190 @@
-"""A provider benchmark: the same queries to each provider in turn, as ordinary runs into one folder."""
+"""A benchmark before anything is sent: its providers, its queries, what is right for each, and the caps."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
-from itertools import cycle, islice
+import heapq
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from hashlib import blake2b
+from importlib.resources import files
+from itertools import accumulate, combinations, cycle, islice, takewhile
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
-from querymill.config.setup import Setup
-from querymill.runs.run import Run
-from querymill.runs.watcher import Watcher
-from querymill.stages.errors import ConfigError, InputError
+from querymill.bench.relevance import Gold, from_cells, from_qrels
+from querymill.config.endpoints import Endpoint
+from querymill.config.file import ConfigSource, load_config
+from querymill.config.setup import Setup, make_setup
+from querymill.sources import open_source
+from querymill.stages.errors import ConfigError, InputError, UsageError
 from querymill.stages.identity import search_key
-from querymill.stages.records import Row
+from querymill.stages.records import Options, Row
 from querymill.stages.urls import as_url
 
+DEFAULT_BUDGET_USD = 5
+QUERIES, QUERIES_FOR_A_LIMIT, QUERIES_UNDER_LOAD = 100, 2000, 5000
 REQUESTS_A_QUERY = 2  # the default cap leaves room for retries and 429s
+_UNJUDGED = {"answer": "gold answer", "url": "gold URL", "qrel": "relevant document in the qrels"}
 
 
-@dataclass(slots=True)
-class _Chosen:
-    rows: list[Row]
-    description: str
-    streaming: bool = False
-    warnings: list[str] = field(default_factory=list)
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """The flags of `querymill bench` that `run` does not have."""
 
-    def __iter__(self) -> Iterator[Row]:
-        return iter(self.rows)
+    queries: int | None = None
+    max_requests: int | None = None
+    gold_answer: str | None = None
+    gold_urls: str | None = None
+    qrels: Path | None = None
+    text_chars: int = 500
+    sample: bool = False
+    seed: int | None = None
+    find_limit: bool = False
+    load: bool = False
+    step_seconds: float = 2
+
+    def __post_init__(self) -> None:
+        if self.load and self.find_limit:
+            raise UsageError("--load and --find-limit each set the pace. Choose one. Nothing was sent.")
+        for name in ("queries", "max_requests", "text_chars", "step_seconds"):
+            if (value := getattr(self, name)) is not None and not 0 < value < 1e9:
+                raise UsageError(f"{name} is {value}; it must be above 0. Nothing was sent.")
+
+    @property
+    def compares(self) -> bool:
+        """Whether each query is put to each provider. Under load, that is only for judging quality."""
+        return not self.load or any(
+            each is not None for each in (self.gold_answer, self.gold_urls, self.qrels)
+        )
+
+
+def bench_setup(config: ConfigSource, overrides: Mapping[str, Any], terms: Terms) -> Setup:
+    """The setup with a budget, and with nothing that would spare a provider a query."""
+    stated = load_config(config, overrides)[0]
+    changes: dict[str, Any] = {"cache.enabled": False, "similar.enabled": False, "pages.top": 0}
+    changes["budget"] = DEFAULT_BUDGET_USD if stated.budget is None else stated.budget
+    if terms.find_limit or terms.load:  # only a rate that the user has stated is a ceiling
+        names = stated.chain or stated.providers
+        changes["providers"] = {name: {"rate": "auto"} | stated.providers.get(name, {}) for name in names}
+    setup = make_setup(config, {**overrides, **changes})
+    if not setup.chain:
+        raise ConfigError("Name the providers to compare, as in `querymill bench -p exa -p brave`.")
+    setup.require_keys()
+    return setup
 
 
 class Trial:
-    """Takes the first distinct queries of a list, as many as the caps allow.
+    """Takes distinct queries from a list, as many as the caps allow."""
 
-    To find a limit, a short list is repeated, and the limiter seeks refusals instead of avoiding them.
-    """
-
-    def __init__(
-        self, setup: Setup, rows: Iterable[Row], *, queries: int, max_requests: int | None, find_limit: bool
-    ) -> None:
-        if not setup.chain:
-            raise ConfigError("Name the providers to compare, as in `querymill bench -p exa -p brave`.")
-        setup.require_keys()
-        self.setup = setup
-        self.find_limit = find_limit
-        self.price_usd = sum(endpoint.price("", setup.options) or 0 for endpoint in setup.chain)
-        budget = setup.config.budget or 0
-        affordable = int(budget / self.price_usd + 1e-9) if self.price_usd else queries
-        if not affordable:
-            raise ConfigError(f"A budget of ${budget:g} does not buy one query from each. Raise --budget.")
-        count = min(queries, affordable, max_requests or queries)
-        distinct: dict[str, Row] = {}
-        for row in rows:
-            if not row.problem and not as_url(row.query):
-                distinct.setdefault(search_key(row.query, setup.options), row)
-                if len(distinct) == count:
-                    break
+    def __init__(self, setup: Setup, terms: Terms, source: object, reading: Mapping[str, Any]) -> None:
+        self.setup, self.terms = setup, terms
+        self.warnings: list[str] = []
+        self._passed_over = 0
+        usual = QUERIES_FOR_A_LIMIT if terms.find_limit else QUERIES if terms.compares else QUERIES_UNDER_LOAD
+        count = min(terms.queries or usual, terms.max_requests or terms.queries or usual)
+        named = {"answer": terms.gold_answer, "url": terms.gold_urls}
+        columns = {kind: name for kind, name in named.items() if name is not None}
+        source = str(files("querymill.queries") / "sample.txt") if source is None else source
+        with open_source(source, **reading, needed=list(columns.values())) as rows:
+            distinct = self._choose(rows, count)
+            self.description = rows.description
+            self.warnings += rows.warnings
         if not distinct:
             raise InputError("The list has no query to benchmark with. Nothing was sent.")
-        self.rows = list(islice(cycle(distinct.values()), count if find_limit else len(distinct)))
-        pages = max(endpoint.provider.pages(setup.options) for endpoint in setup.chain)
-        self.max_requests = max_requests or REQUESTS_A_QUERY * pages * len(self.rows)
 
-    def runs(self, out: Path, watcher: Watcher) -> Iterator[Run]:
+        wanted = list(islice(cycle(distinct), count)) if terms.find_limit else distinct
+        self.rows = self._affordable(wanted, 0) if terms.compares else []  # each is put to each provider
+        self.load_rows: list[Row] = []  # the most that each is offered under load
+        if terms.load:
+            most = min(QUERIES_UNDER_LOAD, terms.max_requests or QUERIES_UNDER_LOAD) if self.rows else count
+            self.load_rows = self._affordable(list(islice(cycle(distinct), most)), self.cost_usd)
+        self.distinct = distinct[: len(self.rows or self.load_rows)]
+        pages = max(endpoint.provider.pages(setup.options) for endpoint in setup.chain)
+        usual_cap = REQUESTS_A_QUERY * pages * (len(self.rows) + len(self.load_rows))
+        self.max_requests = terms.max_requests or usual_cap
+
+        self.gold: list[Gold] = from_qrels(self.distinct, terms.qrels) if terms.qrels else []
+        for kind, name in columns.items():
+            self.gold += from_cells(self.distinct, kind, rows.needed[name])
+        self.warnings += self._doubts(len(wanted))
+
+    @property
+    def depth(self) -> int:
+        return self.setup.options.num_results or 10
+
+    @property
+    def cost_usd(self) -> float:
+        return sum(map(self.cost_at, self.setup.chain))
+
+    def caps(self) -> str:
+        """What is about to be sent, in words."""
+        names, cost = ", ".join(endpoint.name for endpoint in self.setup.chain), _dollars(self.cost_usd)
+        load = f"up to {len(self.load_rows):,} queries at a rising rate, which draws 429s,"
+        what = f"{len(self.rows):,} queries" if self.rows else load.capitalize()
+        if self.rows and self.load_rows:
+            what += f" and then {load}"
+        return (
+            f"{what} to each of {names}, for {'at most' if self.load_rows else 'about'} {cost}. Caps: "
+            f"{self.max_requests:,} requests for each, and {_dollars(self.setup.config.budget or 0)} in all."
+        )
+
+    def cost_at(self, endpoint: Endpoint) -> float:
+        return sum(self._price(endpoint, row) for row in (*self.rows, *self.load_rows))
+
+    def _options(self, row: Row) -> Options:
+        return msgspec.structs.replace(self.setup.options, **row.options or {})
+
+    def _price(self, endpoint: Endpoint, row: Row) -> float:
+        return endpoint.price(row.query, self._options(row)) or 0
+
+    def _searches(self, rows: Iterable[Row]) -> Iterator[tuple[str, Row]]:
+        for row in rows:
+            if row.problem or as_url(row.query):
+                self._passed_over += 1
+            else:
+                yield search_key(row.query, self._options(row)), row
+
+    def _choose(self, rows: Iterable[Row], count: int) -> list[Row]:
+        """A sample is the searches with the lowest seeded hashes, so a larger one holds a smaller."""
+        at_random, seed = self.terms.sample or self.terms.seed is not None, self.terms.seed or 0
+        chosen: dict[bytes, Row] = {}
+        for key, row in self._searches(rows):
+            chosen.setdefault(blake2b(f"{seed} {key}".encode(), digest_size=16).digest(), row)
+            if not at_random and len(chosen) == count:
+                break
+            if len(chosen) > 2 * count:
+                chosen = {lot: chosen[lot] for lot in heapq.nsmallest(count, chosen)}
+        return [chosen[lot] for lot in (heapq.nsmallest(count, chosen) if at_random else chosen)]
+
+    def _affordable(self, rows: list[Row], promised_usd: float) -> list[Row]:
+        budget = self.setup.config.budget or 0
+        for options in set(map(self._options, rows)):
+            self.setup.require_prices(options)
+        totals = accumulate(sum(self._price(endpoint, row) for endpoint in self.setup.chain) for row in rows)
+        count = sum(1 for _ in takewhile(lambda total: promised_usd + total <= budget + 1e-9, totals))
+        if not count:
+            what = "leaves nothing for --load" if promised_usd else "does not buy one query from each"
+            raise ConfigError(f"A budget of ${budget:g} {what}. Raise --budget.")
+        return rows[:count]
+
+    def _doubts(self, wanted: int) -> Iterator[str]:
+        if self._passed_over:
+            yield f"{self._passed_over:,} rows are passed over: they are URLs, or cannot be searched."
+        if 0 < len(self.rows) < wanted:
+            yield f"The budget buys {len(self.rows):,} of {wanted:,} queries. Raise --budget for the rest."
+        for kind, what in _UNJUDGED.items():
+            judged = len({gold.item for gold in self.gold if gold.kind == kind})
+            if 0 < judged < len(self.distinct):
+                yield (
+                    f"{len(self.distinct) - judged:,} of {len(self.distinct):,} queries have no {what}, so "
+                    "they are left unjudged."
+                )
+        for one, other in combinations(self.setup.chain if self.rows else (), 2):
+            if one.keys[0].fingerprint == other.keys[0].fingerprint:
+                yield f"{one.name} and {other.name} share an account, so each slows the other's rate."
         for endpoint in self.setup.chain:
-            if self.find_limit:
-                endpoint = replace(endpoint, policy=msgspec.structs.replace(endpoint.policy, explore=True))
-            yield Run(
-                replace(self.setup, chain=[endpoint], readers=[], direct=True),
-                _Chosen(self.rows, f"Sending to {endpoint.name}."),
-                out,
-                watcher,
-                variant=endpoint.name,
-                dedup=not self.find_limit,
-                max_requests=self.max_requests,
-            )
+            yield from endpoint.provider.warnings(self.setup.options)
+
+
+def _dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 1 or round(usd, 2) == round(usd, 4) else f"${usd:.4f}".rstrip("0")
