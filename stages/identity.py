@@ -64,9 +64,10 @@ def search_key(text: str, options: Options, variant: str = "") -> str:
 def row_number(row: Row, variant: str = "") -> int:
     """A signed 64-bit hash of what makes a row itself, wherever it stands in its file."""
     parts = (row.id, row.query, row.options or None, row.tenant, variant)
-    if row.label is None and row.each is None:
+    each = getattr(row, "each", None)
+    if row.label is None and each is None:
         return _number(_encode(parts))
-    varied = sorted(msgspec.json.decode(row.each or "{}"))  # their values are among the options
+    varied = sorted(msgspec.json.decode(each or "{}"))  # their values are among the options
     return _number(_encode((*parts, row.label, varied)))
 
 

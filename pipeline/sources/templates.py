@@ -54,7 +54,7 @@ class Searches:
         each: Mapping[str, Any] | None,
         roles: Mapping[str, str],
     ) -> None:
-        tables = {name: _table(name, table) for name, table in (configured or {}).items()}
+        tables = _given(configured or {}, set())
         for name, table in _given(templates or (), set(tables)).items():
             tables[name] = tables.get(name, {}) | table
         self.templates = [_parse(name, table) for name, table in tables.items()]
@@ -90,7 +90,7 @@ class Searches:
                     raise InputError(f"{both}. Leave one out.")
 
 
-def _given(templates: Templates, taken: set[str]) -> dict[str | None, dict[str, Any]]:
+def _given(templates: Templates, taken: set[str | None]) -> dict[str | None, dict[str, Any]]:
     """The templates of flags or keywords, by name. Several that have none are called q1, q2 and so on."""
     if isinstance(templates, Mapping):
         return {name: _table(name, table) for name, table in templates.items()}
