@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from querymill.api.results import Result
     from querymill.api.running import RunResult, arun, run
     from querymill.api.streaming import stream
+    from querymill.runs.plan import Plan
+    from querymill.runs.status import Status, status
     from querymill.runs.summary import Summary
     from querymill.stages.approval import Action
     from querymill.stages.errors import (
@@ -25,7 +27,7 @@ if TYPE_CHECKING:
         StorageError,
         UsageError,
     )
-    from querymill.stages.records import Hit, Page
+    from querymill.stages.records import Feature, Hit, Page
     from querymill.stages.research import Research
 
 __all__ = [
@@ -33,9 +35,11 @@ __all__ = [
     "Client",
     "ConfigError",
     "DeadlineExceeded",
+    "Feature",
     "Hit",
     "InputError",
     "Page",
+    "Plan",
     "QuerymillError",
     "Refused",
     "Research",
@@ -44,25 +48,31 @@ __all__ = [
     "SearchDeferred",
     "SearchError",
     "SearchFailed",
+    "Status",
     "StorageError",
     "Summary",
     "UsageError",
     "arun",
     "run",
+    "status",
     "stream",
 ]
 
 _MODULES = {
     "Action": "stages.approval",
     "Client": "api.client",
+    "Feature": "stages.records",
     "Hit": "stages.records",
     "Page": "stages.records",
+    "Plan": "runs.plan",
     "Research": "stages.research",
     "Result": "api.results",
     "RunResult": "api.running",
+    "Status": "runs.status",
     "Summary": "runs.summary",
     "arun": "api.running",
     "run": "api.running",
+    "status": "runs.status",
     "stream": "api.streaming",
 }
 

@@ -1,13 +1,18 @@
 """Each search is made once: for its window, for requests in flight, and for what has finished."""
 
+import math
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Protocol, TypeAlias
 
 import trio
 from msgspec import Struct
 
+from querymill.stages.batch import weight
 from querymill.stages.flights import Flights
 from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Outcome, Priority, Query, Source
+
+MOST_BYTES = 64 * 2**20  # in the cells of unfinished rows
+_RECALLED_AT_ONCE = 32  # answers may be large, and each batch is delivered before the next is read
 
 FindSimilar: TypeAlias = Callable[[Sequence[Query]], Awaitable[Sequence[str | None]]]
 
@@ -30,22 +35,22 @@ class Memory(Protocol):
 class Dedup:
     """Lets one query of each search through, and gives its outcome to all who wait for it.
 
-    It also bounds memory: no window is taken while `capacity` rows are unfinished.
+    It also bounds memory: no window is taken while `capacity` rows are unfinished, or `MOST_BYTES` of them.
     """
 
     def __init__(
         self,
         deliver: Callable[[list[Outcome]], None],
-        capacity: float,
+        capacity: float | Callable[[], float],
         memory: Memory | None = None,
         find_similar: FindSimilar | None = None,
     ) -> None:
         self._deliver = deliver
-        self._capacity = capacity
+        self._capacity = capacity if callable(capacity) else lambda: capacity
         self._memory = memory
         self._find_similar = find_similar
         self._flights = Flights[Query]()
-        self._unfinished = 0
+        self._unfinished = self._load = 0
         self._landed = trio.lowlevel.ParkingLot()
 
     async def run(
@@ -61,7 +66,7 @@ class Dedup:
                     leaders = await self._not_similar(leaders, await self._find_similar(leaders), promote)
                 if leaders:
                     await outbox.send(leaders)
-                while self._unfinished >= self._capacity:
+                while self._is_full():
                     await self._landed.park()
 
     async def all_landed(self) -> None:
@@ -96,8 +101,13 @@ class Dedup:
             self._memory.remember(finished)
         return again
 
+    def _is_full(self) -> bool:
+        capacity = self._capacity()
+        return self._unfinished >= capacity or (self._load >= MOST_BYTES and capacity < math.inf)
+
     def _admit(self, window: list[Query], promote: Callable[[Query], None]) -> list[Query]:
         self._unfinished += len(window)
+        self._load += sum(map(weight, window))
         leaders, unfit = [], []
         for query in window:
             if query.problem:
@@ -110,9 +120,17 @@ class Dedup:
         return leaders
 
     async def _not_finished(self, leaders: list[Query]) -> list[Query]:
-        known = await self._memory.recall([query.key for query in leaders]) if self._memory else {}
-        self._release([_copy(done, query) for key, done in known.items() for query in self._flights.pop(key)])
-        return [query for query in leaders if query.key not in known]
+        if not self._memory:
+            return leaders
+        left = []
+        for start in range(0, len(leaders), _RECALLED_AT_ONCE):
+            some = leaders[start : start + _RECALLED_AT_ONCE]
+            known = await self._memory.recall([query.key for query in some])
+            self._release(
+                [_copy(done, query) for key, done in known.items() for query in self._flights.pop(key)]
+            )
+            left += [query for query in some if query.key not in known]
+        return left
 
     async def _not_similar(
         self, leaders: list[Query], matches: Sequence[str | None], promote: Callable[[Query], None]
@@ -137,6 +155,7 @@ class Dedup:
     def _release(self, rows: list[Outcome]) -> None:
         if rows:
             self._unfinished -= len(rows)
+            self._load -= sum(weight(row.query) for row in rows)
             self._deliver(rows)
             self._landed.unpark_all()
 

@@ -13,7 +13,7 @@ from typing import Any, Self, TypeVar, Unpack, cast
 import httpx
 import trio
 
-from querymill.api.arguments import SearchOptions, setup_for
+from querymill.api.arguments import Age, SearchOptions, setup_for
 from querymill.api.bridge import Bridge, approve_on, transport_on
 from querymill.api.loops import Loop
 from querymill.api.results import Handover, Result, result_of
@@ -89,9 +89,12 @@ class Client:
         cache: bool = True,
         approve: Approve | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
+        max_age: Age = None,
+        retry_empty: bool = False,
         **options: Unpack[SearchOptions],
     ) -> None:
-        self._setup = setup_for(providers, config, budget, cache, options)
+        self._setup = setup_for(providers, config, budget, cache, options, max_age=max_age)
+        self._retry_empty = retry_empty
         self._setup.require_keys()
         self._budget = Budget(self._setup.config.budget)
         self._approve = approve
@@ -203,7 +206,7 @@ class Client:
         sink = Handover(self._hand_over)
         approve, transport = approve_on(caller, self._approve), transport_on(caller, self._transport)
         self._revive_at = -math.inf
-        with open_cache(self._setup, sink.notify) as cache:
+        with open_cache(self._setup, sink.notify, skip_empty=self._retry_empty) as cache:
             self._parts = Wiring(
                 sink, self._budget, cache, approve=approve, transport=transport, bounded=False
             )

@@ -48,8 +48,15 @@ class Tools:
         exclude_domains: list[str] | None = None,
         start_date: str | None = None,
         end_date: str | None = None,
+        country: str | None = None,
+        language: str | None = None,
+        location: str | None = None,
+        device: str | None = None,
     ) -> CallToolResult:
-        """Search the web. Each hit has an id that `fetch` takes. Dates are YYYY-MM-DD."""
+        """Search the web. Each hit has an id that `fetch` takes. Dates are YYYY-MM-DD.
+
+        `location` is a city or region, and `device` is desktop, mobile or tablet.
+        """
 
         async def work() -> Any:
             options: Any = {
@@ -58,16 +65,20 @@ class Tools:
                 "exclude_domains": exclude_domains,
                 "start_date": start_date,
                 "end_date": end_date,
+                "country": country,
+                "language": language,
+                "location": location,
+                "device": device,
             }
             result = await self._client.search(query, **options)
-            fields = ("url", "title", "snippet", "published_at")
+            fields = ("url", "title", "snippet", "published_at", "position")
             hits = [
                 {"id": self._name(hit.url)} | {name: getattr(hit, name) for name in fields}
                 for hit in result.hits
             ]
             about = {
                 name: getattr(result, name)
-                for name in ("query", "provider", "source", "warnings", "cost_usd")
+                for name in ("query", "provider", "source", "warnings", "cost_usd", "fetched_at", "features")
             }
             return about | {"hits": hits}
 

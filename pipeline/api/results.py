@@ -1,13 +1,14 @@
 """Outcomes as the API hands them out, and the sink that does so."""
 
 from collections.abc import Callable
+from datetime import UTC, datetime
 from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
 
 from querymill.stages.notices import Notices, log
-from querymill.stages.records import Answer, Attempt, Deferral, Failure, Hit, Outcome, Page, Source
+from querymill.stages.records import Answer, Attempt, Deferral, Failure, Feature, Hit, Outcome, Page, Source
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -26,6 +27,13 @@ class Result(Struct, frozen=True, kw_only=True):
     id: str | None = None
     extra: dict[str, Any] = {}
     correlation_id: str | None = None
+    features: list[Feature] = []
+    label: str | None = None  # the name of the template that made the query
+    fetched_at: datetime | None = None  # when the provider really answered
+    country: str | None = None
+    language: str | None = None
+    location: str | None = None
+    device: str | None = None
 
 
 def result_of(outcome: Outcome) -> Result:
@@ -34,6 +42,9 @@ def result_of(outcome: Outcome) -> Result:
     if isinstance(result, Answer):
         hits = [msgspec.structs.replace(hit) for hit in result.hits]  # duplicates share the originals
         ending = {"status": "ok" if hits else "empty", "hits": hits, "warnings": list(result.warnings)}
+        ending["features"] = [msgspec.structs.replace(feature) for feature in result.features]
+        if result.fetched_at is not None:
+            ending["fetched_at"] = datetime.fromtimestamp(result.fetched_at, UTC)
     else:
         status = "failed" if isinstance(result, Failure) else "pending"
         ending = {"status": status, "error_kind": result.kind, "error": result.message}
@@ -46,6 +57,11 @@ def result_of(outcome: Outcome) -> Result:
         id=query.id,
         extra=msgspec.json.decode(query.extra or "{}"),
         correlation_id=query.correlation_id,
+        label=query.label,
+        country=query.options.country or None,
+        language=query.options.language or None,
+        location=query.options.location or None,
+        device=query.options.device or None,
         **ending,
     )
 

@@ -13,11 +13,12 @@ from typing import Any, NamedTuple, ParamSpec, TypeVar, Unpack
 
 import duckdb
 
-from querymill.api.arguments import ListOptions, setup_for, split
+from querymill.api.arguments import Age, ListOptions, setup_for, split
 from querymill.api.bridge import approve_on
 from querymill.api.lists import Submit, in_slices, is_thread_bound, submit_to
 from querymill.api.loops import Loop, in_thread, running_loop, settling
 from querymill.config.file import ConfigSource
+from querymill.runs.plan import Plan
 from querymill.runs.run import Run
 from querymill.runs.summary import Summary
 from querymill.runs.watcher import Watcher
@@ -46,13 +47,28 @@ def _invocation(
     retry_failed: bool = False,
     cache: bool = True,
     approve: Approve | None = None,
+    limit: int | None = None,
+    retry_empty: bool = False,
+    max_age: Age = None,
+    repair: bool = False,
+    dry_run: bool = False,
     **options: Unpack[ListOptions],
 ) -> "_Invocation":
     """The parameters of both `run` and `arun`."""
     reading, searching = split(options)
-    setup = setup_for(providers, config, budget, cache, searching, pages)
-    make_run = partial(Run, setup, out=Path(out), watcher=Watcher(), retry_failed=retry_failed)
-    return _Invocation(queries, reading, approve, make_run)
+    setup = setup_for(providers, config, budget, cache, searching, pages, max_age)
+    make_run = partial(
+        Run,
+        setup,
+        out=Path(out),
+        watcher=Watcher(),
+        retry_failed=retry_failed,
+        retry_empty=retry_empty,
+        limit=limit,
+        repair=repair,
+        dry_run=dry_run,
+    )
+    return _Invocation(queries, reading | {"configured": setup.config.queries}, approve, make_run)
 
 
 class _Invocation:
@@ -70,7 +86,7 @@ class _Invocation:
         self._asked = Future[Any]()  # the latest thing that the run has waited for from the list
         self._reads = SimpleQueue[tuple[Callable[[], object], Future[Any]] | None]()
 
-    def block(self) -> RunResult:
+    def block(self) -> RunResult | Plan:
         running = self._start(self._submit)
         try:
             self._serve_reads()
@@ -79,7 +95,7 @@ class _Invocation:
             self._stop()  # after Ctrl-C
             wait([running])
 
-    async def wait(self) -> RunResult:
+    async def wait(self) -> RunResult | Plan:
         caller = running_loop()
         self._approve = approve_on(caller, self._approve)
         if isinstance(self._queries, AsyncIterable):
@@ -97,12 +113,12 @@ class _Invocation:
             self._stop()  # after a cancellation
             await caller.wait_out(running)
 
-    def _start(self, submit: Submit | None) -> Future[RunResult]:
+    def _start(self, submit: Submit | None) -> Future[RunResult | Plan]:
         running = in_thread("run", partial(self._execute, submit))
         running.add_done_callback(lambda _: self._reads.put(None))
         return running
 
-    def _execute(self, submit: Submit | None) -> RunResult:
+    def _execute(self, submit: Submit | None) -> RunResult | Plan:
         opening = partial(open_source, self._queries, **self._reading)
         with self._ask(submit(opening)).result() if submit else opening() as source:
             rows = iter(source)
@@ -111,9 +127,12 @@ class _Invocation:
             self._run = run = self._make_run(_Relayed(source, rows), approve=self._approve)
             if self._stopped:
                 run.interrupt()
-            summary = run.execute()
-        assert isinstance(summary, Summary)
-        return RunResult(summary, connect(run.out))
+            ending = run.execute()
+        if isinstance(ending, Plan):
+            return ending
+        for note in ending.notes:
+            run.watcher.warn(note)
+        return RunResult(ending, connect(run.out))
 
     def _stop(self) -> None:
         self._stopped = True
@@ -159,17 +178,21 @@ class _Relayed:
 
 def _entry_points(
     invocation: Callable[P, _Invocation],
-) -> tuple[Callable[P, RunResult], Callable[P, Coroutine[Any, Any, RunResult]]]:
-    def run(*args: P.args, **kwargs: P.kwargs) -> RunResult:
+) -> tuple[Callable[P, RunResult | Any], Callable[P, Coroutine[Any, Any, RunResult | Any]]]:
+    """`Any` stands for a dry run's `Plan`, which other callers should not have to rule out."""
+
+    def run(*args: P.args, **kwargs: P.kwargs) -> RunResult | Plan:
         """Search for every query, write the run folder `out`, and return its summary and a DuckDB connection.
 
         `queries` is a path, an iterable of strings or mappings, or an Arrow, pandas or polars table. The same
         call resumes. Failed and pending rows are counted in the summary and raise nothing. The work runs on a
         thread of its own, so this may be called from Jupyter or inside any event loop.
+
+        With `dry_run` nothing is sent or written, and the `Plan` is returned.
         """
         return invocation(*args, **kwargs).block()
 
-    async def arun(*args: P.args, **kwargs: P.kwargs) -> RunResult:
+    async def arun(*args: P.args, **kwargs: P.kwargs) -> RunResult | Plan:
         """`run`, to be awaited under asyncio or trio. `queries` may also be an async iterable.
 
         When cancelled, it first lets the requests in flight land in the folder. The same call resumes.

@@ -1,19 +1,22 @@
 """`querymill.stream`."""
 
+import math
 import tempfile
 from collections import deque
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, Unpack
 
 import httpx
 import trio
 
-from querymill.api.arguments import ListOptions, setup_for, split
+from querymill.api.arguments import Age, ListOptions, setup_for, split
 from querymill.api.bridge import Bridge, approve_on, transport_on
 from querymill.api.lists import in_slices, is_thread_bound, submit_to
+from querymill.api.loops import TrioLoop
 from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
 from querymill.config.setup import Setup
@@ -22,8 +25,9 @@ from querymill.mill import Wiring, serve
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.ids import RowIds
 from querymill.runs.recent import RecentAnswers
+from querymill.runs.run import check_limit
 from querymill.runs.similar import open_similar
-from querymill.sources import item_reader, open_source
+from querymill.sources import open_source, search_reader
 from querymill.stages.approval import Approve
 from querymill.stages.errors import UsageError
 from querymill.stages.limit.budget import Budget
@@ -44,6 +48,9 @@ async def stream(
     approve: Approve | None = None,
     ahead: int = 256,
     transport: httpx.AsyncBaseTransport | None = None,
+    limit: int | None = None,
+    max_age: Age = None,
+    retry_empty: bool = False,
     **options: Unpack[ListOptions],
 ) -> AsyncIterator[AsyncIterator[Result]]:
     """Under asyncio or trio, give one `Result` for each row as it finishes, in any order, with no folder.
@@ -53,24 +60,33 @@ async def stream(
     """
     if ahead < 1:
         raise UsageError(f"ahead is {ahead}; it must be 1 or more.")
+    check_limit(limit)
     reading, searching = split(options)
-    setup = setup_for(providers, config, budget, cache, searching)
+    setup = setup_for(providers, config, budget, cache, searching, max_age=max_age)
+    reading["configured"] = setup.config.queries
     setup.require_keys()
     bridge = Bridge()
-    results = _Stream(bridge, queries, reading, approve_on(bridge.caller, approve), ahead)
-    async with bridge.open(results.pipeline(setup, transport_on(bridge.caller, transport))):
+    results = _Stream(bridge, queries, reading, approve_on(bridge.caller, approve), ahead, limit or math.inf)
+    async with bridge.open(results.pipeline(setup, transport_on(bridge.caller, transport), retry_empty)):
         yield results
     results.raise_trouble()
 
 
 class _Stream(AsyncIterator[Result]):
     def __init__(
-        self, bridge: Bridge, queries: object, reading: dict[str, Any], approve: Approve | None, ahead: int
+        self,
+        bridge: Bridge,
+        queries: object,
+        reading: dict[str, Any],
+        approve: Approve | None,
+        ahead: int,
+        limit: float,
     ) -> None:
         self._bridge = bridge
         self._queries = queries
         self._reading = reading
         self._approve = approve
+        self._limit = limit
         self._room = trio.Semaphore(ahead)
         # The caller takes outcomes from here itself, so that a cancelled wait cannot lose one on the way.
         self._finished = deque[Outcome]()
@@ -85,7 +101,10 @@ class _Stream(AsyncIterator[Result]):
         if not self._finished:
             self.raise_trouble()
             raise StopAsyncIteration
-        self._bridge.pipeline.soon(self._room.release)
+        if isinstance(self._bridge.caller, TrioLoop):  # the pipeline's own
+            self._room.release()
+        else:
+            self._bridge.pipeline.soon(self._room.release)
         return result_of(self._finished.popleft())
 
     def raise_trouble(self) -> None:
@@ -94,13 +113,15 @@ class _Stream(AsyncIterator[Result]):
             raise trouble
 
     @asynccontextmanager
-    async def pipeline(self, setup: Setup, transport: httpx.AsyncBaseTransport | None) -> AsyncIterator[None]:
+    async def pipeline(
+        self, setup: Setup, transport: httpx.AsyncBaseTransport | None, retry_empty: bool
+    ) -> AsyncIterator[None]:
         sink = Handover(self._hand_over)
         with (
             tempfile.TemporaryDirectory() as scratch,
             RowIds(Path(scratch, "ids"), setup.options, setup.priority, most=_REMEMBERED_ROWS) as ids,
             RecentAnswers(Path(scratch, "answers"), setup.config.cache) as memory,
-            open_cache(setup, sink.notify) as cache,
+            open_cache(setup, sink.notify, skip_empty=retry_empty) as cache,
             open_similar(setup, Path(scratch), None) as find_similar,
         ):
             budget = Budget(setup.config.budget)
@@ -114,14 +135,21 @@ class _Stream(AsyncIterator[Result]):
 
     async def _feed(self, ids: RowIds, outbox: trio.MemorySendChannel[list[Query]]) -> None:
         async def send(rows: list[Row]) -> None:
-            for query in ids.identify(rows):
+            queries = deque(ids.identify(rows))
+            while queries:
                 await self._room.acquire()
-                await outbox.send(await approved([query], self._approve))
+                window = [queries.popleft()]
+                while queries and self._room.value and not self._approve:  # a callback may take any time
+                    self._room.acquire_nowait()
+                    window.append(queries.popleft())
+                await outbox.send(await approved(window, self._approve))
 
         async def send_items(items: AsyncIterable[object]) -> None:
-            read = item_reader(**self._reading)
+            read, count = search_reader(**self._reading), 0
             async for item in items:
-                await self._bridge.call(partial(send, [read(item)]))
+                await self._bridge.call(partial(send, read(item)))
+                if (count := count + 1) >= self._limit:
+                    break
 
         with outbox:
             try:
@@ -137,7 +165,7 @@ class _Stream(AsyncIterator[Result]):
     def _rows(self) -> Iterator[Row]:
         def read() -> Iterator[Row]:
             with open_source(self._queries, **self._reading) as source:
-                yield from source
+                yield from takewhile(lambda row: row.number <= self._limit, source)
             for warning in source.warnings:
                 log.warning("%s", warning)
 

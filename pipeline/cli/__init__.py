@@ -7,8 +7,11 @@ from typing import Annotated
 import typer
 
 from querymill.cli import analyse, ask, bench, providers, run, sandbox, state
+from querymill.cli.streams import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
 from querymill.stages.text import printable
+
+_SPENDING = ("run", "search", "bench")  # their exit codes tell of the work, whoever still listens
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -19,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    run.status,
     ask.search,
     analyse.sql,
     analyse.report,
@@ -42,15 +46,24 @@ def _show_version(wanted: bool) -> None:
 
 @app.callback()
 def _options(
+    context: typer.Context,
     version: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
     """Run lists of search queries at a provider's real rate limit, into Parquet and DuckDB."""
+    if context.invoked_subcommand in _SPENDING:
+        context.with_resource(expendable("stdout"))
 
 
 def main() -> None:
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")  # Arrow's own pool keeps about 70 MB more
+    fill_closed()
+    with expendable("stderr"):
+        _main()
+
+
+def _main() -> None:
     try:
         app()
     except QuerymillError as error:

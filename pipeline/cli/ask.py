@@ -6,6 +6,8 @@ import typer
 from typer import Argument, Option
 
 from querymill.cli import flags
+from querymill.cli.run import MaxAge
+from querymill.cli.streams import outliving_the_terminal
 from querymill.stages.errors import missing_extra
 from querymill.stages.text import printable
 
@@ -27,6 +29,7 @@ def search(
     prefer: flags.Prefer = None,
     budget: flags.Budget = None,
     timeout: Timeout = 60,
+    max_age: MaxAge = None,
     no_cache: flags.NoCache = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -45,7 +48,9 @@ def search(
         "exclude_domains": exclude_domain or None,
     }
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
-    client = Client(provider or None, config=config, budget=budget, cache=not no_cache, **options)
+    client = Client(
+        provider or None, config=config, budget=budget, cache=not no_cache, max_age=max_age, **options
+    )
 
     async def ask() -> "Research":
         async with client:
@@ -53,7 +58,8 @@ def search(
                 question, max_tokens=max_tokens, max_sources=max_sources, prefer=prefer, deadline=timeout
             )
 
-    found = trio.run(ask)
+    with outliving_the_terminal():  # it ends within its timeout, with what it bought in the cache
+        found = trio.run(ask)
     typer.echo(msgspec.json.encode(found) if as_json else printable(render(found), multiline=True))
     raise typer.Exit(3 if found.status == "failed" else 0)
 
@@ -63,6 +69,7 @@ def mcp(
     provider: flags.Providers = None,
     budget: flags.Budget = None,
     timeout: Timeout = 60,
+    max_age: MaxAge = None,
     no_cache: flags.NoCache = False,
 ) -> None:
     """Serve search, fetch and research to an agent, over MCP on stdio."""
@@ -74,4 +81,5 @@ def mcp(
         from querymill.api.mcp import serve_tools
     except ImportError:
         raise missing_extra("`querymill mcp`", "mcp") from None
-    trio.run(serve_tools, Client(provider or None, config=config, budget=budget, cache=not no_cache), timeout)
+    client = Client(provider or None, config=config, budget=budget, cache=not no_cache, max_age=max_age)
+    trio.run(serve_tools, client, timeout)

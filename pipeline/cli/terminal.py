@@ -5,10 +5,10 @@ import os
 import signal
 import sys
 import time
-from collections import deque
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from types import FrameType
+from typing import Protocol, TypeVar
 
 from rich.console import Console
 from rich.live import Live
@@ -16,15 +16,17 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from querymill.cli.streams import HANG_UP, handling, say
 from querymill.cli.wording import plan_lines, progress_line, summary_lines
 from querymill.runs.plan import Plan
-from querymill.runs.run import Run
+from querymill.runs.progress import Speedometer
 from querymill.runs.summary import Summary, Tally
 from querymill.runs.watcher import Watcher
 from querymill.stages.text import printable
 
 PLAIN_LINE_EVERY_S = 5
-RATE_OVER_S = 15
+
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Terminal(Watcher):
@@ -37,7 +39,7 @@ class Terminal(Watcher):
         self._plans = plans  # false if the caller has shown a plan of its own
         self._console = Console(stderr=True, soft_wrap=True)
         self._live: Live | None = None
-        self._samples: deque[tuple[float, int]] = deque()
+        self._speed = Speedometer()
         self._printed_at = time.monotonic()
 
     def inform(self, message: str) -> None:
@@ -61,15 +63,13 @@ class Terminal(Watcher):
         if not self.asks:
             return True
         print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        with suppress(OSError):  # the terminal has gone
+            return sys.stdin.readline().strip().lower() in ("y", "yes")
+        return False
 
     def progress(self, tally: Tally) -> None:
         now = time.monotonic()
-        self._samples.append((now, tally.rows_done))
-        while now - self._samples[0][0] > RATE_OVER_S:
-            self._samples.popleft()
-        then, done_then = self._samples[0]
-        line = progress_line(tally, (tally.rows_done - done_then) / (now - then) if now > then else 0)
+        line = printable(progress_line(tally, self._speed.rate(tally.rows_done)))
         if self._console.is_interactive:
             if not self._live:
                 self._live = Live(console=self._console, auto_refresh=False, transient=True)
@@ -87,7 +87,7 @@ class Terminal(Watcher):
         if self._live:
             self._live.stop()
         self._live = None
-        self._samples.clear()
+        self._speed = Speedometer()
 
     def _show(self, lines: list[str], stdout: bool) -> None:
         for line in lines:
@@ -101,24 +101,28 @@ class Terminal(Watcher):
                 print(printable(line), file=sys.stderr, flush=True)
 
 
-def supervise(run: Run, terminal: Terminal) -> Plan | Summary:
-    """Execute a run. The first Ctrl-C or SIGTERM lets requests in flight land; the second exits at once."""
+class Stoppable(Protocol[T_co]):
+    sending: bool
+    interrupted: bool
+
+    def interrupt(self) -> None: ...
+    def execute(self) -> T_co: ...
+
+
+def supervise(run: Stoppable[T_co], terminal: Terminal) -> T_co:
+    """Execute a run. The first signal lets requests in flight land; a second exits at once."""
 
     def on_signal(number: int, frame: FrameType | None) -> None:
         if not run.sending:
             raise KeyboardInterrupt
-        if run.interrupted:
-            os.write(2, b"\x1b[?25h\n" if os.isatty(2) else b"")
+        if not run.interrupted:
+            run.interrupt()
+            say("\nStopping once the requests in flight have landed. Once more exits at once.\n")
+        elif number not in HANG_UP:  # a closing terminal and its shell each send one
+            say("\x1b[?25h\n" if os.isatty(2) else "")
             os._exit(130)
-        run.interrupt()
-        os.write(2, b"\nStopping once the requests in flight have landed. Once more exits at once.\n")
 
     gc.freeze()  # the collector would otherwise walk every imported module, again and again
     gc.set_threshold(20_000)
-    before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
-    try:
+    with handling([signal.SIGINT, signal.SIGTERM, *HANG_UP], on_signal), closing(terminal):
         return run.execute()
-    finally:
-        terminal.close()
-        for number, handler in before.items():
-            signal.signal(number, handler)

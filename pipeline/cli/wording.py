@@ -2,10 +2,14 @@
 
 import shlex
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from querymill.cli.output import money
-from querymill.runs.plan import Plan
+from querymill.runs.status import Status
 from querymill.runs.summary import Summary, Tally
+
+if TYPE_CHECKING:  # it brings the whole pipeline in, which `status` has no time for
+    from querymill.runs.plan import Plan
 
 _NEXT_STEP = {
     "bad_input": "correct these rows in the file",
@@ -35,7 +39,7 @@ def _aligned(rows: list[tuple[str, str]]) -> list[str]:
     return [f"  {name:<10}{text}" for name, text in rows]
 
 
-def plan_lines(plan: Plan) -> list[str]:
+def plan_lines(plan: "Plan") -> list[str]:
     rows = [("providers", ", ".join(plan.providers) or "none")]
     if plan.streaming:
         rows += [("rows", "read as they arrive, so the cost cannot be told beforehand")]
@@ -44,14 +48,16 @@ def plan_lines(plan: Plan) -> list[str]:
             (
                 "rows",
                 _with(
-                    f"{plan.rows:,}",
+                    _multiplied(plan),
                     (plan.rows_done, "done already"),
+                    (plan.beyond_limit, "beyond --limit"),
                     (plan.bad_rows, "unreadable"),
                     (plan.urls, "URLs"),
                 ),
             ),
             ("queries", _with(f"{plan.distinct:,} distinct", (plan.cached, "in the cache"))),
         ]
+        rows += [("" if at else "first", _sample(**each)) for at, each in enumerate(plan.first_queries)]
         cost = (
             "unknown: set `cost` for the provider"
             if plan.cost_usd is None
@@ -71,35 +77,51 @@ def plan_lines(plan: Plan) -> list[str]:
     return ["Plan", *_aligned(rows)]
 
 
+def _multiplied(plan: "Plan") -> str:
+    times = f" searches for {plan.input_rows:,} rows of the list" if plan.rows > plan.input_rows else ""
+    return f"{plan.rows:,}{times}"
+
+
+def _sample(query: str, label: str | None, options: dict[str, Any]) -> str:
+    own = [
+        f"{name}={','.join(value) if isinstance(value, tuple) else value}" for name, value in options.items()
+    ]
+    text = query if len(query) <= 200 else f"{query[:200]}…"
+    return (f"{label}: " if label else "") + text + (f"  [{'; '.join(own)}]" if own else "")
+
+
 def progress_line(tally: Tally, rate: float) -> str:
     total = "" if tally.rows_to_do is None else f"/{tally.rows_to_do:,}"
     parts = [f"{tally.rows_done:,}{total} done", f"{rate:,.1f}/s", f"{tally.rate_limited:,} 429s"]
     parts += [f"{tally.duplicates:,} duplicates"]
     if tally.rows_to_do == 0:  # only pages are left
         parts = []
-    parts += filter(None, [_listed((tally.cached, "cached"), (tally.failed, "failed"))])
+    parts += filter(
+        None, [_listed((tally.retries, "retries"), (tally.cached, "cached"), (tally.failed, "failed"))]
+    )
     if tally.pages_to_do:
         parts += [f"{tally.pages_done:,}/{max(tally.pages_to_do, tally.pages_done):,} pages"]
     parts += [money(tally.cost_usd)]
     if rate and tally.rows_to_do and tally.rows_to_do > tally.rows_done:
         parts += [f"{duration((tally.rows_to_do - tally.rows_done) / rate)} left"]
+    if tally.waiting_for:
+        parts += [f"waiting for {tally.waiting_for}"]
     return ", ".join(parts)
 
 
-def summary_lines(summary: Summary, out: Path) -> list[str]:
-    s, folder = summary, shlex.quote(str(out))
-    verb = {130: "Interrupted", 4: "Stopped"}.get(s.exit_code, "Finished")
-    simulated = " (simulated provider)" if s.simulated else ""
+def _standing(s: Summary) -> list[tuple[str, str]]:
     saved = f", {money(s.saved_usd)} saved by dedup and cache" if s.saved_usd else ""
-    answered = f"{s.queries_succeeded:,} of {s.queries_total:,} answered"
+    earlier = s.unlisted.get("ok", 0) + s.unlisted.get("empty", 0)
+    answered = f"{s.queries_succeeded - earlier:,} of {s.queries_total - earlier:,} answered"
     rows = [
         (
             "rows",
             _with(
                 answered,
-                (s.queries_empty, "empty"),
+                (s.queries_empty - s.unlisted.get("empty", 0), "empty"),
                 (s.queries_failed, "failed"),
-                (s.queries_pending, "pending"),
+                (s.queries_pending - s.queries_beyond_limit, "pending"),
+                (s.queries_beyond_limit, "beyond --limit"),
             ),
         ),
         (
@@ -119,8 +141,37 @@ def summary_lines(summary: Summary, out: Path) -> list[str]:
         example = next((each["error"] for each in s.errors if each["error"].startswith(f"{kind}:")), kind)
         step = f" To mend: {_NEXT_STEP[kind]}." if kind in _NEXT_STEP else ""
         rows += [("errors", f"{count:,} {example[:200].rstrip('.')}.{step}")]
-    rows += [("stopped", reason) for reason in s.pending_reasons]
+    rows += [("warning", f"{count:,} rows: {kind[:200]}") for kind, count in s.warnings_by_kind.items()]
+    if s.unlisted:
+        rows += [
+            ("earlier", f"{sum(s.unlisted.values()):,} rows that are not in this list stay in the folder")
+        ]
+    return rows + [("note", note) for note in s.notes]
+
+
+def status_lines(s: Status) -> list[str]:
+    rows = _standing(s)
+    if s.budget_usd is not None:
+        rows += [("budget", f"{money(max(0, s.budget_usd - s.cost_usd))} left of {money(s.budget_usd)}")]
+    if s.rate is not None:
+        left = f", about {duration(s.time_left_s)} left" if s.time_left_s else ""
+        rows += [("rate", f"{s.rate:,.1f} rows a second{left}")]
+    if s.waiting_for:
+        rows += [("waiting", f"for {s.waiting_for}")]
+    rows += [("pending", reason) for reason in s.pending_reasons]
+    began = f", begun {s.started_at.astimezone():%F %T}" if s.started_at else ""
+    return [f"{s.state.title()}{began}{' (simulated provider)' * s.simulated}", *_aligned(rows)]
+
+
+def summary_lines(summary: Summary, out: Path) -> list[str]:
+    s, folder = summary, shlex.quote(str(out))
+    done = "Trial finished" if s.queries_beyond_limit else "Finished"
+    verb = {130: "Interrupted", 4: "Stopped"}.get(s.exit_code, done)
+    simulated = " (simulated provider)" if s.simulated else ""
+    rows = _standing(s) + [("stopped", reason) for reason in s.pending_reasons]
     steps = []
+    if s.queries_beyond_limit:
+        steps += [f"Leave out --limit to do the other {s.queries_beyond_limit:,}. These answers are reused."]
     if s.exit_code >= 4:
         steps += ["Run the same command again to finish. Nothing that is recorded is bought again."]
     if s.queries_failed:
@@ -129,6 +180,7 @@ def summary_lines(summary: Summary, out: Path) -> list[str]:
         ]
     if s.queries_succeeded:
         steps += [
-            f'See the results: querymill sql {folder} "FROM results LIMIT 10", or querymill report {folder}'
+            f"Get the list back with its hits: querymill export {folder} -o results.xlsx",
+            f'See the results: querymill sql {folder} "FROM results LIMIT 10", or querymill report {folder}',
         ]
     return [f"{verb} in {duration(s.duration_s)}{simulated}", *_aligned(rows), *steps]

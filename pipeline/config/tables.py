@@ -57,6 +57,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     similar: SimilarSettings = field(default_factory=SimilarSettings)
     pages: PageSettings = field(default_factory=PageSettings)
     sandbox: SandboxSettings = field(default_factory=SandboxSettings)
+    queries: dict[str, dict[str, Any]] = {}  # checked by `sources.templates`
 
     def __post_init__(self) -> None:
         if self.state not in ("home", "memory") and not self.state.startswith(("redis://", "rediss://")):

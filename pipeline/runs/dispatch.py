@@ -10,6 +10,7 @@ from querymill.config.setup import Setup
 from querymill.mill import Mill, Wiring, open_mill
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.plan import Rows
+from querymill.runs.progress import Bulletin
 from querymill.runs.watcher import Watcher
 from querymill.runs.workspace import Workspace
 from querymill.sinks.folder.journal import Journal
@@ -52,6 +53,7 @@ class Dispatch:
     journal: Journal
     watcher: Watcher
     on_trouble: Callable[[QuerymillError], None]
+    bulletin: Bulletin
 
     async def run(self, brake: Brake) -> None:
         feeding = trio.CancelScope()
@@ -85,7 +87,9 @@ class Dispatch:
             with closing(RowPump(self.source)) as pump:
                 try:
                     async for rows in pump:
-                        if queries := work.ids.identify(rows):
+                        ids, states = work.ids.assign(rows)
+                        work.inputs.add(rows, ids)
+                        if queries := work.ids.to_do(rows, ids, states):
                             tally.rows_read += len(queries)
                             await send(queries)
                 except InputError as error:
@@ -101,6 +105,7 @@ class Dispatch:
         while True:
             tally.pages_to_do = work.backlog.added
             self.watcher.progress(tally)
+            self.bulletin.post(tally)
             if not work.spool and tally.pending_reasons and mill.fetcher.exhausted:
                 feeding.deadline = min(feeding.deadline, trio.current_time() + COUNT_STREAM_FOR_S)
             await trio.sleep(self.watcher.progress_every_s)

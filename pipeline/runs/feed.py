@@ -7,7 +7,7 @@ from contextlib import suppress
 import trio
 
 from querymill.stages.approval import Action, Approve, refusal
-from querymill.stages.batch import WINDOW_SIZE
+from querymill.stages.batch import WINDOW_BYTES, WINDOW_SIZE, weight
 from querymill.stages.records import Failure, Query, Row, UrlQuery
 
 
@@ -16,6 +16,7 @@ class RowPump:
 
     def __init__(self, rows: Iterable[Row]) -> None:
         self._arrived: list[Row] = []
+        self._load = 0
         self._ended = False
         self._error: BaseException | None = None
         self._room = threading.Condition()
@@ -31,6 +32,7 @@ class RowPump:
         while True:
             with self._room:
                 rows, self._arrived, self._news = self._arrived, [], trio.Event()
+                self._load = 0
                 self._room.notify()
                 if rows:
                     return rows
@@ -48,9 +50,10 @@ class RowPump:
             for row in rows:
                 with self._room:
                     self._arrived.append(row)
+                    self._load += weight(row)
                     if len(self._arrived) == 1:
                         self._announce()
-                    self._room.wait_for(lambda: len(self._arrived) < WINDOW_SIZE or self._ended)
+                    self._room.wait_for(self._may_go_on)
                     if self._ended:
                         return
         except BaseException as error:
@@ -58,6 +61,9 @@ class RowPump:
         with self._room:
             self._ended = True
             self._announce()
+
+    def _may_go_on(self) -> bool:
+        return self._ended or (len(self._arrived) < WINDOW_SIZE and self._load < WINDOW_BYTES)
 
     def _announce(self) -> None:
         with suppress(trio.RunFinishedError):

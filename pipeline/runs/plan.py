@@ -1,18 +1,24 @@
 """Reading a list through once before anything is sent: what is left to do, and what it will cost."""
 
+from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import Protocol
+from typing import Any, Protocol
 
 from querymill.config.setup import Setup
+from querymill.runs.ids import NOT_DONE
+from querymill.runs.resume import unread_hits
 from querymill.runs.workspace import Workspace
+from querymill.stages.batch import in_windows
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.fetcher import NO_PROVIDER
-from querymill.stages.records import Options, Row, UrlQuery
+from querymill.stages.records import Options, Query, Row, UrlQuery
 
-_CHUNK = 16_384
+_CHUNK, _CHUNK_BYTES = 16_384, 8 * 2**20
+_SAMPLES = 5
+_MOST_WARNINGS = 20
 _QUICK_LOOK_UPS = 50_000  # a plan that nobody is asked about should not hold a long run up
 
 
@@ -34,7 +40,7 @@ class Plan:
 
     providers: list[str]
     streaming: bool = False
-    rows: int = 0
+    rows: int = 0  # one for each search: input rows, times templates, times `each`
     rows_done: int = 0
     bad_rows: int = 0
     distinct: int = 0  # searches that the folder does not hold yet
@@ -48,60 +54,89 @@ class Plan:
     budget_left_usd: float | None = None
     paid: bool = False
     warnings: list[str] = field(default_factory=list)
+    input_rows: int = 0
+    beyond_limit: int = 0  # rows that are not done, and that a trial leaves
+    first_queries: list[dict[str, Any]] = field(default_factory=list)  # `query`, `label` and own `options`
 
     @property
     def searches(self) -> int:
         return self.distinct - self.cached
 
 
-def make_plan(
-    rows: Rows, setup: Setup, work: Workspace, check: Callable[[], None], *, thorough: bool
-) -> Plan:
-    """`check` may raise to end it. A `thorough` plan looks every search up in the cache."""
-    plan = Plan([each.name for each in setup.chain], streaming=not work.spool)
-    if work.spool:
-        _survey(plan, iter(rows), setup, work, check, thorough)
-        work.tally.rows_to_do = plan.rows - plan.rows_done
-    work.ids.shrink()
-    work.answers.shrink()
-    _complete(plan, setup, work.backlog.waiting, work.budget.spent_usd)
-    if plan.distinct and not setup.chain:
-        raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
-    return plan
+@dataclass(slots=True)
+class Planner:
+    setup: Setup
+    work: Workspace
+    thorough: bool  # look every search up in the cache
+    limit: int | None = None
+    retry_failed: bool = False
 
+    def make(self, rows: Rows, check: Callable[[], None]) -> Plan:
+        """`check` may raise to end it."""
+        setup, work = self.setup, self.work
+        plan = Plan([each.name for each in setup.chain], streaming=not work.spool)
+        if work.spool:
+            self._survey(plan, rows, check)
+            work.tally.rows_to_do = plan.rows - plan.rows_done - plan.beyond_limit
+            work.tally.beyond_limit = plan.beyond_limit
+        if top := setup.config.pages.top:
+            work.backlog.add(unread_hits(work, top, self.retry_failed))
+        work.ids.shrink()
+        work.answers.shrink()
+        _complete(plan, setup, work.backlog.waiting, work.budget.spent_usd)
+        if plan.distinct and not setup.chain:
+            raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
+        return plan
 
-def _survey(
-    plan: Plan, rows: Iterator[Row], setup: Setup, work: Workspace, check: Callable[[], None], thorough: bool
-) -> None:
-    """Count the rows into the plan, and spool those that are left to do."""
-    assert work.spool
-    by_options = Counter[Options]()
-    consult = work.cache if work.cache and not work.cache.is_empty() else None
-    while chunk := list(islice(rows, _CHUNK)):
-        check()
-        queries = work.ids.identify(chunk)
-        work.spool.add(queries)
-        new = work.answers.first_of_their_search(queries)
-        searches = [query for query in new if not isinstance(query, UrlQuery)]
-        if consult and not thorough and plan.distinct >= _QUICK_LOOK_UPS:
-            consult, plan.estimate_is_high = None, True
-        cached = consult.look_up(searches) if consult else {}
+    def _survey(self, plan: Plan, rows: Rows, check: Callable[[], None]) -> None:
+        """Count the rows into the plan, and spool those that are left to do."""
+        work, by_options = self.work, Counter[Options]()
+        assert work.spool
+        consult = work.cache if work.cache and not work.cache.is_empty() else None
+        for chunk in in_windows(rows, _CHUNK, _CHUNK_BYTES):
+            check()
+            queries = self._take(plan, chunk)
+            work.spool.add(queries)
+            new = work.answers.first_of_their_search(queries)
+            searches = [query for query in new if not isinstance(query, UrlQuery)]
+            if consult and not self.thorough and plan.distinct >= _QUICK_LOOK_UPS:
+                consult, plan.estimate_is_high = None, True
+            cached = consult.holds(searches) if consult else {}
+            plan.bad_rows += sum(1 for query in queries if query.problem)
+            plan.urls += len(new) - len(searches)
+            plan.distinct += len(searches)
+            plan.cached += len(cached)
+            by_options.update([query.options for query in searches if query.key not in cached])
+            if len(by_options) > _CHUNK:
+                _price(plan, self.setup, by_options)
+        _price(plan, self.setup, by_options)
+
+    def _take(self, plan: Plan, chunk: list[Row]) -> list[Query]:
+        """Record these rows as part of the list, and return those that this run is to do."""
+        work, within = self.work, len(chunk)
+        ids, states = work.ids.assign(chunk)
+        work.inputs.add(chunk, ids)
+        if self.limit is not None:
+            within = bisect_right(chunk, self.limit, key=lambda row: row.number)
+            work.trial = work.trial or []
+            work.trial += ids[:within]
+        queries = work.ids.to_do(chunk[:within], ids, states)
+        beyond = states[within:].count(NOT_DONE)
         plan.rows += len(chunk)
-        plan.rows_done += len(chunk) - len(queries)
-        plan.bad_rows += sum(1 for query in queries if query.problem)
-        plan.urls += len(new) - len(searches)
-        plan.distinct += len(searches)
-        plan.cached += len(cached)
-        by_options.update(query.options for query in searches if query.key not in cached)
-        if len(by_options) > _CHUNK:
-            _price(plan, setup, by_options)
-    _price(plan, setup, by_options)
+        plan.input_rows = chunk[-1].number
+        plan.beyond_limit += beyond
+        plan.rows_done += len(chunk) - len(queries) - beyond
+        fit = (row for row in chunk[:within] if not row.problem)
+        for row in islice(fit, _SAMPLES - len(plan.first_queries)):
+            plan.first_queries.append({"query": row.query, "label": row.label, "options": row.options or {}})
+        return queries
 
 
 def _price(plan: Plan, setup: Setup, by_options: Counter[Options]) -> None:
     first = setup.chain if setup.config.spread else setup.chain[:1]
     for options, count in by_options.items():
         setup.require_prices(options)
+        _warn(plan, setup, options)
         prices = [endpoint.price("", options) for endpoint in first]
         if None in prices or plan.cost_usd is None:
             plan.cost_usd = None
@@ -110,6 +145,14 @@ def _price(plan: Plan, setup: Setup, by_options: Counter[Options]) -> None:
         if rate := sum(each.queries_per_second() or 0 for each in first):
             plan.duration_s = (plan.duration_s or 0) + count * first[0].provider.pages(options) / rate
     by_options.clear()
+
+
+def _warn(plan: Plan, setup: Setup, options: Options) -> None:
+    """Add what the providers cannot honour, once for each kind."""
+    if len(plan.warnings) < _MOST_WARNINGS:
+        found = (warning for each in setup.chain for warning in each.provider.warnings(options))
+        by_kind = {warning.partition(" (")[0]: warning for warning in (*plan.warnings, *found)}
+        plan.warnings = list(by_kind.values())
 
 
 def _complete(plan: Plan, setup: Setup, unread_hits: int, spent_usd: float) -> None:
@@ -126,8 +169,9 @@ def _complete(plan: Plan, setup: Setup, unread_hits: int, spent_usd: float) -> N
         setup.readers if plan.pages or plan.streaming else []
     )
     plan.paid = any(endpoint.price("", setup.options) != 0 for endpoint in used)
+    if not plan.searches:
+        _warn(plan, setup, setup.options)
     plan.warnings += filter(None, (endpoint.missing_key for endpoint in setup.endpoints))
     for endpoint in setup.chain:
-        plan.warnings += endpoint.provider.warnings(setup.options)
         if (note := endpoint.provider.profile.note) and endpoint.provider.settings.rate is None:
             plan.warnings.append(f"{endpoint.name}: {note}")

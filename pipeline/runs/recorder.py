@@ -10,6 +10,7 @@ from querymill.stages.dedup import Finished
 from querymill.stages.records import Attempt, Deferral, Failure, Outcome, Page
 
 _MAX_REASONS = 20
+_RETRIED = frozenset({"rate_limited", "overloaded", "server", "network", "bad_response", "timeout"})
 
 
 class Recorder:
@@ -26,6 +27,7 @@ class Recorder:
         self._journal.landed(attempt, body)
         self._tally.requests += 1
         self._tally.rate_limited += attempt.outcome == "rate_limited"
+        self._tally.retries += attempt.outcome in _RETRIED
         self._tally.cost_usd += attempt.cost_usd
 
     def rows(self, outcomes: list[Outcome]) -> None:

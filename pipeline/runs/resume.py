@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from querymill.config.setup import Setup
+from querymill.runs.ids import ANSWERED, EMPTY, FAILED
 from querymill.runs.workspace import Workspace
 from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import parts, scan
@@ -19,13 +21,18 @@ _UNREAD = """
 SELECT url, canonical_url, results.provider, provider_id, priority, tenant, query_id
 FROM results JOIN queries USING (query_id)
 ANTI JOIN (FROM pages WHERE status = 'ok' OR NOT $retry_failed) USING (canonical_url)
-WHERE rank <= $top
+WHERE rank <= $top AND ($trial::VARCHAR[] IS NULL OR query_id IN (SELECT unnest($trial::VARCHAR[])))
 """
 _NUMBER = "(('0x' || left({}, 16))::UBIGINT::HUGEINT - 9223372036854775808)::BIGINT"  # `identity.from_id`
-_FINISHED = f"SELECT {_NUMBER.format('query_id')}, status = 'failed' FROM rows"
+_FINISHED = f"""
+SELECT {_NUMBER.format("query_id")},
+       CASE status WHEN 'failed' THEN {FAILED} WHEN 'empty' THEN {EMPTY} ELSE {ANSWERED} END
+FROM rows ORDER BY 1
+"""
 _ANSWERED = f"""
 SELECT {_NUMBER.format("search_key")}, part FROM rows
-WHERE status <> 'failed' AND source IN ('provider', 'cache')
+WHERE (status = 'ok' OR status = 'empty' AND NOT $retry_empty) AND source IN ('provider', 'cache')
+ORDER BY 1, 2
 """
 # An empty answer is not believed if a later canary failed too.
 _EMPTY_AT = """
@@ -45,22 +52,20 @@ WHERE status = 'ok' AND source IN ('provider', 'cache') AND sent_query NOT LIKE 
 """
 
 
-def load(work: Workspace, top: int, retry_failed: bool) -> None:
+def load(work: Workspace, *, retry_empty: bool) -> None:
     """Fill the scratch files from the parts, so that they cannot disagree with them."""
     folder = work.folder
 
-    def batches(select: str) -> Iterator[dict[int, Any]]:
-        db.execute(f"{select} ORDER BY 1")  # SQLite appends several times quicker than it inserts
+    def batches(select: str, **parameters: object) -> Iterator[dict[int, Any]]:
+        db.execute(select, parameters)  # in order, as SQLite appends several times quicker than it inserts
         while pairs := db.fetchmany(20_000):
             yield dict(pairs)
 
     with connect(folder.path, small=True) as db:
         db.execute(f"CREATE VIEW rows AS {select_parts(folder.path, 'queries', numbered=True)}")
         empty_at = {query_id: tuple(providers) for query_id, providers in db.execute(_EMPTY_AT).fetchall()}
-        work.ids.load(batches(_FINISHED), empty_at)
-        work.answers.load(batches(_ANSWERED))
-    if top:
-        work.backlog.add(_unread_hits(folder, top, retry_failed))
+        work.ids.load(batches(_FINISHED), {} if retry_empty else empty_at)
+        work.answers.load(batches(_ANSWERED, retry_empty=retry_empty))
 
 
 def known_good(folder: Folder, options: Options) -> list[tuple[str, Query]]:
@@ -76,15 +81,26 @@ def _search_options(setup: Setup) -> dict[str, Any]:
     options |= {f"providers.{each.name}": each.search_settings for each in setup.chain}
     if setup.chain:
         options["simulated provider"] = any(each.simulated for each in setup.chain)
+    return _as_stored(options)
+
+
+def _as_stored(options: dict[str, Any]) -> dict[str, Any]:
     return msgspec.json.decode(msgspec.json.encode(options), type=dict[str, Any])
+
+
+def providers_used(folder: Folder) -> set[str]:
+    """Those in the chain of any run so far."""
+    names = folder.manifest.get("options", {})
+    return {name.removeprefix("providers.") for name in names if name.startswith("providers.")}
 
 
 def keep_options(folder: Folder, setup: Setup) -> None:
     folder.describe({"options": folder.manifest.get("options", {}) | _search_options(setup)})
 
 
-def check_options(folder: Folder, setup: Setup) -> None:
-    before = folder.manifest.get("options", {})
+def check_options(folder: Folder, setup: Setup, shown_as: Path | None = None) -> None:
+    if before := folder.manifest.get("options", {}):  # an option that is newer than the folder was not set
+        before = _as_stored(msgspec.structs.asdict(Options())) | before
     changed = [
         f"{name} was {_shown(before[name])} and is now {_shown(value)}"
         for name, value in _search_options(setup).items()
@@ -92,7 +108,7 @@ def check_options(folder: Folder, setup: Setup) -> None:
     ]
     if changed and len(parts(folder.path, "queries")) > 1:
         raise UsageError(
-            f"{folder.path}: holds rows that were searched with other options: {'; '.join(changed)}. "
+            f"{shown_as or folder.path}: holds rows that were searched with other options: {'; '.join(changed)}. "
             "Nothing was sent. Use the same options to resume, or give -o a new folder."
         )
 
@@ -103,34 +119,34 @@ def spent_usd(folder: Folder) -> float:
     )
 
 
-def forget_failures(work: Workspace, top: int) -> None:
-    """Remove the failed rows and pages that are about to be tried again."""
+def forget_redone(work: Workspace, top: int, *, retry_failed: bool) -> None:
+    """Remove the failed or empty rows, and the failed pages, that are about to be tried again."""
     assert work.spool
-    folder = work.folder
     keys: list[str] = []
-    urls = {hit.canonical_url for hit in _unread_hits(folder, top, True)}
+    urls = {hit.canonical_url for hit in unread_hits(work, top, True)} if retry_failed else set()
     for window in work.spool.windows(4096):
         keys += (query.query_id for query in window if query.failed_before)
-        urls.update(query.url for query in window if isinstance(query, UrlQuery))
-    for rows in scan(folder.path, "pages", ["canonical_url", "status"]):
+        urls.update(query.url for query in window if retry_failed and isinstance(query, UrlQuery))
+    for rows in scan(work.folder.path, "pages", ["canonical_url", "status"]):
         keys += [
             row["canonical_url"]
             for row in rows.to_pylist()
             if row["status"] == "failed" and row["canonical_url"] in urls
         ]
-    folder.forget(keys)
+    work.folder.forget(keys)
     work.pages.forget(keys)
 
 
-def count_unread(folder: Folder, top: int) -> int:
-    with connect(folder.path, small=True) as db:
+def count_unread(work: Workspace, top: int) -> int:
+    with connect(work.folder.path, small=True) as db:
         count = f"SELECT count(DISTINCT canonical_url) FROM ({_UNREAD})"
-        return int(db.execute(count, {"top": top, "retry_failed": False}).fetchall()[0][0])
+        db.execute(count, {"top": top, "retry_failed": False, "trial": work.trial})
+        return int(db.fetchall()[0][0])
 
 
-def _unread_hits(folder: Folder, top: int, retry_failed: bool) -> Iterator[PageRequest]:
-    with connect(folder.path, small=True) as db:
-        db.execute(_UNREAD, {"top": top, "retry_failed": retry_failed})
+def unread_hits(work: Workspace, top: int, retry_failed: bool) -> Iterator[PageRequest]:
+    with connect(work.folder.path, small=True) as db:
+        db.execute(_UNREAD, {"top": top, "retry_failed": retry_failed, "trial": work.trial})
         while rows := db.fetchmany(4096):
             yield from (PageRequest(*row) for row in rows)
 

@@ -2,13 +2,14 @@
 
 import math
 import sqlite3
-import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from importlib.metadata import version
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -23,24 +24,31 @@ from querymill.runs import resume
 from querymill.runs.answers import FolderAnswers
 from querymill.runs.dispatch import Brake, Dispatch
 from querymill.runs.ids import RowIds
+from querymill.runs.inputs import Inputs
 from querymill.runs.known_pages import KnownPages
-from querymill.runs.plan import Plan, Rows, make_plan
+from querymill.runs.plan import Plan, Planner, Rows
+from querymill.runs.progress import Bulletin
 from querymill.runs.recorder import Recorder
+from querymill.runs.repair import repair
 from querymill.runs.similar import open_similar
 from querymill.runs.spool import Spool
 from querymill.runs.summary import Summary
 from querymill.runs.watcher import Watcher
 from querymill.runs.workspace import Workspace
 from querymill.sinks.folder import database
-from querymill.sinks.folder.manifest import read_manifest
 from querymill.sinks.folder.parts import convert_all
-from querymill.sinks.folder.writer import open_folder
+from querymill.sinks.folder.writer import open_folder, view_folder
 from querymill.stages.approval import Approve
 from querymill.stages.dedup import FindSimilar
-from querymill.stages.errors import QuerymillError, StorageError, write_error
+from querymill.stages.errors import QuerymillError, StorageError, UsageError, write_error
 from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import Notices
 from querymill.stages.pages.backlog import Backlog
+
+
+def check_limit(limit: object) -> None:
+    if limit is not None and (not isinstance(limit, Integral) or isinstance(limit, bool) or int(limit) < 1):
+        raise UsageError(f"limit is {limit!r}; it must be a whole number, 1 or more.")
 
 
 @dataclass
@@ -57,8 +65,12 @@ class Run:
     max_requests: float = math.inf
     transport: httpx.AsyncBaseTransport | None = None
     clock: trio.abc.Clock | None = None  # one that may jump, so the folder is then written without threads
+    limit: int | None = None
+    retry_empty: bool = False
+    repair: bool = False
 
     def __post_init__(self) -> None:
+        check_limit(self.limit)
         self.interrupted = False
         self.sending = False
         self._brake = Brake()
@@ -83,7 +95,8 @@ class Run:
         with ExitStack() as stack:
             self._work = self._open(stack)
             thorough = self.dry_run or self.watcher.asks
-            plan = make_plan(self.source, self.setup, self._work, self._check_interrupt, thorough=thorough)
+            planner = Planner(self.setup, self._work, thorough, self.limit, self.retry_failed)
+            plan = planner.make(self.source, self._check_interrupt)
             self.watcher.inform(self.source.description)
             for warning in (*self.source.warnings, *plan.warnings):
                 self._notify(warning)
@@ -91,11 +104,14 @@ class Run:
 
     def send(self) -> Summary:
         """Carry the plan out, inside `planned` and on any thread. Blocks."""
-        folder, run_id = self._work.folder, uuid.uuid4().hex[:12]
+        work, run_id = self._work, uuid.uuid4().hex[:12]
+        folder, used_before = work.folder, resume.providers_used(work.folder)
         with open_similar(self.setup, folder.scratch, folder.path) as find_similar:
             resume.keep_options(folder, self.setup)
-            if self.retry_failed:
-                resume.forget_failures(self._work, self.setup.config.pages.top)
+            if work.spool:
+                work.inputs.commit()
+            if self.retry_failed or self.retry_empty:
+                resume.forget_redone(work, self.setup.config.pages.top, retry_failed=self.retry_failed)
             started, settings = time.time(), self.setup.without_secrets()
             row = {"started_at": started, "version": version("querymill"), "settings": settings}
             folder.record_run(run_id, row)
@@ -103,7 +119,10 @@ class Run:
         self.watcher.progress(self._work.tally)
         with self._surviving_write_errors():
             convert_all(folder.path)
+            if not work.spool:
+                work.inputs.commit(whole=work.tally.rows_to_do is not None and not self._troubles)
         summary = self._summarise(started)
+        summary.notes = list(self._notes(summary, used_before))
         with self._surviving_write_errors():
             ending = {"ended_at": time.time(), "summary": msgspec.json.encode(summary).decode()}
             folder.record_run(run_id, row | ending)
@@ -112,22 +131,25 @@ class Run:
         return summary
 
     def _open(self, stack: ExitStack) -> Workspace:
-        setup, config, path, hold = self.setup, self.setup.config, self.out, stack.enter_context
-        if self.dry_run and read_manifest(path) is None:
-            path = Path(hold(tempfile.TemporaryDirectory()))
-        folder = hold(open_folder(path, _at_once if self.clock else trio.to_thread.run_sync))
+        setup, config, hold = self.setup, self.setup.config, stack.enter_context
+        offload = _at_once if self.clock else trio.to_thread.run_sync
+        mend = partial(repair, notify=self._notify) if self.repair else None
+        folder = hold((view_folder if self.dry_run else open_folder)(self.out, offload, mend))
         if not self.variant:
-            resume.check_options(folder, setup)
+            resume.check_options(folder, setup, self.out)
         ids = RowIds(
             folder.scratch / "ids",
             setup.options,
             setup.priority,
             retry_failed=self.retry_failed,
+            retry_empty=self.retry_empty,
             variant=self.variant,
             dedup=self.dedup,
         )
-        # Failed rows must all be known before they are replaced, so then even a stream is read first.
-        streaming = self.source.streaming and not (self.dry_run or self.retry_failed)
+        # Even a stream is read first if rows are to be replaced, or left for later.
+        streaming = self.source.streaming and not (
+            self.dry_run or self.retry_failed or self.retry_empty or self.limit
+        )
         work = Workspace(
             folder,
             hold(ids),
@@ -135,10 +157,11 @@ class Run:
             hold(KnownPages(folder)),
             hold(closing(Backlog(folder.scratch / "backlog"))),
             None if streaming else Spool(folder.scratch),
-            hold(open_cache(setup, self._notify)),
+            hold(open_cache(setup, self._notify, skip_empty=self.retry_empty)),
             Budget(config.budget, resume.spent_usd(folder), requests_left=self.max_requests),
+            Inputs(folder),
         )
-        resume.load(work, config.pages.top, self.retry_failed)
+        resume.load(work, retry_empty=self.retry_empty)
         return work
 
     def _dispatch(self, run_id: str, find_similar: FindSimilar | None) -> None:
@@ -157,7 +180,10 @@ class Run:
             known_good=resume.known_good(work.folder, self.setup.options),
             scope=work.folder.manifest["id"],
         )
-        dispatch = Dispatch(self.setup, self.source, work, wiring, journal, self.watcher, self._trouble)
+        bulletin = Bulletin(self.out, run_id, listed=work.inputs.recorded, simulated=self._simulated)
+        dispatch = Dispatch(
+            self.setup, self.source, work, wiring, journal, self.watcher, self._trouble, bulletin
+        )
         try:
             trio.run(dispatch.run, self._brake, clock=self.clock)
         except (OSError, sqlite3.Error, StorageError) as error:
@@ -180,16 +206,39 @@ class Run:
         if tally.rows_to_do is None and not self.interrupted:
             self._troubles.append("The rest of the input was not read.")
         summary = Summary(
-            queries_pending=(tally.rows_to_do or tally.rows_read) - tally.rows_done,
-            pages_pending=resume.count_unread(folder, top) if top else 0,
+            queries_pending=(tally.rows_to_do or tally.rows_read) - tally.rows_done + tally.beyond_limit,
+            queries_beyond_limit=tally.beyond_limit,
+            listed=self._work.inputs.recorded and not self.variant,
+            pages_pending=resume.count_unread(self._work, top) if top else 0,
             pending_reasons=[reason for reason, _ in tally.pending_reasons.most_common()],
             interrupted=self.interrupted,
-            simulated=any(each.simulated for each in self.setup.chain),
+            simulated=self._simulated,
             duration_s=round(time.time() - started, 3),
         )
         summary.count(folder.path)
         summary.stop(self._troubles)
         return summary
+
+    def _notes(self, summary: Summary, used_before: set[str]) -> Iterator[str]:
+        """What was asked for and had no effect on some rows."""
+        tally, chain = self._work.tally, [each.name for each in self.setup.chain]
+        if self.setup.config.keep_raw and tally.cached:
+            yield (
+                f"--keep-raw kept no reply for the {tally.cached:,} rows that came from the cache. "
+                "To have them, run into a new folder with --no-cache."
+            )
+        others = sorted(used_before.intersection(summary.answered_by).difference(chain))
+        new = [name for name in chain if name not in used_before]
+        if chain and used_before and (others or (new and not tally.rows_done)):
+            earlier = ", ".join(others or sorted(used_before))
+            yield (
+                f"Rows answered by {earlier} were kept, and not sent to {', '.join(new or chain)}. "
+                "To search them there, give -o a new folder."
+            )
+
+    @property
+    def _simulated(self) -> bool:
+        return any(each.simulated for each in self.setup.chain)
 
     def _check_interrupt(self) -> None:
         if self.interrupted:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import msgspec
 
+from querymill.stages.batch import in_windows
 from querymill.stages.records import PRIORITIES, Query, UrlQuery
 
 _LENGTH = struct.Struct("<Q")
@@ -29,5 +30,4 @@ class Spool:
             with path.open("rb") as file:
                 while header := file.read(_LENGTH.size):
                     queries = decode(file.read(_LENGTH.unpack(header)[0]))
-                    for start in range(0, len(queries), size):
-                        yield queries[start : start + size]
+                    yield from in_windows(queries, size)

@@ -2,8 +2,11 @@
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
+from importlib.resources import files
 from pathlib import Path
 from typing import Any, Literal
+
+from duckdb import DuckDBPyConnection
 
 from querymill.sinks.folder.database import connect, records
 
@@ -34,6 +37,16 @@ FROM (
 _ERRORS = "SELECT query, kind || ': ' || message AS error, attempts FROM errors LIMIT 100"
 _ERRORS_BY_KIND = "SELECT kind, count(*) FROM errors GROUP BY 1 ORDER BY 2 DESC, 1"
 _ANSWERED_BY = "SELECT provider, count(*) FROM queries WHERE status <> 'failed' GROUP BY 1 ORDER BY 2 DESC, 1"
+_BY_STATUS = "SELECT status, count(*) FROM queries GROUP BY 1"
+_LISTED_BY_STATUS = "SELECT status, count(*) FROM inputs LEFT JOIN queries USING (query_id) GROUP BY 1"
+# These hide the folder's own tables. A failure whose row has been corrected or removed no longer counts.
+_WITHOUT_OLD_FAILURES = """
+CREATE TEMP VIEW errors AS FROM memory.errors SEMI JOIN inputs USING (query_id);
+CREATE TEMP VIEW queries AS FROM memory.queries
+WHERE status <> 'failed' OR query_id IN (SELECT query_id FROM errors)
+"""
+_ONLY_LISTED = "CREATE OR REPLACE TEMP VIEW queries AS FROM memory.queries SEMI JOIN inputs USING (query_id)"
+_MOST_WARNING_KINDS = 20
 
 
 @dataclass(slots=True)
@@ -52,11 +65,17 @@ class Tally:
     pages_done: int = 0
     pages_to_do: int = 0
     pending_reasons: Counter[str] = field(default_factory=Counter)
+    retries: int = 0  # requests that failed in a way that is tried again
+    beyond_limit: int = 0  # rows that are not done, and that a trial leaves
+    waiting_for: str | None = None
 
 
 @dataclass(slots=True)
 class Summary:
-    """The outcome of a run. Counts and costs cover the whole folder, earlier invocations included."""
+    """The outcome of a run. Counts and costs cover the whole folder, earlier invocations included.
+
+    Only the failures and warnings of rows that are no longer in the list are left out.
+    """
 
     status: Literal["success", "partial", "failed"] = "success"
     queries_total: int = 0
@@ -85,12 +104,17 @@ class Summary:
     stopped: bool = False  # for a reason outside the rows, such as a full disk
     simulated: bool = False
     duration_s: float = 0.0
+    queries_beyond_limit: int = 0  # of the pending ones
+    warnings_by_kind: dict[str, int] = field(default_factory=dict)  # rows
+    listed: bool = False  # whether `inputs` holds the whole of the latest list
+    unlisted: dict[str, int] = field(default_factory=dict)  # rows that only earlier lists had, by status
+    notes: list[str] = field(default_factory=list)  # what was asked for and had no effect
 
     @property
     def exit_code(self) -> int:
         if self.interrupted:
             return 130
-        if self.queries_pending or self.pages_pending or self.stopped:
+        if self.queries_pending > self.queries_beyond_limit or self.pages_pending or self.stopped:
             return 4
         return 3 if self.queries_failed else 0
 
@@ -100,14 +124,33 @@ class Summary:
     def count(self, folder: Path) -> None:
         """Fill in what the folder's tables say. The pending counts must be set already."""
         with connect(folder, small=True) as db:
-            [totals] = records(db.execute(_TOTALS))
-            self.errors = records(db.execute(_ERRORS))
-            self.errors_by_kind = dict(db.execute(_ERRORS_BY_KIND).fetchall())
-            self.answered_by = dict(db.execute(_ANSWERED_BY).fetchall())
+            self.read(db)
+
+    def read(self, db: DuckDBPyConnection) -> None:
+        """`count`, on a connection of its own to the folder."""
+        if self.listed:
+            self._compare_with_list(db)
+        if "failed" in self.unlisted:
+            db.execute(_WITHOUT_OLD_FAILURES)
+        [totals] = records(db.execute(_TOTALS))
+        self.errors = records(db.execute(_ERRORS))
+        self.errors_by_kind = dict(db.execute(_ERRORS_BY_KIND).fetchall())
+        self.answered_by = dict(db.execute(_ANSWERED_BY).fetchall())
+        if self.unlisted:
+            db.execute(_ONLY_LISTED)
+        warnings = db.execute(files("querymill.queries").joinpath("warnings.sql").read_text("utf-8"))
+        self.warnings_by_kind = {kind: rows for kind, rows, _ in warnings.fetchmany(_MOST_WARNING_KINDS)}
         for name, value in totals.items():
             setattr(self, name, value)
         self.queries_total = self.queries_attempted + self.queries_pending
         self.stop([])
+
+    def _compare_with_list(self, db: DuckDBPyConnection) -> None:
+        listed = Counter(dict(db.execute(_LISTED_BY_STATUS).fetchall()))
+        self.listed = bool(listed)
+        if listed:
+            self.queries_pending = listed[None]
+            self.unlisted = dict(Counter(dict(db.execute(_BY_STATUS).fetchall())) - listed)
 
     def stop(self, reasons: list[str]) -> None:
         """Add the troubles that stopped the run, if there were any, and give the verdict."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from querymill.runs.answers import FolderAnswers
 from querymill.runs.ids import RowIds
+from querymill.runs.inputs import Inputs
 from querymill.runs.known_pages import KnownPages
 from querymill.runs.spool import Spool
 from querymill.runs.summary import Tally
@@ -23,7 +24,9 @@ class Workspace:
     spool: Spool | None  # None for a stream
     cache: Cache | None
     budget: Budget
+    inputs: Inputs
     tally: Tally = field(default_factory=Tally)
+    trial: list[str] | None = None  # with a limit, the ids of the rows within it
 
     def drop_scratch(self) -> None:
         for each in (self.ids, self.answers, self.pages, self.backlog):

@@ -1,0 +1,121 @@
+"""How a run folder stands, asked from outside the run."""
+
+import os
+import time
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import duckdb
+import msgspec
+
+from querymill.runs.progress import RATE_OVER_S, Progress, read_progress
+from querymill.runs.summary import Summary
+from querymill.sinks.folder.database import connect, records
+from querymill.sinks.folder.lock import in_use
+from querymill.stages.errors import UsageError, read_error
+
+_LATEST_RUN = """
+SELECT run_id, epoch(started_at) AS started_at, summary, (settings ->> '$.budget')::DOUBLE AS budget
+FROM runs ORDER BY runs.started_at DESC LIMIT 1
+"""
+_DONE_BY_RUN = "SELECT count(*), epoch(max(finished_at)) FROM queries WHERE run_id = ?"
+_READS = 3
+
+
+@dataclass(slots=True)
+class Status(Summary):
+    """The folder's `Summary` as it is now, and how its latest run is going or went."""
+
+    state: Literal["running", "stopped", "finished"] = "stopped"
+    started_at: datetime | None = None
+    rate: float | None = None  # rows a second: of late, or over the whole run once it has ended
+    time_left_s: float | None = None  # at that rate
+    waiting_for: str | None = None  # what holds a running run back
+    budget_usd: float | None = None
+
+
+def status(out: str | os.PathLike[str]) -> Status:
+    """Say how far the run in the folder `out` is. It changes nothing, and a run may be writing meanwhile."""
+    folder = Path(out)
+    if not folder.exists():
+        raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+    for _ in range(_READS):  # a run that starts or ends meanwhile replaces files
+        try:
+            alive = folder.is_dir() and in_use(folder)
+            found = _read(folder, alive)
+            if alive or not (folder.is_dir() and in_use(folder)):
+                return found
+            trouble: Exception = OSError("runs keep starting")
+        except duckdb.Error as error:
+            trouble = error
+    raise read_error(folder, trouble)
+
+
+def _read(folder: Path, alive: bool) -> Status:
+    found, progress = Status(listed=True), read_progress(folder)
+    with connect(folder) as db:
+        db.execute("SET memory_limit = '256MB'")
+        run = next(iter(records(db.execute(_LATEST_RUN))), {})
+        progress = progress if progress and progress.run_id == run.get("run_id") else None
+        if run:
+            _add_timing(found, run, *db.execute(_DONE_BY_RUN, [run["run_id"]]).fetchall()[0])
+        if run.get("summary"):
+            _add_ending(found, msgspec.json.decode(run["summary"], type=Summary), alive)
+        elif progress:
+            _add_progress(found, progress, alive)
+        found.read(db)
+    if alive:
+        found.state = "running"
+        if not progress:
+            found.waiting_for = "the list to be read, or the folder to be closed"
+        if found.queries_pending and not found.pending_reasons:
+            found.pending_reasons = ["Their turn has not come yet."]
+    elif not run.get("summary"):
+        found.stop(["The run was killed, or its machine went down." if run else "No run has begun to send."])
+    elif found.exit_code < 4 and not found.queries_pending:
+        found.state = "finished"
+    elif not found.pending_reasons and not found.queries_beyond_limit:
+        found.pending_reasons = ["They have not been searched yet."]
+    if found.queries_beyond_limit:
+        found.pending_reasons.append(f"{found.queries_beyond_limit:,} rows lie beyond the trial's --limit.")
+    left = found.queries_pending - (found.queries_beyond_limit if alive else 0)
+    if found.rate or not left:
+        found.time_left_s = round(left / (found.rate or 1), 1)
+    return found
+
+
+def _add_timing(found: Status, run: dict[str, Any], done: int, last_at: float | None) -> None:
+    found.started_at = datetime.fromtimestamp(run["started_at"], UTC)
+    found.budget_usd = run["budget"]
+    if last_at and last_at > run["started_at"]:
+        found.duration_s = round(last_at - run["started_at"], 3)
+        found.rate = round(done / (last_at - run["started_at"]), 3)
+
+
+def _add_ending(found: Status, ending: Summary, alive: bool) -> None:
+    for name in (
+        "queries_pending",
+        "queries_beyond_limit",
+        "pages_pending",
+        "simulated",
+        "listed",
+        "duration_s",
+    ):
+        setattr(found, name, getattr(ending, name))
+    if not alive:
+        found.interrupted, found.stopped = ending.interrupted, ending.stopped
+        found.pending_reasons = ["The run was interrupted."] * ending.interrupted + ending.pending_reasons
+
+
+def _add_progress(found: Status, progress: Progress, alive: bool) -> None:
+    found.queries_pending, found.pages_pending = progress.rows_left, progress.pages_left
+    found.queries_beyond_limit, found.simulated = progress.beyond_limit, progress.simulated
+    found.pending_reasons, found.listed = progress.pending_reasons, progress.listed
+    if alive and found.started_at:
+        found.duration_s = round(time.time() - found.started_at.timestamp(), 3)
+        found.rate, found.waiting_for = round(progress.rate, 3) or found.rate, progress.waiting_for
+        if (silence := time.time() - progress.at) > RATE_OVER_S:
+            found.rate = 0.0
+            found.waiting_for = f"its process, which has given no sign for {silence:,.0f} s"
