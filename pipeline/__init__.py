@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from querymill.api.results import Result
     from querymill.api.running import RunResult, arun, run
     from querymill.api.streaming import stream
+    from querymill.bench.api import benchmark
+    from querymill.bench.figures import Scores
     from querymill.runs.plan import Plan
     from querymill.runs.status import Status, status
     from querymill.runs.summary import Summary
@@ -45,6 +47,7 @@ __all__ = [
     "Research",
     "Result",
     "RunResult",
+    "Scores",
     "SearchDeferred",
     "SearchError",
     "SearchFailed",
@@ -53,6 +56,7 @@ __all__ = [
     "Summary",
     "UsageError",
     "arun",
+    "benchmark",
     "run",
     "status",
     "stream",
@@ -68,9 +72,11 @@ _MODULES = {
     "Research": "stages.research",
     "Result": "api.results",
     "RunResult": "api.running",
+    "Scores": "bench.figures",
     "Status": "runs.status",
     "Summary": "runs.summary",
     "arun": "api.running",
+    "benchmark": "bench.api",
     "run": "api.running",
     "status": "runs.status",
     "stream": "api.streaming",

@@ -1,6 +1,5 @@
 """One invocation of a run, step by step: open the folder, plan, send, and sum up."""
 
-import math
 import sqlite3
 import time
 import uuid
@@ -60,9 +59,6 @@ class Run:
     retry_failed: bool = False
     dry_run: bool = False
     approve: Approve | None = None
-    variant: str = ""  # in a benchmark, the provider whose turn it is
-    dedup: bool = True
-    max_requests: float = math.inf
     transport: httpx.AsyncBaseTransport | None = None
     clock: trio.abc.Clock | None = None  # one that may jump, so the folder is then written without threads
     limit: int | None = None
@@ -135,16 +131,13 @@ class Run:
         offload = _at_once if self.clock else trio.to_thread.run_sync
         mend = partial(repair, notify=self._notify) if self.repair else None
         folder = hold((view_folder if self.dry_run else open_folder)(self.out, offload, mend))
-        if not self.variant:
-            resume.check_options(folder, setup, self.out)
+        resume.check_options(folder, setup, self.out)
         ids = RowIds(
             folder.scratch / "ids",
             setup.options,
             setup.priority,
             retry_failed=self.retry_failed,
             retry_empty=self.retry_empty,
-            variant=self.variant,
-            dedup=self.dedup,
         )
         # Even a stream is read first if rows are to be replaced, or left for later.
         streaming = self.source.streaming and not (
@@ -158,7 +151,7 @@ class Run:
             hold(closing(Backlog(folder.scratch / "backlog"))),
             None if streaming else Spool(folder.scratch),
             hold(open_cache(setup, self._notify, skip_empty=self.retry_empty)),
-            Budget(config.budget, resume.spent_usd(folder), requests_left=self.max_requests),
+            Budget(config.budget, resume.spent_usd(folder)),
             Inputs(folder),
         )
         resume.load(work, retry_empty=self.retry_empty)
@@ -208,7 +201,7 @@ class Run:
         summary = Summary(
             queries_pending=(tally.rows_to_do or tally.rows_read) - tally.rows_done + tally.beyond_limit,
             queries_beyond_limit=tally.beyond_limit,
-            listed=self._work.inputs.recorded and not self.variant,
+            listed=self._work.inputs.recorded,
             pages_pending=resume.count_unread(self._work, top) if top else 0,
             pending_reasons=[reason for reason, _ in tally.pending_reasons.most_common()],
             interrupted=self.interrupted,

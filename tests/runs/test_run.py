@@ -16,7 +16,7 @@ from support.nginx import limit_req
 from support.sandbox import sandbox
 from support.site import article, site
 
-from querymill.sinks.folder.schema import SCHEMAS
+from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
 
 
 def test_the_main_job_on_the_embedded_sandbox(job, tmp_path):
@@ -41,7 +41,7 @@ def test_the_main_job_on_the_embedded_sandbox(job, tmp_path):
     assert "json" in job.sql("SELECT url FROM {results} WHERE rank = 1")[0][0]
     for table, schema in SCHEMAS.items():
         stored = pq.read_table(job.out / table).schema
-        assert stored.equals(schema) and stored.metadata == {b"querymill_format": b"1"}
+        assert stored.equals(schema) and stored.metadata == {b"querymill_format": b"%d" % FORMAT_VERSION}
     moved = shutil.move(job.out / "results.duckdb", tmp_path / "moved.duckdb")
     shutil.rmtree(job.out)
     with duckdb.connect(moved) as db:
