@@ -8,7 +8,7 @@ from querymill.config.countries import country_code
 from querymill.stages.errors import InputError
 from querymill.stages.records import PRIORITY_NAMES, Options, Priority
 from querymill.stages.text import printable
-from querymill.stages.urls import bare_domain
+from querymill.stages.urls import site_filter
 
 ROLES: tuple[str, ...] = ("query", "id", "priority", "tenant", *Options.__struct_fields__)
 MAX_RESULTS = 10_000
@@ -104,8 +104,8 @@ def _domains(value: object) -> tuple[str, ...]:
         raise ValueError
     # Brackets and quotes come from lists that were written into a cell as JSON or by Python.
     words = [word for item in items for word in re.findall(r"""[^\s,;|\[\]"']+""", item)]
-    domains = {domain for word in words if (domain := bare_domain(word))}
-    if not all(map(bare_domain, words)) or any("@" in word for word in words):
+    domains = {domain for word in words if (domain := site_filter(word))}
+    if not all(map(site_filter, words)) or any("@" in word for word in words):
         raise ValueError
     return tuple(sorted(domains))
 
@@ -125,8 +125,8 @@ _CHECKS: dict[str, tuple[Callable[[object], object], str]] = {
     "type": (lambda value: _matching("[A-Za-z0-9_.-]{1,64}", value), "one word such as auto"),
     "country": (_country, "a code or a name such as DE or Germany"),
     "language": (_language, "a code such as de or pt-br"),
-    "include_domains": (_domains, "a list of domains such as a.org, b.com"),
-    "exclude_domains": (_domains, "a list of domains such as a.org, b.com"),
+    "include_domains": (_domains, "a list of domains such as a.org, b.com/blog"),
+    "exclude_domains": (_domains, "a list of domains such as a.org, b.com/blog"),
     "start_date": (_day, "a date written as YYYY-MM-DD"),
     "end_date": (_day, "a date written as YYYY-MM-DD"),
     "location": (lambda value: _matching(r"[^\0-\x1f\x7f]{1,200}", value), "a place such as Austin, Texas"),

@@ -1,6 +1,7 @@
 """Rows that come as values: decoded JSON, Python iterables, Arrow tables and Parquet."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from io import FileIO
 from itertools import chain, count, islice, repeat
 from typing import Any, BinaryIO, TypeAlias
 
@@ -106,7 +107,9 @@ def read_parquet(reading: Reading, file: BinaryIO) -> Table:
     reading.unit = "row"
     reading.notes.append("Parquet")
     try:
-        parquet = pq.ParquetFile(file, buffer_size=1 << 20, pre_buffer=False)
+        # Through a Python file, each page would be held once more, and a page may be 100 MB.
+        native = pa.OSFile(file.name) if isinstance(file, FileIO) and isinstance(file.name, str) else file
+        parquet = pq.ParquetFile(native, buffer_size=1 << 20, pre_buffer=False)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise reading.error(f"is not a whole Parquet file ({error}). Get a fresh copy.") from None
     groups = map(parquet.metadata.row_group, range(parquet.num_row_groups))

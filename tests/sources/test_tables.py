@@ -230,6 +230,7 @@ def test_named_columns_are_obeyed(read):
         ("type", "", ""),
         ("exclude_domains", ["https://A.org/", "*.b.com"], ("a.org", "b.com")),
         ("include_domains", "['a.org', 'b.com']", ("a.org", "b.com")),
+        ("include_domains", "www.linkedin.com/company/", ("linkedin.com/company",)),
         ("start_date", "2026/1/5", date(2026, 1, 5)),
         ("end_date", "2026-01-05T10:00:00Z", date(2026, 1, 5)),
     ],
