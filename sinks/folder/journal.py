@@ -3,6 +3,7 @@
 import os
 import shutil
 import threading
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, suppress
@@ -17,6 +18,7 @@ from querymill.stages.records import Answer, Attempt, Failure, Outcome, Page
 
 RESERVE_BYTES = 16 * 2**20
 _WRITE_BYTES = 2**20
+_CHECKSUM = b',"crc":'  # a line's last field, of all that comes before it
 
 
 def segments(directory: Path) -> list[Path]:
@@ -27,6 +29,12 @@ def segments(directory: Path) -> list[Path]:
 
 def segment_path(directory: Path, number: int) -> Path:
     return directory / f"{number:08}.jsonl"
+
+
+def is_altered(line: bytes) -> bool:
+    """Whether a line has a checksum, which those of format 1 lack, and fails it."""
+    start, marker, end = line.rpartition(_CHECKSUM)
+    return bool(marker) and end.endswith(b"}") and end != b"%d}" % zlib.crc32(start)
 
 
 def whole_lines(data: bytes) -> Iterator[tuple[bytes, dict[str, msgspec.Raw]]]:
@@ -77,7 +85,7 @@ class Journal:
         self._syncing: object = None  # a file that `roll` must leave for `sync` to close
         self._rolling = threading.Lock()
         self._run_id = run_id
-        self._encode = msgspec.json.Encoder().encode_lines
+        self._encode = msgspec.json.Encoder().encode
         self._in_flight: dict[str, bytes] = {}
         self._unwritten = b""
         self._file = self._path(number).open("ab", buffering=0)
@@ -87,20 +95,20 @@ class Journal:
             self._reserve.unlink(missing_ok=True)
 
     def sent(self, attempt: Attempt) -> None:
-        line = self._in_flight[attempt.attempt_id] = self._encode([{"run_id": self._run_id, "sent": attempt}])
+        line = self._in_flight[attempt.attempt_id] = self._line(sent=attempt)
         self._append(line)
 
     def landed(self, attempt: Attempt, body: str | None) -> None:
-        entry: dict[str, Any] = {"run_id": self._run_id, "attempt": attempt}
+        entry: dict[str, Any] = {"attempt": attempt}
         if body is not None:
             entry["reply"] = {"attempt_id": attempt.attempt_id, "body": body}
         del self._in_flight[attempt.attempt_id]
-        self._append(self._encode([entry]))
+        self._append(self._line(**entry))
 
     def rows(self, outcomes: Iterable[Outcome], now: float) -> None:
         lines = bytearray()
         for outcome in outcomes:
-            lines += self._encode([{"run_id": self._run_id, "row": _row(outcome, now)}])
+            lines += self._line(row=_row(outcome, now))
             if len(lines) > _WRITE_BYTES:
                 self._append(bytes(lines))
                 lines.clear()
@@ -108,7 +116,7 @@ class Journal:
 
     def page(self, page: Page, now: float) -> None:
         row = msgspec.structs.asdict(page) | {"finished_at": now}
-        self._append(self._encode([{"run_id": self._run_id, "page": row}]))
+        self._append(self._line(page=row))
 
     def sync(self) -> None:
         with self._rolling:
@@ -161,6 +169,10 @@ class Journal:
 
     def _path(self, number: int) -> Path:
         return segment_path(self._directory, number)
+
+    def _line(self, **entries: object) -> bytes:
+        start = memoryview(self._encode({"run_id": self._run_id, **entries}))[:-1]
+        return b"%b%b%d}\n" % (start, _CHECKSUM, zlib.crc32(start))
 
     def _append(self, data: bytes) -> None:
         """What even the reserve has no room for waits in memory, for `close`."""

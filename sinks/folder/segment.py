@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
-from querymill.sinks.folder.journal import whole_lines
+from querymill.sinks.folder.journal import is_altered, whole_lines
 from querymill.sinks.folder.schema import SCHEMAS, TIME, columns_of
 
 _BLOCK_BYTES = 2**20
@@ -70,6 +70,8 @@ def read_segment(data: bytes, *, last: bool) -> dict[str, pa.Table]:
 
 def is_sound(data: bytes) -> bool:
     """Whether a segment has no more wrong with it than a crash can do, which is to spoil its end."""
+    if any(map(is_altered, data.split(b"\n"))):
+        return False
     with suppress(pa.ArrowInvalid):
         parsed = parse_lines(data, pa.schema(_LINE), _BLOCK_BYTES)
         parsed.validate(full=True)

@@ -59,8 +59,8 @@ def spoil_a_line(path):
     path.write_bytes(path.read_bytes().replace(b'"query":"fir"', b"\0\0\0"))
 
 
-def mistype_a_line(path):
-    path.write_bytes(path.read_bytes().replace(b'"query":"fir"', b'"query":[1]'))
+def reword_a_line(path):
+    path.write_bytes(path.read_bytes().replace(b'"query":"fir"', b'"query":"fur"'))
 
 
 def contents(folder):
@@ -93,7 +93,7 @@ def assert_refused(folder, name):
         ("results/00000000.parquet", cut, "abcdef", 15),
         ("results/00000001 copy.parquet", copy_in, "abcdef", 15),
         ("journal/00000003.jsonl", spoil_a_line, "abcdf", 15),
-        ("journal/00000003.jsonl", mistype_a_line, "abcdf", 15),
+        ("journal/00000003.jsonl", reword_a_line, "abcdf", 15),
         ("journal/00000003.jsonl", Path.unlink, "abcd", 7),
         ("querymill.json", cut, "abcdef", 15),
         ("querymill.json", Path.unlink, "abcdef", 15),
