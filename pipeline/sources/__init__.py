@@ -30,7 +30,7 @@ from querymill.stages.errors import InputError
 from querymill.stages.records import Row
 from querymill.stages.text import printable
 
-__all__ = ["FORMATS", "RowSource", "Templates", "item_reader", "open_source", "search_reader"]
+__all__ = ["FORMATS", "RowSource", "Templates", "open_source", "search_reader"]
 
 _FOREIGN = {
     rb"%PDF-\d": "a PDF",
@@ -140,12 +140,6 @@ def search_reader(
         return rows or [Row("", line, problem=given.at(line, "the query is empty"))]
 
     return read
-
-
-def item_reader(**flags: Any) -> Callable[[object], Row]:
-    """The same where there is one search for each item."""
-    read = search_reader(**flags)
-    return lambda item: read(item)[0]
 
 
 def _describe(reading: Reading, searches: Searches) -> None:

@@ -140,12 +140,12 @@ class _Grid:
                 reading.warn("comment", f"the comment {shown(cells[0])} was left out.", line)
             elif other:
                 self._leave_out_other(other, line, cells)
-            elif gap and (other := self._other_table(line, cells, tee(records)[1])):
-                message = f"a second table, headed {other.heading}, was left out."
-                reading.warn("second table", f"{message} To search it, save it as a file of its own.", line)
             elif gap and self._sections and filled(cells) == 1:
                 reading.warn("title", f"the section name {_shown(cells)} was left out.", line)
                 gap = False
+            elif gap and (other := self._other_table(line, cells, tee(records)[1])):
+                message = f"a second table, headed {other.heading}, was left out."
+                reading.warn("second table", f"{message} To search it, save it as a file of its own.", line)
             elif len(held) < _MAX_FOOTER and (self._may_be_total(cells) or (gap and self._is_note(cells))):
                 held.append((line, cells))
             else:
@@ -268,7 +268,8 @@ class _Grid:
         query = _at(cells, self._query)
         if query and not (query.startswith(_TOTALS) and _TOTAL.fullmatch(query)):
             return False
-        rest = {kind(cell) for n, cell in enumerate(cells) if n != self._query}
+        # A duration such as "1m 02s" is a figure too.
+        rest = {kind(cell) for n, cell in enumerate(cells) if n != self._query and not cell[:1].isdigit()}
         bare = rest <= {*_FIGURES, "empty", "code"} and not _at(cells, self._id)
         figures = any(_at(cells, n) for n in self._measures if n != self._id)
         return self._is_labelled_total(cells) or (figures and (bare or ":" in query))

@@ -1,6 +1,6 @@
 """The one place where a row of cells becomes a checked `Row`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from numbers import Real
@@ -40,16 +40,13 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
     known, number, failed, example = None, 0, 0, ""
     several = bool(searches.templates or searches.each)
     for line, names, cells in table.rows:
-        if type(cells) is Unreadable:  # its start stands in for the query, so that it can be found
+        if type(cells) is Unreadable:
             number += 1
-            text, cause = ("", TOO_LONG) if cells.text == OVERSIZED else (cells.text, cells.cause)
-            row = Row(storable(text[:500].strip()), line, problem=reading.at(line, cause), number=number)
-            row.cells = "{}"
+            row = _unreadable(reading, line, number, cells)
             if not (reading.format or reading.delimiter):
                 failed, example = failed + 1, example or f"{row.problem}: {shown(row.query)}"
-            yield from _crossed(
-                [replace(row, label=one.label) for one in searches.templates] or [row], searches
-            )
+            labelled = [replace(row, label=template.label) for template in searches.templates]
+            yield from _crossed(labelled or [row], searches)
             continue
         if names is not known:
             known = names
@@ -91,10 +88,9 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
         except ValueError as error:
             row.cells, row.problem = "{}", reading.at(line, str(error))
         if several:
-            values = _needed(table, names, cells)
-            yield from _crossed(
-                [_filled(reading, row, one, values) for one in searches.templates] or [row], searches
-            )
+            values = {key: cells[names.index(name)] for key, name in table.needed.items() if name in names}
+            filled = [_filled(reading, row, template, values) for template in searches.templates]
+            yield from _crossed(filled or [row], searches)
         else:
             yield row
     if failed * 2 > number >= _ENOUGH_ROWS and not reading.streaming:
@@ -104,8 +100,10 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
         )
 
 
-def _needed(table: Table, names: Sequence[Any], cells: Sequence[object]) -> dict[str, object]:
-    return {typed: cells[names.index(name)] for typed, name in table.needed.items() if name in names}
+def _unreadable(reading: Reading, line: int, number: int, cells: Unreadable) -> Row:
+    """The row's start stands in for the query, so that it can be found."""
+    text, cause = ("", TOO_LONG) if cells.text == OVERSIZED else (cells.text, cells.cause)
+    return Row(storable(text[:500].strip()), line, problem=reading.at(line, cause), number=number, cells="{}")
 
 
 def _filled(reading: Reading, row: Row, template: QueryTemplate, values: Mapping[str, object]) -> Row:

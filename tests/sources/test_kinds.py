@@ -22,6 +22,7 @@ SHAPES = {
     "semrush": "Keyword;Intent;Volume;Trend\noak care;Commercial;90;[1,2]\nash;Commercial;9;[1]\nelm;;1;[]\n",
     "ads": "Search terms report\nAll time\nSearch term,Match type,Clicks\noak care,Broad,1\nash,Exact,2\n"
     "elm,Broad,3\nTotal: Search terms, --,6\nTotal: Account, --,9\n",
+    "durations": "query,n,time\noak care,1,1m 10s\nash,2,40s\nelm,3,2m 1s\n,6,1m 02s\n",
     "footer": "query,n\noak care,1\nash,2\nelm,3\n\nApplied filters: none\n\nExported:,2026-01-05\n",
     "titled second table": "query,n\noak care,1\nash,2\nelm,3\n\nBy day\n"
     "Day,Users\n2026-01-05,3\n2026-01-06,4\n",

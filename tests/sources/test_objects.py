@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 from support.workbooks import workbook
 
-from querymill.sources import item_reader, open_source
+from querymill.sources import open_source, search_reader
 from querymill.stages.errors import InputError
 
 
@@ -161,7 +161,7 @@ def test_other_values_are_refused(read, source, message):
 def test_items_read_one_at_a_time_each_give_one_row():
     bad = ["", None, {}, {"query": ""}, {"a": "oak", "b": "ash"}, ["oak"]]
     items = ["oak", *bad, {"query": "ash"}, {"query": "elm", "id": 7, "n": 1}]
-    rows = list(map(item_reader(), items))
+    rows = [row for (row,) in map(search_reader(), items)]
     assert [row.line for row in rows] == list(range(1, 10))
     assert [None if row.problem else row.query for row in rows] == ["oak", *[None] * 6, "ash", "elm"]
     assert (rows[-1].id, rows[-1].extra) == ("7", '{"n":1}')
