@@ -160,13 +160,14 @@ class _Repair:
 
 
 def _lost_requests(name: str, stamp: Stamp) -> pa.Table:
-    """One row for each provider, with what the requests of a lost part cost."""
+    """One row for each provider, with what the requests of a lost part cost, dated as the part was."""
     rows: list[dict[str, object]] = [
         {
             "attempt_id": f"lost-{split_name(name)[1]}-{provider}",
             "query_ids": [],
             "provider": provider or None,
             "purpose": "search",
+            "started_at": (stamp.mtime_ns or time.time_ns()) // 1000,
             "outcome": "lost",
             "message": f"stands for the requests of {name}, which was damaged",
             "weight": 0,
