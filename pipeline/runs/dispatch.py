@@ -63,6 +63,8 @@ class Dispatch:
             mill.stop()
 
         async with open_mill(self.setup, self.wiring) as mill, trio.open_nursery() as nursery:
+            if self.work.spool:  # only now is it sure that the run can start
+                self.work.inputs.commit()
             brake.connect(stop)
             self.journal.on_trouble = brake.pull
             to_mill, source = trio.open_memory_channel[list[Query]](1)

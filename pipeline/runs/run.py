@@ -104,8 +104,6 @@ class Run:
         folder, used_before = work.folder, resume.providers_used(work.folder)
         with open_similar(self.setup, folder.scratch, folder.path) as find_similar:
             resume.keep_options(folder, self.setup)
-            if work.spool:
-                work.inputs.commit()
             if self.retry_failed or self.retry_empty:
                 resume.forget_redone(work, self.setup.config.pages.top, retry_failed=self.retry_failed)
             started, settings = time.time(), self.setup.without_secrets()
@@ -173,7 +171,7 @@ class Run:
             known_good=resume.known_good(work.folder, self.setup.options),
             scope=work.folder.manifest["id"],
         )
-        bulletin = Bulletin(self.out, run_id, listed=work.inputs.recorded, simulated=self._simulated)
+        bulletin = Bulletin(self.out, run_id, listed=bool(work.spool), simulated=self._simulated)
         dispatch = Dispatch(
             self.setup, self.source, work, wiring, journal, self.watcher, self._trouble, bulletin
         )

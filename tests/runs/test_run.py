@@ -46,7 +46,7 @@ def test_the_main_job_on_the_embedded_sandbox(job, tmp_path):
     shutil.rmtree(job.out)
     with duckdb.connect(moved) as db:
         assert db.sql("SELECT count(*), (SELECT format_version FROM querymill) FROM results").fetchall() == [
-            (16, 1)
+            (16, FORMAT_VERSION)
         ]
 
 
@@ -229,14 +229,14 @@ def test_someone_elses_folder_is_left_alone(job, provider):
 def test_a_newer_format_is_refused(job, provider, home, store):
     job.provider(provider.url).queries(1).run()
     if store == "folder":
-        (job.out / "querymill.json").write_text('{"format": 2}')
+        (job.out / "querymill.json").write_text('{"format": 99}')
         assert querymill("sql", job.out, "SELECT 1").code == 2
     else:
         db = sqlite3.connect(home / store)
-        db.execute("PRAGMA user_version = 2")
+        db.execute("PRAGMA user_version = 99")
         db.close()
     ran = job.run()
-    assert ran.code == 2 and "written in format 2" in ran.err
+    assert ran.code == 2 and "written in format 99" in ran.err
     assert (job.out / "results.duckdb").exists()
 
 
