@@ -4,7 +4,7 @@ import sqlite3
 import time
 import uuid
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
@@ -109,7 +109,13 @@ class Run:
             started, settings = time.time(), self.setup.without_secrets()
             row = {"started_at": started, "version": version("querymill"), "settings": settings}
             folder.record_run(run_id, row)
-            self._dispatch(run_id, find_similar)
+            try:
+                self._dispatch(run_id, find_similar)
+            except QuerymillError:  # it could not start, and must not cost the folder its database
+                with suppress(OSError, StorageError):
+                    convert_all(folder.path)
+                    database.build(folder.path)
+                raise
         self.watcher.progress(self._work.tally)
         with self._surviving_write_errors():
             convert_all(folder.path)

@@ -73,7 +73,7 @@ def _read(folder: Path, alive: bool) -> Status:
         if found.queries_pending and not found.pending_reasons:
             found.pending_reasons = ["Their turn has not come yet."]
     elif not run.get("summary"):
-        found.stop(["The run was killed, or its machine went down." if run else "No run has begun to send."])
+        found.stop(["The run was killed, or could not start." if run else "No run has begun to send."])
     elif found.exit_code < 4 and not found.queries_pending:
         found.state = "finished"
     elif not found.pending_reasons and not found.queries_beyond_limit:

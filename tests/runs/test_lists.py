@@ -8,7 +8,7 @@ from support.command import querymill
 
 import querymill as api
 from querymill.stages.batch import WINDOW_BYTES, in_windows
-from querymill.stages.records import Row
+from querymill.stages.records import Options, Query
 
 COMPANIES = "Company,City\nAcme,Bonn\nBolt,Graz\nAcme,Bonn\n"
 TEMPLATES = ("--query", "site={Company} {City}", "--query", "news={Company} news")
@@ -83,7 +83,7 @@ def test_empty_answers_are_bought_again_on_request(tmp_path):
     def run(queries, **keywords):
         return api.run(queries, tmp_path / "out", providers="sandbox", **keywords)
 
-    queries = ["Acme", "python tutorial", "acme"]
+    queries = ["Acme", "parse a JSON string", "acme"]
     first = run(queries).summary
     assert (first.requests, first.queries_empty) == (2, 2)
     assert run(queries, retry_empty=True, dry_run=True).searches == 1
@@ -112,7 +112,7 @@ async def test_a_stream_takes_templates_and_a_limit(job, provider, kind):
 
 
 def test_windows_are_bounded_in_bytes():
-    rows = [Row("q", extra="x" * (WINDOW_BYTES // 2))] * 5
+    rows = [Query("", "q", Options(), extra="x" * (WINDOW_BYTES // 2))] * 5
     assert [len(window) for window in in_windows(rows, 256)] == [2, 2, 1]
 
 
