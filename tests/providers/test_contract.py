@@ -93,7 +93,7 @@ def test_defaults_raise_no_warning_and_take_one_page(kind):
     assert (provider.price(search()) is None) == (kind == "custom")
 
 
-@pytest.mark.parametrize("kind", sorted(set(WIRES) - {"custom"}))
+@pytest.mark.parametrize("kind", sorted(set(WIRES) - {"custom", "linkup"}))
 def test_a_count_out_of_reach_is_named(kind):
     assert "at most" in adapter(kind).warnings(Options(num_results=20_000))[0]
 

@@ -20,7 +20,7 @@ READERS = {
     ),
     "firecrawl": (
         "/scrape",
-        {"url": A, "formats": ["markdown"], "onlyMainContent": True},
+        {"url": A, "formats": ["markdown"], "onlyMainContent": True, "timeout": 24_000},
         {"success": True, "data": {"markdown": "Body", "metadata": {"title": "T", "statusCode": 200}}},
     ),
     "jina": (f"/{A}", None, {"code": 200, "data": {"url": A, "title": "T", "content": "Body"}}),

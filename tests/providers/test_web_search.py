@@ -50,7 +50,6 @@ TRANSLATED = {
         "country": "GB",
         "search_lang": "pt-br",
         "freshness": "2026-01-02to2026-03-04",
-        "result_filter": "web",
         "text_decorations": "false",
     },
     "serper": {"q": WITH_SITES, "num": 5, "gl": "gb", "hl": "pt-br", "tbs": TBS},
@@ -224,7 +223,7 @@ def test_exa_keeps_ids_dates_cost_and_notices():
         "One.\nTwo.",
         datetime(2026, 3, 2, tzinfo=UTC),
     )
-    assert (found.cost_usd, found.warnings) == (0.005, ["exa: site: dropped"])
+    assert (found.cost_usd, found.warnings) == (0.005, ["exa sent a notice (site: dropped)"])
 
 
 @pytest.mark.parametrize("total", [-1, "free", float("nan"), True, 1e300])
@@ -289,7 +288,7 @@ def test_searxng_silent_engines():
     assert with_engine("too many requests").kind == "rate_limited"
     assert with_engine("Suspended: too many requests").kind == "overloaded"
     assert with_engine("timeout", [{"url": "https://a.org/"}])[0].warnings == [
-        "searxng had no answer from bing (timeout)"
+        "searxng had no answer from some engines (bing: timeout)"
     ]
 
 

@@ -6,8 +6,10 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar, Literal, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.failures import by_status, describe, shorten
+from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists
 from querymill.stages.http.messages import Reply as Reply
 from querymill.stages.http.messages import Request as Request
 from querymill.stages.records import Failure, FeatureKind, Options
@@ -91,6 +93,7 @@ class Found(Struct):
     more: bool = False  # the provider has, or may have, a next page
     warnings: Sequence[str] = ()
     features: Sequence[RawFeature] = ()
+    offered: bool = False  # the reply itself says that there is a next page
 
 
 class Provider(ABC):
@@ -104,6 +107,9 @@ class Provider(ABC):
     max_results: int | None = None  # the most hits that one search can give, over all its pages
     page_size: int | None = None  # the most hits on one page, where there can be several
     max_query_length: int | None = None
+    closed_lists: Sequence[tuple[str, Codes]] = ()  # by the name of the option
+    conflicts: Sequence[Conflict] = ()
+    site_lists = SiteLists()
     # The paths in a reply that hold something other than hits. Where these are given, an empty answer
     # with results at any other path stops the run.
     beside_hits: Collection[str] | None = None
@@ -134,9 +140,9 @@ class Provider(ABC):
 
     def warnings(self, options: Options) -> list[str]:
         """Name each option that this provider cannot honour."""
-        found = []
+        _, found = self._fit(options)
         if self.max_results and options.num_results > self.max_results:
-            found.append(f"{self.kind} gives at most {self.max_results} results, not {options.num_results}")
+            found.append(f"{self.kind} gives at most {self.max_results} results (not {options.num_results})")
         if options.type not in ("", "auto") and "type" not in self.honours:
             found.append(f'{self.kind} has no type "{options.type}"; it is ignored')
         for name in ("country", "language", "location", "device", "start_date", "end_date"):
@@ -148,6 +154,27 @@ class Provider(ABC):
                     f"{self.kind} has no {name} option; its hits are filtered, so there may be fewer"
                 )
         return found
+
+    def fitted(self, options: Options) -> Options:
+        """The options as this provider takes them. `warnings` names what that loses."""
+        return self._fit(options)[0]
+
+    def _fit(self, asked: Options) -> tuple[Options, list[str]]:
+        options, losses = self.site_lists.fit(asked), []
+        for name in ("include_domains", "exclude_domains"):
+            if name in self.honours and getattr(options, name) != getattr(asked, name):
+                losses.append(f"cannot take all of {name}; its hits are filtered, so there may be fewer")
+        for name, codes in self.closed_lists:
+            if value := getattr(options, name):
+                if not (code := codes.nearest(value)):
+                    losses.append(f'has no {name} "{value}"; it is ignored')
+                changes: dict[str, Any] = {name: code or codes.otherwise}
+                options = replace(options, **changes)
+        for conflict in self.conflicts:
+            if conflict.when(options, self.settings.params):
+                losses.append(conflict.warning)
+                options = conflict.instead(options) if conflict.instead else options
+        return options, [f"{self.kind} {loss}" for loss in losses]
 
     def count(self, options: Options) -> int:
         """How many hits to ask for in all. 0 leaves it to the provider."""
@@ -179,6 +206,10 @@ class Provider(ABC):
 
         ValueError, TypeError, LookupError and AttributeError from here count as `bad_response`.
         """
+
+    def declares_empty(self, reply: Reply) -> bool:
+        """Whether a reply with some other status is the provider's way to say that it found nothing."""
+        return False
 
     def classify(self, reply: Reply) -> Failure:
         """Say what any other status means."""

@@ -1,28 +1,49 @@
 """Brave web search."""
 
 from collections.abc import Sequence
-from datetime import UTC, date, datetime
 
-from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers import places, wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
+from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
+from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists, without
 from querymill.stages.records import Failure, Options
 from querymill.stages.text import load_json
 
 _MAX_WORDS = 75
-_REGIONAL = {"pt": "pt-br", "zh": "zh-hans", "zh-cn": "zh-hans", "zh-tw": "zh-hant"} | {
-    name: name for name in ("en-gb", "pt-br", "pt-pt", "zh-hans", "zh-hant")
-}
+_HIT_LISTS = ("web.results", "news.results", "videos.results", "discussions.results")
+_BLOCKS = (
+    Block("people_also_ask", "faq.results", "question", "answer"),
+    Block(
+        "knowledge_panel", "infobox.results", text=("long_desc", "description"), url=("website_url", "url")
+    ),
+    Block("local", "locations.results", text=("postal_address.displayAddress", "description")),
+    Block("news", "news.results"),
+    Block("corrected_query", "query.altered"),
+)
 
 
 class Brave(BuiltIn):
     kind = "brave"
-    honours = wire.DOMAINS | wire.DATES | {"country", "language"}
+    honours = wire.DOMAINS | wire.DATES | {"country", "language", "location"}
     max_results = 200
     page_size = 20
     max_query_length = 600
     list_price = 0.005
     key_header = "x-subscription-token"
+    closed_lists = (
+        ("country", Codes(places.MARKETS, otherwise="ALL")),  # its default is the US
+        ("language", Codes(places.MARKET_LANGUAGES, places.MARKET_ALIASES | {"ja": "jp", "jp": "jp"})),
+    )
+    conflicts = (
+        Conflict(
+            lambda options, _: places.in_ascii(options.location) is None,
+            "takes a location only in ASCII letters; it is ignored",
+            without("location"),
+        ),
+    )
+    site_lists = SiteLists("both")
+    beside_hits = paths_of(_BLOCKS, "mixed")
     # A bad key is a 422 and a spent quota a 429, so the code decides and the status does not.
     meanings = (
         Meaning("rate_limited", code="RATE_LIMITED"),
@@ -40,32 +61,49 @@ class Brave(BuiltIn):
         return super().refuse(search)
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        options = searches[0].options
-        params = {"result_filter": "web", "text_decorations": False, **self.settings.params}
+        options = self.fitted(searches[0].options)
+        params = {"text_decorations": False, **self.settings.params}
         params |= wire.given(
-            q=wire.with_sites(searches[0].text, options, max_length=400, max_words=50),
+            q=_with_sites(searches[0]),
             count=self.per_page(options),
             offset=searches[0].page,
             country=options.country,
-            search_lang=_REGIONAL.get(options.language) or wire.primary(options.language),
-            freshness=_freshness(options),
+            search_lang=options.language,
+            freshness=wire.date_range(options),
         )
-        return self._get("/res/v1/web/search", key, params)
+        request = self._get("/res/v1/web/search", key, params)
+        request.headers |= _place_headers(searches[0].options) if options.location else {}
+        return request
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found] | Failure:
         data = load_json(reply.body)
         if any(meaning.code == wire.dig(data, "error", "code") for meaning in self.meanings):
             return self.classify(reply)
-        if wire.dig(data, "web") is None and (wire.dig(data, "type") == "search" or wire.dig(data, "query")):
-            return [Found([])]
-        hits = wire.hits(wire.objects(data, "web", "results"), "url", "description", "page_age")
-        more = bool(hits) and wire.dig(data, "query", "more_results_available") is not False
-        return [Found(hits, more=more)]
+        # It leaves "web" out when it finds nothing, so the rest must show that this is an answer.
+        declared = wire.dig(data, "type") == "search" or isinstance(wire.dig(data, "query"), dict)
+        if wire.dig(data, "web") is not None or not declared:
+            wire.objects(data, "web", "results")
+        path, results = wire.first_list(data, *_HIT_LISTS)
+        hits = wire.hits(results, "url", "description", "page_age")
+        next_page = bool(hits) and wire.dig(data, "query", "more_results_available")
+        warnings = wire.sites_left_out(self.kind, searches[0], _with_sites(searches[0]))
+        features = read_blocks(data, _BLOCKS, path)
+        return [Found(hits, None, next_page is not False, warnings, features, offered=next_page is True)]
 
 
-def _freshness(options: Options) -> str:
-    """Brave's range needs both of its ends."""
-    if not options.start_date and not options.end_date:
-        return ""
-    start = options.start_date or date(1900, 1, 1)
-    return f"{start}to{options.end_date or max(start, datetime.now(UTC).date())}"
+def _with_sites(search: Search) -> str:
+    return wire.with_sites(search.text, search.options, max_length=400, max_words=50)
+
+
+def _place_headers(options: Options) -> dict[str, str]:
+    """From "City, State, Country", of which the last two are optional."""
+    parts = [part.strip() for part in (places.in_ascii(options.location) or "").split(",")]
+    country = places.country_codes().get(parts[-1].lower())
+    # In "Atlanta, Georgia" with the country US, the last part is a state.
+    if country and options.country in ("", country):
+        parts.pop()
+    city, state = (parts[0] if parts else ""), (parts[-1] if len(parts) > 1 else "")
+    state_header = "x-loc-state" if len(state) <= 3 else "x-loc-state-name"
+    return wire.given(
+        **{"x-loc-city": city, state_header: state, "x-loc-country": options.country or country}
+    )

@@ -1,11 +1,13 @@
 """What the built-in adapters share, so that each can state it instead of coding it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Provider, Reply, Request, Search
-from querymill.stages.fetch.providers.failures import error_body
+from querymill.stages.fetch.providers.failures import error_body, words
+from querymill.stages.fetch.providers.fitting import SiteLists
+from querymill.stages.fetch.providers.places import GOOGLE_LANGUAGES
 from querymill.stages.records import Failure, FailureKind, Options
 
 _CODE_PATHS = (["tag"], ["code"], ["status"], ["error", "code"], ["error", "type"])
@@ -27,6 +29,8 @@ class BuiltIn(Provider):
     list_price: float | None = None  # where it is the same for every page of every search
     meanings: Sequence[Meaning] = ()  # the first that fits applies
     types: Sequence[str] = ()  # the values of the option `type`, where it takes no others
+    type_param = ""  # and its own name for that option
+    beside_hits: Collection[str] | None = ()
 
     def price(self, search: Search) -> float | None:
         return self.list_price or super().price(search)
@@ -35,7 +39,7 @@ class BuiltIn(Provider):
         found = super().warnings(options)
         if self.types and options.type not in ("", "auto", *self.types):
             found.append(
-                f'{self.kind} has no type "{options.type}" (it has {", ".join(self.types)}); it is ignored'
+                f'{self.kind} has no type "{options.type}"; it is ignored (it has {", ".join(self.types)})'
             )
         return found
 
@@ -51,6 +55,14 @@ class BuiltIn(Provider):
                 return Failure(meaning.kind, message, specific=meaning.specific)
         return failure
 
+    def _type(self, options: Options) -> object:
+        return options.type if options.type in self.types else self.settings.params.get(self.type_param)
+
+    def _notices(self, notes: object) -> list[str]:
+        """Warnings from the provider's remarks on a search."""
+        said = map(words, notes[:10] if isinstance(notes, list) else [notes])
+        return [f"{self.kind} sent a notice ({note})" for note in said if note]
+
     def _get(self, path: str, key: str | None, params: Mapping[str, object]) -> Request:
         return wire.get(self.base_url + path, self._credentials(key), params)
 
@@ -64,7 +76,9 @@ class BuiltIn(Provider):
 class GoogleService(BuiltIn):
     """One that passes Google's own parameters on."""
 
-    honours = wire.DOMAINS | wire.DATES | {"country", "language"}
+    honours = wire.DOMAINS | wire.DATES | {"country", "language", "location"}
+    closed_lists = (("language", GOOGLE_LANGUAGES),)
+    site_lists = SiteLists("both")
     max_results = 100
     page_size = 10  # a larger `num` may be ignored, and Serper refuses free accounts for it
 
@@ -72,11 +86,15 @@ class GoogleService(BuiltIn):
         return super().warnings(options) + wire.unconfirmed_dates(self.kind, options)
 
     def _query(self, search: Search, **more: object) -> dict[str, Any]:
-        options = search.options
+        options = self.fitted(search.options)
         return self.settings.params | wire.given(
             q=wire.with_sites(search.text, options),
             gl=options.country.lower(),
             hl=options.language,
+            location=options.location,
             tbs=wire.google_dates(options),
             **more,
         )
+
+    def _sites_left_out(self, search: Search) -> list[str]:
+        return wire.sites_left_out(self.kind, search, wire.with_sites(search.text, search.options))

@@ -20,16 +20,29 @@ from querymill.stages.fetch.providers.base import (
     Search,
 )
 from querymill.stages.fetch.providers.failures import shorten, words
+from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
 from querymill.stages.fetch.providers.fields import Fields, HitReader, pick
+from querymill.stages.fetch.providers.fitting import Codes, SiteLists
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
-_OPTIONS = ("type", "country", "language", "include_domains", "exclude_domains", "start_date", "end_date")
+_OPTIONS = (
+    "type",
+    "country",
+    "language",
+    "location",
+    "device",
+    "include_domains",
+    "exclude_domains",
+    "start_date",
+    "end_date",
+)
 _PAGING = ("page", "page0", "offset")
 _PLACEHOLDERS = ("query", "key", "count", *_PAGING, *_OPTIONS)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_NAME = re.compile(r"authorization|(^|[-_]|api)(key|token|secret)$", re.IGNORECASE)
 _HeaderRole = Literal["limit", "remaining", "reset", "retry_after"]
+_Coded = Literal["type", "country", "language", "device"]
 _STANDARD_HEADERS = {
     "limit": "x-ratelimit-limit",
     "remaining": "x-ratelimit-remaining",
@@ -61,12 +74,18 @@ class CustomSettings(ProviderSettings, kw_only=True):
     page_size: int | None = None
     max_results: int | None = None
     limit_headers: dict[_HeaderRole, str] = field(default_factory=dict)
+    position_path: str = ""  # within a result
+    features: list[Block] = field(default_factory=list)
+    ignore: list[str] = field(default_factory=list)  # the paths of lists that hold no hits
+    codes: dict[_Coded, dict[str, str]] = field(default_factory=dict)
+    domain_paths: bool = False
 
 
 class Custom(Provider):
     kind = "custom"
     Settings = CustomSettings
     settings: CustomSettings
+    unread_advice = "Name its path in `results`, in `features` or in `ignore`."
     profile = Profile(base_url=None, needs_key=False)
 
     def __init__(self, settings: CustomSettings) -> None:
@@ -78,6 +97,9 @@ class Custom(Provider):
         self.max_results = (
             settings.max_results if self.page_size else settings.max_results or settings.page_size
         )
+        self.beside_hits = paths_of(settings.features, *settings.ignore)
+        self.closed_lists = [(name, _codes(name, table)) for name, table in settings.codes.items()]
+        self.site_lists = SiteLists("both" if settings.domain_paths else "none")
         self._read = HitReader(settings.fields)
         self._renames = {
             name.lower(): _STANDARD_HEADERS[role] for role, name in settings.limit_headers.items()
@@ -90,7 +112,8 @@ class Custom(Provider):
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         settings, search = self.settings, searches[0]
         size = self.per_page(search.options)
-        values = {name: getattr(search.options, name) for name in _OPTIONS}
+        options = self.fitted(search.options)
+        values = {name: getattr(options, name) for name in _OPTIONS}
         values |= {"query": search.text, "key": key, "count": size or None, "offset": search.page * size}
         values |= {"page": search.page + 1, "page0": search.page}
         headers = {} if "key" in self.honours else wire.bearer(key)
@@ -122,7 +145,11 @@ class Custom(Provider):
             )
         cost = wire.amount(pick(data, settings.cost_path)) if settings.cost_path else None
         more = self.page_size is not None and len(results) >= self.per_page(searches[0].options) > 0
-        return [Found([self._read(result) for result in results], cost, more)]
+        hits = [self._read(result) for result in results]
+        if settings.position_path:
+            for hit, result in zip(hits, results, strict=True):
+                hit.position = pick(result, settings.position_path)
+        return [Found(hits, cost, more, features=read_blocks(data, settings.features))]
 
     def classify(self, reply: Reply) -> Failure:
         return self._by_rules(reply, super().classify(reply))
@@ -174,6 +201,12 @@ def _check(settings: CustomSettings) -> set[str]:
                 f'Write "{{key}}" there, and name its variable in api_key_env.'
             )
     return used
+
+
+def _codes(option: str, table: dict[str, str]) -> Codes:
+    """Its keys may be written in any case, as the option's values may."""
+    spell = {"country": str.upper, "type": str}.get(option, str.lower)
+    return Codes((), {spell(ours): theirs for ours, theirs in table.items()})
 
 
 def _filled(table: dict[str, Any], values: Mapping[str, object]) -> dict[str, Any]:

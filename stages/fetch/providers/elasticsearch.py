@@ -99,7 +99,7 @@ class Elasticsearch(Provider):
             if not hits:
                 return Failure("server", "HTTP 200: no results, and some shards failed or timed out")
             return Found(
-                hits, warnings=[f"{self.kind}: some shards failed or timed out, so hits may be missing"]
+                hits, warnings=[f"{self.kind} had shards that failed or timed out, so hits may be missing"]
             )
         return Found(hits)
 

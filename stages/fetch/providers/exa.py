@@ -8,6 +8,7 @@ from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import page_failure, words
+from querymill.stages.fetch.providers.fitting import Conflict, SiteLists, without
 from querymill.stages.records import Failure, FailureKind, Options
 from querymill.stages.text import load_json
 
@@ -83,6 +84,24 @@ class Exa(_ExaService):
     reader = ExaContents
     honours = wire.DOMAINS | wire.DATES | {"type", "country"}
     max_results = 100
+    conflicts = (
+        Conflict(
+            lambda options, params: (
+                (options.start_date or options.end_date) and params.get("category") in ("company", "people")
+            ),
+            "takes no start_date or end_date in the categories company and people; they are ignored",
+            without("start_date", "end_date"),
+        ),
+        Conflict(
+            lambda options, params: (
+                (options.type or params.get("type")) == "lite"
+                and "maxAgeHours" in wire.table(params, "contents")
+            ),
+            "refuses maxAgeHours with the type lite; take it out of params",
+        ),
+    )
+    site_lists = SiteLists("included", most_included=1200, most_excluded=1200)
+    beside_hits = ("output",)  # what a deep search cites
 
     def price(self, search: Search) -> float | None:
         price = _SEARCH_USD.get(self._type(search.options))
@@ -95,7 +114,7 @@ class Exa(_ExaService):
         return found
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        options = searches[0].options
+        options = self.fitted(searches[0].options)
         body = {"contents": {"highlights": True}, **self.settings.params, "query": searches[0].text}
         body |= wire.given(
             type=self._type(options),
@@ -114,14 +133,9 @@ class Exa(_ExaService):
         hits = wire.hits(results, "url", "highlights", "publishedDate", "text")
         for hit, result in zip(hits, results, strict=True):
             hit.snippet = hit.snippet or result.get("summary")
-        notes = [
-            words(note)
-            for field in ("warnings", "notices")
-            if isinstance(data.get(field), list)
-            for note in data[field][:10]
-        ]
+        notes = self._notices(data.get("warnings")) + self._notices(data.get("notices"))
         cost = wire.amount(wire.dig(data, "costDollars", "total"))
-        return [Found(hits, cost, warnings=[f"exa: {note}" for note in notes if note])]
+        return [Found(hits, cost, warnings=notes)]
 
     def _type(self, options: Options) -> str:
         return options.type or str(self.settings.params.get("type") or "auto")

@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from querymill.stages.fetch.providers.base import ProviderSettings, RawHit
 
-_Paths: TypeAlias = str | tuple[str, ...]
+Paths: TypeAlias = str | tuple[str, ...]
 _Getter: TypeAlias = Callable[[Any], object]
 _SLOT = re.compile(r"\{([^{}]+)\}")
 _SNIPPET_LENGTH = 500
@@ -19,13 +19,13 @@ _SNIPPET_LENGTH = 500
 class Fields(Struct, frozen=True, forbid_unknown_fields=True):
     """The `fields` table: for each part of a hit, a dotted path, a template of paths, or several to try."""
 
-    url: _Paths = ("url", "link")
-    title: _Paths = ("title", "name")
-    snippet: _Paths = ("snippet", "description", "content", "text", "body")
-    text: _Paths = ()
-    published: _Paths = ("published_at", "published", "date")
-    score: _Paths = ()
-    id: _Paths = "id"
+    url: Paths = ("url", "link")
+    title: Paths = ("title", "name")
+    snippet: Paths = ("snippet", "description", "content", "text", "body")
+    text: Paths = ()
+    published: Paths = ("published_at", "published", "date")
+    score: Paths = ()
+    id: Paths = "id"
 
 
 class IndexSettings(ProviderSettings, kw_only=True):
@@ -52,7 +52,7 @@ class HitReader:
         return hit
 
 
-def listed(paths: _Paths) -> tuple[str, ...]:
+def listed(paths: Paths) -> tuple[str, ...]:
     return ((paths,) if paths else ()) if isinstance(paths, str) else paths
 
 

@@ -6,13 +6,18 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, RawHit, Reply, Request, Search
+from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import error_body, page_failure, words
+from querymill.stages.fetch.providers.features import Block, read_blocks
+from querymill.stages.fetch.providers.fitting import SiteLists
+from querymill.stages.fetch.retry import RetrySettings
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
 _CREDIT_USD = 0.0008
+_BLOCKS = (Block("news", "data.news"),)
+_SHARE_OF_TIMEOUT = 0.8  # so that it gives up, unbilled, while we still listen
 _WAIT = re.compile(rb"retry after (\d{1,6})s", re.IGNORECASE)
 
 
@@ -32,13 +37,17 @@ class FirecrawlScrape(_FirecrawlService):
     kind = "firecrawl-scrape"
     searches = False
     list_price = _CREDIT_USD
+    # The free plan's browsers. Scrapes past a plan's number queue there, and use up their time.
+    profile = replace(_FirecrawlService.profile, concurrency=2)
     meanings = (
         Meaning("timeout", (408,), specific=True),
         Meaning("rejected", (403,), specific=True),  # a site that it will not scrape; a bad key is a 401
     )
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
+        wait_ms = (searches[0].timeout_s or RetrySettings().timeout) * 1000
         body = {"url": searches[0].text, "formats": ["markdown"], "onlyMainContent": True}
+        body["timeout"] = min(max(int(wait_ms * _SHARE_OF_TIMEOUT), 1000), 300_000)
         return self._post("/scrape", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
@@ -64,7 +73,8 @@ class FirecrawlScrape(_FirecrawlService):
 class Firecrawl(_FirecrawlService):
     kind = "firecrawl"
     reader = FirecrawlScrape
-    honours = wire.DOMAINS | wire.DATES | {"country"}
+    honours = wire.DOMAINS | wire.DATES | {"country", "location"}
+    site_lists = SiteLists(one_list=True)
     max_results = 100
     max_query_length = 500
 
@@ -72,15 +82,15 @@ class Firecrawl(_FirecrawlService):
         return 2 * _CREDIT_USD * max(-(-self.count(search.options) // 10), 1)
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        options = searches[0].options
+        options = self.fitted(searches[0].options)
         body = self.settings.params | wire.given(
             query=searches[0].text,
             limit=self.count(options),
             includeDomains=options.include_domains,
-            # Only one list may be sent. Validation applies the other.
-            excludeDomains=() if options.include_domains else options.exclude_domains,
+            excludeDomains=options.exclude_domains,
             tbs=wire.google_dates(options),
             country=options.country,
+            location=options.location,
         )
         return self._post("/search", key, body)
 
@@ -88,14 +98,13 @@ class Firecrawl(_FirecrawlService):
         data = load_json(reply.body)
         if wire.dig(data, "success") is False or not isinstance(wire.dig(data, "data"), dict):
             raise wire.no_results(data, "data.web")
-        results = [] if data["data"].get("web") is None else wire.objects(data, "data", "web")
-        hits = [
-            RawHit(hit.get("url"), hit.get("title"), hit.get("description"), hit.get("markdown"))
-            for hit in results
-        ]
-        warning = words(data.get("warning"))
+        path, results = wire.first_list(data, "data.web", "data.news")
+        hits = wire.hits(
+            results, "url", "description" if path == "data.web" else "snippet", "date", "markdown"
+        )
         cost = wire.credits(self, data.get("creditsUsed"), _CREDIT_USD)
-        return [Found(hits, cost, warnings=[f"firecrawl: {warning}"] if warning else ())]
+        warnings, features = self._notices(data.get("warning")), read_blocks(data, _BLOCKS, path)
+        return [Found(hits, cost, warnings=warnings, features=features)]
 
 
 def _blames_page(data: object) -> bool:

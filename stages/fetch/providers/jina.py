@@ -32,7 +32,8 @@ class Jina(BuiltIn):
     searches = False
     profile = Profile(base_url="https://r.jina.ai", key_envs=("JINA_API_KEY",), needs_key=False)
     meanings = (
-        Meaning("rejected", (409, 413, 422, 451), specific=True),
+        Meaning("rejected", code=40301, specific=True),  # a 403, but for a URL that has failed too often
+        Meaning("rejected", (400, 409, 413, 422, 451), specific=True),
         Meaning("rejected", code=40202),  # a feature above the tier, not an empty balance
     )
 

@@ -14,8 +14,10 @@ from querymill.stages.fetch.providers.base import (
     Request,
     Search,
 )
+from querymill.stages.fetch.providers.batches import by_echo
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.fields import HitReader, IndexSettings, listed
+from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
 _WORDS_READ = 10
@@ -25,6 +27,7 @@ class Meilisearch(BuiltIn):
     kind = "meilisearch"
     Settings = IndexSettings
     max_results = 1000
+    beside_hits = None
     meanings = (Meaning("rate_limited", code="too_many_search_requests"),)
     profile = Profile(
         base_url=None,
@@ -51,22 +54,23 @@ class Meilisearch(BuiltIn):
         self._shared |= settings.params | {"indexUid": index}
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        queries = [
-            self._shared | wire.given(q=search.text, limit=self.count(search.options)) for search in searches
-        ]
-        return self._post("/multi-search", key, {"queries": queries})
+        return self._post("/multi-search", key, {"queries": [self._query(search) for search in searches]})
 
-    def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
-        results = wire.in_order(wire.objects(load_json(reply.body), "results"), searches)
-        return [
-            Found(
-                [self._hit(document) for document in wire.objects(result, "hits")],
-                warnings=[f"meilisearch reads only the first {_WORDS_READ} words"]
-                if len(search.text.split()) > _WORDS_READ
-                else (),
-            )
-            for search, result in zip(searches, results, strict=True)
-        ]
+    def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
+        results = wire.objects(load_json(reply.body), "results")
+        echoes = [{"q": result.get("query"), "limit": result.get("limit")} for result in results]
+        matched = by_echo(results, echoes, [self._query(search) for search in searches], "q")
+        return [self._item(search, result) for search, result in zip(searches, matched, strict=True)]
+
+    def _query(self, search: Search) -> dict[str, Any]:
+        return self._shared | wire.given(q=search.text, limit=self.count(search.options))
+
+    def _item(self, search: Search, result: dict[str, Any] | None) -> Found | Failure:
+        if result is None:
+            return Failure("bad_response", "the reply has no answer that echoes this query")
+        hits = [self._hit(document) for document in wire.objects(result, "hits")]
+        cut = len(search.text.split()) > _WORDS_READ
+        return Found(hits, warnings=[f"meilisearch reads only the first {_WORDS_READ} words"] if cut else ())
 
     def _hit(self, document: dict[str, Any]) -> RawHit:
         hit = self._read(document, document.get("_formatted"), document.get("_rankingScore"))

@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
-from querymill.stages.records import Options
+from querymill.stages.fetch.providers.fitting import SiteLists
 from querymill.stages.text import load_json
 
-_MAX_DOMAINS = 20
 _MAX_QUERY_BYTES = 8192
 
 
@@ -17,19 +16,13 @@ class Perplexity(BuiltIn):
     honours = wire.DOMAINS | wire.DATES | {"type", "country", "language"}
     max_results = 20
     types = ("web", "fast", "people")
+    type_param = "search_type"
+    site_lists = SiteLists(most_included=20, most_excluded=20, one_list=True)
     meanings = (Meaning("quota", code="insufficient_quota"),)
     profile = Profile(base_url="https://api.perplexity.ai", key_envs=("PERPLEXITY_API_KEY",), rate="50/s")
 
     def price(self, search: Search) -> float:
         return 0.001 if self._type(search.options) == "fast" else 0.005
-
-    def warnings(self, options: Options) -> list[str]:
-        found = super().warnings(options)
-        if len(options.include_domains or options.exclude_domains) > _MAX_DOMAINS:
-            found.append(
-                f"perplexity takes {_MAX_DOMAINS} domains; its hits are filtered, so there may be fewer"
-            )
-        return found
 
     def refuse(self, search: Search) -> str | None:
         if not self.settings.max_query_length and (size := len(search.text.encode())) > _MAX_QUERY_BYTES:
@@ -37,14 +30,12 @@ class Perplexity(BuiltIn):
         return super().refuse(search)
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        options = searches[0].options
-        # One list either allows or denies. Validation applies whatever is not sent.
-        allowed = options.include_domains if len(options.include_domains) <= _MAX_DOMAINS else ()
+        options = self.fitted(searches[0].options)
         body = self.settings.params | wire.given(
             query=searches[0].text,
             max_results=self.count(options),
             search_type=self._type(options),
-            search_domain_filter=allowed or [f"-{name}" for name in options.exclude_domains[:_MAX_DOMAINS]],
+            search_domain_filter=options.include_domains or [f"-{name}" for name in options.exclude_domains],
             search_after_date_filter=options.start_date and f"{options.start_date:%m/%d/%Y}",
             search_before_date_filter=options.end_date and f"{options.end_date:%m/%d/%Y}",
             country=options.country,
@@ -54,6 +45,3 @@ class Perplexity(BuiltIn):
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         return [Found(wire.hits(wire.objects(load_json(reply.body), "results"), "url", "snippet", "date"))]
-
-    def _type(self, options: Options) -> object:
-        return options.type if options.type in self.types else self.settings.params.get("search_type")

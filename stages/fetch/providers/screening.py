@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.base import Found, Provider, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import error_body, shorten
+from querymill.stages.fetch.providers.fitting import SiteLists
 from querymill.stages.fetch.providers.refusals import refused_parameter
 from querymill.stages.records import Failure
 from querymill.stages.urls import destination, is_opaque
@@ -13,11 +14,20 @@ from querymill.stages.urls import destination, is_opaque
 _TITLES = frozenset({"title", "name", "heading", "headline"})
 
 
+def build_request(provider: Provider, searches: Sequence[Search], key: str | None) -> Request:
+    """An adapter that has not said that it takes domain filters with a path is given none."""
+    if provider.site_lists.paths == "none":
+        searches = [replace(search, options=SiteLists().fit(search.options)) for search in searches]
+    return provider.request(searches, key)
+
+
 def read_reply(
     provider: Provider, request: Request, searches: Sequence[Search], reply: Reply
 ) -> Sequence[Found | Failure] | Failure:
     """One item for each search, or one failure for them all. Raises what `decode` raises."""
     if not 200 <= reply.status < 300:
+        if provider.declares_empty(reply):
+            return [Found([], cost_usd=0.0) for _ in searches]
         return _blamed(provider, request, searches, reply)
     items = provider.decode(searches, reply)
     if isinstance(items, Failure):
@@ -84,10 +94,8 @@ def _paid(provider: Provider, search: Search, found: Found) -> float:
 def _blamed(provider: Provider, request: Request, searches: Sequence[Search], reply: Reply) -> Failure:
     failure = provider.classify(reply)
     in_doubt = reply.status in (400, 422) and failure.kind in ("invalid", "rejected") and not failure.specific
-    if in_doubt and provider.searches:
-        if name := refused_parameter(request, searches, reply, failure.message):
-            advice = "Change the option or setting that gives it; the query is not at fault."
-            return Failure(
-                "misconfigured", f'the parameter "{name}" is refused ({failure.message}). {advice}'
-            )
-    return failure
+    name = in_doubt and provider.searches and refused_parameter(request, searches, reply, failure.message)
+    if not name:
+        return failure
+    advice = "Change the option or the setting that gives it."
+    return Failure("misconfigured", f'the parameter "{name}" is refused ({failure.message}). {advice}')

@@ -1,20 +1,37 @@
 """SerpApi: Google's results. The key travels in the URL."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
-from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers import screening, wire
+from querymill.stages.fetch.providers.base import Found, Profile, RawFeature, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
-from querymill.stages.fetch.providers.failures import describe, words
+from querymill.stages.fetch.providers.failures import words
+from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
-_OPAQUE_LINK = re.compile(r"https?://(www\.)?google\.[a-z.]+/goto\?")
+_HIT_LISTS = ("organic_results", "news_results", "video_results", "images_results")
+_BLOCKS = (
+    Block("answer_box", "answer_box", text=("answer", "result", "snippet", "definitions", "list")),
+    Block("people_also_ask", "related_questions", "question", ("snippet", "list")),
+    Block("related_search", "related_searches", "query"),
+    Block("ai_overview_source", "ai_overview.references"),
+    Block("knowledge_panel", "knowledge_graph", url=("website", "source.link")),
+    Block("ad", "ads"),
+    Block("local", "local_results.places", text="address", url=("links.website", "website")),
+    Block("news", "top_stories", text=("snippet", "source")),
+    Block("news", "news_results", text=("snippet", "source")),
+    Block("corrected_query", "search_information", ("showing_results_for", "spelling_fix"), (), ()),
+)
+_BESIDE_HITS = paths_of(_BLOCKS, "filters", "menu_links", "inline_images", "inline_videos")
+_OTHER_PLACES = ("uule", "lat", "lon")  # which cannot be sent with `location`
 
 
 class SerpApi(GoogleService):
     kind = "serpapi"
+    honours = GoogleService.honours | {"device"}
+    beside_hits = None  # a page that is declared empty may hold anything, so `page` checks the others
     list_price = 0.015
     meanings = (Meaning("quota", says="run out of searches"),)
     profile = Profile(
@@ -24,21 +41,64 @@ class SerpApi(GoogleService):
     )
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        params = {"engine": "google"} | self._query(searches[0], start=searches[0].page * 10, api_key=key)
+        search = searches[0]
+        params = {"engine": "google"}
+        params |= self._query(search, device=search.options.device, start=search.page * 10, api_key=key)
+        if search.options.location:
+            params = {name: value for name, value in params.items() if name not in _OTHER_PLACES}
         return wire.get(f"{self.base_url}/search.json", {}, params)
 
-    def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found] | Failure:
-        data = load_json(reply.body)
-        if wire.dig(data, "organic_results") is None:
-            status, said = wire.dig(data, "search_metadata", "status"), words(data)
-            if status == "Success" or "hasn't returned any results" in said:
-                return [Found([])]
-            if status == "Error":
-                return Failure("server", describe(reply.status, reply.body))
-            if "run out of searches" in said:
-                return self.classify(reply)
-        hits = wire.hits(wire.objects(data, "organic_results"), "link", "snippet", "date")
-        for hit in hits:
-            if isinstance(hit.url, str) and _OPAQUE_LINK.match(hit.url):
-                hit.url = None
-        return [Found(hits, more=bool(wire.dig(data, "serpapi_pagination", "next")))]
+    def decode(self, searches: Sequence[Search], reply: Reply) -> Sequence[Found | Failure] | Failure:
+        page = self.page(searches[0], load_json(reply.body))
+        return page if isinstance(page, Failure) else [page]
+
+    def page(self, search: Search, data: Any) -> Found | Failure:
+        """Read the body of a search that has ended."""
+        path, results = wire.first_list(data, *_HIT_LISTS)
+        if path == "news_results":
+            results = list(_stories(results))
+        hits = wire.hits(results, "link", "snippet", "date")
+        more = bool(hits and wire.dig(data, "serpapi_pagination", "next"))
+        features = [*_overview(data), *read_blocks(data, _BLOCKS, path)]
+        found = Found(hits, None, more, self._sites_left_out(search), features, offered=more)
+        said, status = words(data), wire.dig(data, "search_metadata", "status")
+        if hits or "hasn't returned any results" in said:
+            return found
+        if status == "Error" or "run out of searches" in said:
+            return self._explained(Failure("server", f"HTTP 200: {said or 'the search failed'}"))
+        checked = screening.empty(self, search, data, _BESIDE_HITS, found)
+        if isinstance(checked, Failure) or _declared_empty(data):
+            return checked
+        cost = self.cost(search) if status == "Success" else None
+        return Failure("bad_response", str(wire.no_results(data, "organic_results")), cost_usd=cost or 0.0)
+
+
+def _declared_empty(data: object) -> bool:
+    states = wire.table(data, "search_information").values()
+    return "Fully empty" in states or any(wire.dig(data, name) == [] for name in _HIT_LISTS)
+
+
+def _stories(results: list[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """Google News groups the articles on one event, and numbers only the groups."""
+    grouped = any("stories" in result or "highlight" in result for result in results)
+    for result in results:
+        stories = wire.objects(result, "stories") if isinstance(result.get("stories"), list) else []
+        articles = [each for each in (result, wire.table(result, "highlight"), *stories) if each.get("link")]
+        for article in articles or [result]:
+            own = {"date": article.get("iso_date") or article.get("date")}
+            yield article | own | ({"position": None} if grouped else {})
+
+
+def _overview(data: object) -> list[RawFeature]:
+    """One that comes only as a token would take a second paid search, and is left out."""
+    text = "\n".join(_snippets(wire.dig(data, "ai_overview", "text_blocks")))
+    return [RawFeature("ai_overview", text=text)] if text else []
+
+
+def _snippets(blocks: object, depth: int = 5) -> Iterator[str]:
+    for block in blocks if isinstance(blocks, list) and depth else ():
+        parts = [part for name in ("title", "snippet") if type(part := wire.dig(block, name)) is str]
+        if parts:
+            yield " ".join(parts)
+        for name in ("list", "text_blocks"):
+            yield from _snippets(wire.dig(block, name), depth - 1)

@@ -3,20 +3,34 @@
 from collections.abc import Sequence
 from typing import Any
 
-from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers import screening, wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.batches import by_echo
 from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
 from querymill.stages.fetch.providers.failures import by_status, words
+from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
 _CREDIT_USD = 0.001
+_HIT_LISTS = ("organic", "news", "videos", "images")
+_BLOCKS = (
+    Block("answer_box", "answerBox", text=("answer", "snippet")),
+    Block("people_also_ask", "peopleAlsoAsk", "question"),
+    Block("related_search", "relatedSearches", "query"),
+    Block("knowledge_panel", "knowledgeGraph", url=("website", "descriptionLink")),
+    Block("ad", "ads"),
+    Block("local", "places", text="address", url=("website", "link")),
+    Block("news", "topStories", text=("snippet", "source")),
+    Block("corrected_query", "searchInformation.showingResultsFor"),
+)
 
 
 class Serper(GoogleService):
     kind = "serper"
     list_price = _CREDIT_USD
     key_header = "x-api-key"
+    beside_hits = None  # checked for each item of a batch
     meanings = (
         Meaning("quota", says="not enough credits"),
         Meaning("rejected", says="query pattern not allowed", specific=True),
@@ -26,26 +40,38 @@ class Serper(GoogleService):
     )
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        queries = [
-            self._query(search, num=self.per_page(search.options), page=search.page and search.page + 1)
-            for search in searches
-        ]
+        queries = [self._parameters(search) for search in searches]
         return self._post("/search", key, queries if len(queries) > 1 else queries[0])
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure] | Failure:
         data = load_json(reply.body)
-        if isinstance(data, list):
-            return [self._item(item) for item in wire.in_order(wire.objects(data), searches)]
-        item = self._item(data)
-        if isinstance(item, Failure):
-            return item
-        wire.in_order([data], searches)
-        return [item]
+        if not isinstance(data, list):
+            if isinstance(lone := self._item(searches[0], data), Failure):
+                return lone
+            if len(searches) == 1:
+                return [lone]
+        items = wire.objects(data) if isinstance(data, list) else [data]
+        asked = [{"page": 1} | self._parameters(search) for search in searches]
+        matched = by_echo(items, [item.get("searchParameters") for item in items], asked, "q")
+        return [self._item(search, item) for search, item in zip(searches, matched, strict=True)]
 
-    def _item(self, item: Any) -> Found | Failure:
-        if isinstance(wire.dig(item, "organic"), list):
-            hits = wire.hits(wire.objects(item, "organic"), "link", "snippet", "date")
-            return Found(hits, wire.credits(self, item.get("credits"), _CREDIT_USD), more=bool(hits))
+    def _parameters(self, search: Search) -> dict[str, Any]:
+        return self._query(search, num=self.per_page(search.options), page=search.page and search.page + 1)
+
+    def _item(self, search: Search, item: Any) -> Found | Failure:
+        if item is None:
+            why = "the reply has no answer that echoes this query"
+            return Failure("bad_response", why, cost_usd=self.cost(search) or 0.0)
+        cost = wire.credits(self, wire.dig(item, "credits"), _CREDIT_USD)
+        if not any(isinstance(wire.dig(item, name), list) for name in _HIT_LISTS):
+            unread = screening.empty(self, search, item, (), Found([], cost))
+            return unread if isinstance(unread, Failure) else self._failure(item)
+        path, results = wire.first_list(item, *_HIT_LISTS)
+        hits = wire.hits(results, "link", "snippet", "date")
+        found = Found(hits, cost, bool(hits), self._sites_left_out(search), read_blocks(item, _BLOCKS, path))
+        return found if hits else screening.empty(self, search, item, paths_of(_BLOCKS), found)
+
+    def _failure(self, item: Any) -> Failure:
         status = wire.dig(item, "statusCode")
         if type(status) is int and status >= 400:
             return self._explained(by_status(status, f"HTTP {status}: {words(item)}"))

@@ -1,7 +1,7 @@
 """Tavily: search, and page extraction."""
 
-import re
 from collections.abc import Sequence
+from datetime import date, timedelta
 
 from msgspec.structs import replace
 
@@ -9,20 +9,28 @@ from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import page_failure
+from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
+from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists, code_set, without
+from querymill.stages.fetch.providers.places import country_names
 from querymill.stages.records import Failure, Options
 from querymill.stages.text import load_json
 
 _CREDIT_USD = 0.008
 _PAGE_USD = _CREDIT_USD / 5
-# Where the time zone database spells a country in a way of its own.
-_COUNTRIES = {
-    "GB": "united kingdom",
-    "KR": "south korea",
-    "KP": "north korea",
-    "MM": "myanmar",
-    "CG": "congo",
-    "CF": "central african republic",
-}
+_COUNTRIES = code_set(
+    "AD AE AF AL AM AO AR AT AU AZ BA BB BD BE BF BG BH BI BJ BN BO BR BS BT BW BY BZ CA CF CG CH CL CM "
+    "CN CO CR CU CV CY CZ DE DJ DK DO DZ EC EE EG ER ES ET FI FJ FR GA GB GE GH GM GN GQ GR GT HN HR HT "
+    "HU ID IE IL IN IQ IR IS IT JM JO JP KE KG KH KM KP KR KW KZ LB LI LK LR LS LT LU LV LY MA MC MD ME "
+    "MG MK ML MM MN MR MT MU MV MW MX MY MZ NA NE NG NI NL NO NP NZ OM PA PE PG PH PK PL PT PY QA RO RS "
+    "RU RW SA SD SE SG SI SK SN SO SS SV SY TD TG TH TJ TM TN TR TT TW TZ UA UG US UY UZ VE VN YE ZA ZM "
+    "ZW"
+)
+_BLOCKS = (Block("answer_box", "answer", (), "."), Block("related_search", "follow_up_questions"))
+
+
+def _a_day_longer(options: Options) -> Options:
+    assert options.end_date
+    return replace(options, end_date=options.end_date + timedelta(days=1))
 
 
 class _TavilyService(BuiltIn):
@@ -63,29 +71,40 @@ class Tavily(_TavilyService):
     max_results = 20
     max_query_length = 400
     types = ("basic", "advanced", "fast", "ultra-fast")
+    type_param = "search_depth"
+    closed_lists = (("country", Codes(_COUNTRIES)),)
+    conflicts = (
+        Conflict(
+            lambda options, params: (
+                options.country and str(options.type or params.get("search_depth")).endswith("fast")
+            ),
+            "takes no country with the types fast and ultra-fast; the country is ignored",
+            without("country"),
+        ),
+        Conflict(
+            lambda options, _: options.start_date and options.start_date == options.end_date != date.max,
+            "refuses a start_date equal to the end_date; the next day is sent as the end",
+            _a_day_longer,
+        ),
+    )
+    site_lists = SiteLists(most_included=300, most_excluded=150)
+    beside_hits = paths_of(_BLOCKS, "images")
 
     def price(self, search: Search) -> float:
-        return _CREDIT_USD * (2 if self._depth(search.options) == "advanced" else 1)
-
-    def warnings(self, options: Options) -> list[str]:
-        found = super().warnings(options)
-        if options.country and not _country_name(options.country):
-            found.append(f'tavily has no name for country "{options.country}"; it is ignored')
-        return found
+        return _CREDIT_USD * (2 if self._type(search.options) == "advanced" else 1)
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        options = searches[0].options
+        options = self.fitted(searches[0].options)
         body = {"include_usage": True, "include_published_date": True, **self.settings.params}
         body |= wire.given(
             query=searches[0].text,
             max_results=self.count(options),
-            search_depth=self._depth(options),
-            # Validation applies both lists whole. Part of an allow-list would lose the other part's hits.
-            include_domains=options.include_domains if len(options.include_domains) <= 300 else (),
-            exclude_domains=options.exclude_domains[:150],
+            search_depth=self._type(options),
+            include_domains=options.include_domains,
+            exclude_domains=options.exclude_domains,
             start_date=options.start_date,
             end_date=options.end_date,
-            country=options.country and _country_name(options.country),
+            country=options.country and country_names()[options.country],
             language=wire.primary(options.language),
         )
         return self._post("/search", key, body)
@@ -93,14 +112,5 @@ class Tavily(_TavilyService):
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         data = load_json(reply.body)
         hits = wire.hits(wire.objects(data, "results"), "url", "content", "published_date", "raw_content")
-        return [Found(hits, wire.credits(self, wire.dig(data, "usage", "credits"), _CREDIT_USD))]
-
-    def _depth(self, options: Options) -> object:
-        return options.type if options.type in self.types else self.settings.params.get("search_depth")
-
-
-def _country_name(code: str) -> str | None:
-    from pytz import country_names  # type: ignore[import-untyped]
-
-    name: str = _COUNTRIES.get(code) or country_names.get(code, "").lower().replace("&", "and")
-    return name if re.fullmatch("[a-z ]+", name) else None
+        cost = wire.credits(self, wire.dig(data, "usage", "credits"), _CREDIT_USD)
+        return [Found(hits, cost, features=read_blocks(data, _BLOCKS))]

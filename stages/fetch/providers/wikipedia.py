@@ -104,7 +104,8 @@ class Wikipedia(BuiltIn):
             )
         site = self._site(searches[0])
         hits = [_hit(site, page) for page in wire.objects(data, "query", "search")]
-        return [Found(hits, more=wire.dig(data, "continue", "sroffset") is not None)]
+        more = wire.dig(data, "continue", "sroffset") is not None
+        return [Found(hits, more=more, offered=more)]
 
     def _site(self, search: Search) -> str:
         language = wire.primary(search.options.language)

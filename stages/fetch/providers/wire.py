@@ -1,6 +1,7 @@
 """Small helpers for writing requests and reading replies."""
 
 from collections.abc import Mapping, Sequence
+from datetime import UTC, date, datetime
 from typing import Any
 from urllib.parse import quote, urlencode
 
@@ -64,6 +65,21 @@ def objects(data: Any, *path: str) -> list[dict[str, Any]]:
     return [item if type(item) is dict else {} for item in found]
 
 
+def first_list(data: Any, *paths: str) -> tuple[str, list[dict[str, Any]]]:
+    """The first of these optional lists that holds results, with its dotted path; or else ("", [])."""
+    for path in paths:
+        steps = path.split(".")
+        if dig(data, *steps) is not None and (results := objects(data, *steps)):
+            return path, results
+    return "", []
+
+
+def table(value: Any, *path: str) -> dict[str, Any]:
+    """The object at this path, or an empty one."""
+    found = dig(value, *path)
+    return found if isinstance(found, dict) else {}
+
+
 def no_results(data: object, path: str) -> ValueError:
     said = words(data)
     return ValueError(f'the reply has no "{path}" list' + (f": {said}" if said else ""))
@@ -72,7 +88,7 @@ def no_results(data: object, path: str) -> ValueError:
 def hits(
     results: list[dict[str, Any]], url: str, snippet: str, published: str, text: str | None = None
 ) -> list[RawHit]:
-    """Pick out the fields of these names, and `title`, `score` and `id`."""
+    """Pick out the fields of these names, and `title`, `score`, `id` and `position`."""
     return [
         RawHit(
             hit.get(url),
@@ -82,6 +98,7 @@ def hits(
             hit.get(published),
             hit.get("score"),
             hit.get("id"),
+            hit.get("position"),
         )
         for hit in results
     ]
@@ -117,11 +134,29 @@ def with_sites(text: str, options: Options, max_length: int = 2048, max_words: i
     if not options.include_domains and not options.exclude_domains:
         return text
     wanted = " OR ".join(f"site:{domain}" for domain in options.include_domains)
-    for operator in (wanted, *(f"-site:{domain}" for domain in options.exclude_domains)):
+    # Without its last slash, a path would also shut out its longer namesakes.
+    unwanted = [f"-site:{site}/" if "/" in site else f"-site:{site}" for site in options.exclude_domains]
+    for operator in (wanted, *unwanted):
         longer = f"{text} {operator}"
         if operator and len(longer) <= max_length and len(longer.split()) <= max_words:
             text = longer
     return text
+
+
+def sites_left_out(kind: str, search: Search, sent: str) -> list[str]:
+    """The warning for a query that had no room for all its `site:` operators."""
+    filters = len(search.options.include_domains) + len(search.options.exclude_domains)
+    if sent.count("site:") - search.text.count("site:") < filters:
+        return [f"{kind} has no room for all the domains; its hits are filtered, so there may be fewer"]
+    return []
+
+
+def date_range(options: Options) -> str:
+    """The dates as "2026-01-02to2026-03-04", which needs both of its ends; or ""."""
+    if not options.start_date and not options.end_date:
+        return ""
+    start = options.start_date or date(1900, 1, 1)
+    return f"{start}to{options.end_date or max(start, datetime.now(UTC).date())}"
 
 
 def google_dates(options: Options) -> str:
