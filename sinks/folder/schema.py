@@ -93,6 +93,7 @@ SCHEMAS = {
         in_flight=_INT,
         run_id=_TEXT,
         bound=_TEXT,
+        tickets=_TEXT,
     ),
     "errors": _table(
         query_id=_TEXT, query=_TEXT, kind=_TEXT, message=_TEXT, provider=_TEXT, attempts=_INT, run_id=_TEXT
