@@ -72,6 +72,8 @@ def test_params_pass_through_but_cannot_replace_the_words(kind):
         "type": "deep",
         "country": "DE",
         "language": "fr",
+        "location": "Austin, Texas",
+        "device": "mobile",
         "include_domains": ("a.example",),
         "exclude_domains": ("a.example",),
         "start_date": date(2026, 1, 2),

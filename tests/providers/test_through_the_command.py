@@ -124,7 +124,8 @@ def test_every_adapter_answers_in_one_chain(run):
     assert {row["query"]: (row["provider"], row["result_count"]) for row in read("queries")} == {
         kind: (kind, 1) for kind in WIRES
     }
-    assert len(seen) == sum(range(len(WIRES) + 1))
+    canaries = sum(attempt["purpose"] == "probe" for attempt in read("attempts"))  # after many empty answers
+    assert len(seen) - canaries == sum(range(len(WIRES) + 1))
     for request in seen:
         place, value = WIRES[request.url.split("/")[1]].key_in
         given = parameters(request.url)[place[1:]] if place[0] == "?" else request.headers[place]
