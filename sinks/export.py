@@ -1,4 +1,4 @@
-"""The rows of a query that a connection has started, as a table, CSV, JSON or Parquet."""
+"""The rows of a query that a connection has started, as a table, CSV, JSON, JSON Lines or Parquet."""
 
 import csv
 import io
@@ -18,7 +18,7 @@ from rich.cells import cell_len, set_cell_size
 from querymill.stages.errors import StorageError, UsageError
 from querymill.stages.text import printable
 
-TextFormat: TypeAlias = Literal["table", "csv", "json"]
+TextFormat: TypeAlias = Literal["table", "csv", "json", "jsonl"]
 
 _BATCH = 2048
 _GAP = "  "
@@ -33,7 +33,7 @@ def as_text(rows: DuckDBPyConnection, format: TextFormat, width: int | None = No
     """Pieces of the output. With a `width`, a table's text is cut to fit it; numbers never are."""
     if format == "table":
         return _table(rows, width)
-    return _csv(rows) if format == "csv" else _json(rows)
+    return {"csv": _csv, "json": _json, "jsonl": _json_lines}[format](rows)
 
 
 def save(
@@ -104,12 +104,23 @@ def _csv_lines(lines: Iterable[Iterable[str]]) -> str:
     return buffer.getvalue()
 
 
-def _json(rows: DuckDBPyConnection) -> Iterator[str]:
+def _keys(rows: DuckDBPyConnection) -> list[str]:
     names: list[str] = []
     for name, *_ in rows.description:
         while name in names:
             name += "_"
         names.append(name)
+    return names
+
+
+def _json_lines(rows: DuckDBPyConnection) -> Iterator[str]:
+    names = _keys(rows)
+    for batch in _batches(rows):
+        yield b"".join(_encode(dict(zip(names, row, strict=True))) + b"\n" for row in batch).decode()
+
+
+def _json(rows: DuckDBPyConnection) -> Iterator[str]:
+    names = _keys(rows)
     before = "[\n"
     for batch in _batches(rows):
         yield before + b",\n".join(_encode(dict(zip(names, row, strict=True))) for row in batch).decode()

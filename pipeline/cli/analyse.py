@@ -12,9 +12,15 @@ from typer import Argument, Option
 from querymill.stages.errors import UsageError
 from querymill.stages.text import printable, storable
 
-Format: TypeAlias = Literal["table", "csv", "json", "parquet"]
+Format: TypeAlias = Literal["table", "csv", "json", "jsonl", "parquet"]
 
-_BY_SUFFIX: dict[str, Format] = {".csv": "csv", ".json": "json", ".parquet": "parquet"}
+_BY_SUFFIX: dict[str, Format] = {
+    ".csv": "csv",
+    ".json": "json",
+    ".jsonl": "jsonl",
+    ".parquet": "parquet",
+    ".txt": "table",
+}
 _FOLDER_HELP = "A run folder, or its results.duckdb."
 
 
@@ -42,12 +48,12 @@ def sql(
         _list_analyses(folder)
         return
     assert folder
-    format = format or _BY_SUFFIX.get(output.suffix.lower() if output else "", "table")
     if output:
         _check_output(output, folder, other)
-    elif format == "parquet":
+    format = format or _format_of(output)
+    if format == "parquet" and not output:
         raise UsageError("Parquet is not text. Give -o FILE to write it to.")
-    parameters = dict(map(_parameter, settings or []))
+    parameters = _parameters(settings or [])
     with prepared(folder, _text_of(query), parameters, other) as (connection, statement):
         if output:
             export.save(connection, statement, format, output)
@@ -92,21 +98,37 @@ def _text_of(query: str) -> str:
         raise UsageError(f"{query}: cannot be read ({getattr(error, 'strerror', error)}).") from None
 
 
-def _parameter(setting: str) -> tuple[str, str]:
-    name, equals, value = storable(setting).partition("=")
-    if not equals:
-        raise UsageError(f"--set {setting}: write NAME=VALUE, as in --set domain=example.org.")
-    return name, value
+def _format_of(output: Path | None) -> Format:
+    if not output or not output.suffix:
+        return "table"
+    if format := _BY_SUFFIX.get(output.suffix.lower()):
+        return format
+    known = ", ".join(_BY_SUFFIX)
+    raise UsageError(f"{output}: cannot write {output.suffix} files. Use one of {known}, or give --format.")
+
+
+def _parameters(settings: list[str]) -> dict[str, str]:
+    parameters: dict[str, str] = {}
+    for setting in settings:
+        name, equals, value = storable(setting).partition("=")
+        if not equals:
+            raise UsageError(f"--set {setting}: write NAME=VALUE, as in --set domain=example.org.")
+        if name in parameters:
+            raise UsageError(f"--set {name} is given twice. Give it once.")
+        parameters[name] = value
+    return parameters
 
 
 def _check_output(output: Path, *folders: Path | None) -> None:
-    from querymill.sinks.folder import database, manifest
+    from querymill.sinks.folder import catalog, database, manifest
     from querymill.sinks.folder.schema import SCHEMAS
+    from querymill.sinks.folder.snapshots import snapshots
 
     if output.is_dir():
         raise UsageError(f"{output}: is a folder. Give -o a file.")
-    for folder in (folder.resolve() for folder in folders if folder):
-        own = (folder / name for name in (*SCHEMAS, "journal", database.NAME, manifest.NAME))
+    runs = [run for path in folders if path for run in (snapshots(path) or {"": path}).values()]
+    for folder in map(Path.resolve, runs):
+        own = (folder / name for name in (*SCHEMAS, "journal", database.NAME, manifest.NAME, catalog.NAME))
         if output.resolve() == folder or any(map(output.resolve().is_relative_to, own)):
             raise UsageError(f"{output}: is part of the run's own record. Give -o another file.")
 

@@ -172,3 +172,25 @@ def test_ctrl_c_stops_a_long_query(known, tmp_path):
             assert process.wait(20) == 130
         finally:
             process.kill()
+
+
+def test_a_jsonl_suffix_gives_json_lines(known, tmp_path):
+    sql(known, "SELECT range AS n FROM range(2)", "-o", tmp_path / "out.jsonl")
+    assert (tmp_path / "out.jsonl").read_text() == '{"n":0}\n{"n":1}\n'
+
+
+def test_an_unknown_suffix_needs_a_format(known, tmp_path):
+    with pytest.raises(UsageError, match="give --format"):
+        sql(known, "SELECT 1 AS n", "-o", tmp_path / "out.dat")
+    sql(known, "SELECT 1 AS n", "-o", tmp_path / "out.dat", "--format", "csv")
+    assert (tmp_path / "out.dat").read_text().split() == ["n", "1"]
+
+
+def test_a_parameter_set_twice_is_refused(known):
+    with pytest.raises(UsageError, match="twice"):
+        sql(known, "domain_rank", "--set", "domain=a.org", "--set", "domain=b.org")
+
+
+def test_output_spares_the_record_of_every_folder_of_a_glob(known):
+    with pytest.raises(UsageError, match="own record"):
+        sql(known.parent / "*", "SELECT 1", "-o", known / "parts.json")
