@@ -205,8 +205,9 @@ def _check(settings: CustomSettings) -> set[str]:
 
 def _codes(option: str, table: dict[str, str]) -> Codes:
     """Its keys may be written in any case, as the option's values may."""
-    spell = {"country": str.upper, "type": str}.get(option, str.lower)
-    return Codes((), {spell(ours): theirs for ours, theirs in table.items()})
+    if option != "type":
+        table = {ours.upper() if option == "country" else ours.lower(): code for ours, code in table.items()}
+    return Codes((), table)
 
 
 def _filled(table: dict[str, Any], values: Mapping[str, object]) -> dict[str, Any]:
