@@ -24,6 +24,7 @@ FailureKind: TypeAlias = Literal[
     "quota",
     "refused",
     "unreadable",
+    "misconfigured",
 ]
 FeatureKind: TypeAlias = Literal[
     "answer_box",
@@ -67,6 +68,10 @@ class Row(Struct, gc=False):
     options: dict[str, Any] | None = None  # checked values for the fields of `Options` that the row sets
     problem: str | None = None  # why the row cannot be searched; it then fails as `bad_input`
     label: str | None = None  # the name of the template that made the query
+    number: int = 0  # of the input row, from 1; the searches that one row makes share it
+    each: str | None = None  # the values that `--each` gave this search, as a JSON object
+    cells: str | None = None  # all the row's cells, as a JSON object
+    cell_types: str | None = None  # those that are a "date", "datetime" or "time", as a JSON object
 
 
 class Failure(Struct, frozen=True, tag=True):
@@ -170,7 +175,7 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     attempt_id: str
     query_ids: list[str]
     provider: str
-    purpose: Literal["search", "page", "probe"]
+    purpose: Literal["search", "page", "probe", "poll"]
     key_label: str
     account: str
     started_at: float
@@ -189,6 +194,21 @@ class Attempt(Struct, omit_defaults=True, gc=False):
     pace: float | None = None  # permits a second that the limiter allowed at the time
     in_flight: int | None = None
     bound: str | None = None  # what held the pace back at the time
+    tickets: str | None = None  # those that it opened, found or voided, as a JSON list
+
+
+class Ticket(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The claim to a task that a provider's queue has been paid for."""
+
+    search_key: str
+    provider: str
+    tag: str  # our name for the task, which is chosen before it is submitted
+    holder: str  # the fingerprint of the key that paid
+    bought_at: float
+    cost_usd: float
+    page: int = 0
+    id: str | None = None  # the provider's name for it. None until the provider is known to have it
+    void: bool = False  # nothing can be collected with it
 
 
 class PageRequest(Struct, frozen=True):

@@ -8,6 +8,7 @@ import httpx
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.base import Found, Provider, Search
+from querymill.stages.fetch.providers.screening import build_request, read_reply
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import Fault, NoReply, Reply
 from querymill.stages.http.redaction import redact as redact
@@ -60,7 +61,7 @@ async def exchange(
 ) -> Exchange:
     """`identity` is the same whenever the same rows are sent again; the idempotency key is made from it."""
     try:
-        request = provider.request(searches, secret)
+        request = build_request(provider, searches, secret)
         if header := provider.settings.idempotency_header:
             request.headers[header] = hashlib.sha256(identity.encode() + (request.body or b"")).hexdigest()
         reply = await connections.exchange(request, timeout)
@@ -73,9 +74,7 @@ async def exchange(
     succeeded = 200 <= reply.status < 300
     reply.body = redact_body(reply.body, secret, 16 if succeeded else 8)
     try:
-        result = provider.decode(searches, reply) if succeeded else provider.classify(reply)
-        if not isinstance(result, Failure) and len(result) != len(searches):
-            raise ValueError(f"{len(result)} answers to {len(searches)} searches")
+        result = read_reply(provider, request, searches, reply)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         detail = f"it has no {error}" if isinstance(error, KeyError) else error
         why = f"HTTP {reply.status}, but not a reply of {provider.kind}'s: {detail}"

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from querymill.stages.fetch.providers.base import RawHit
+from querymill.stages.fetch.providers.base import RawFeature, RawHit
 from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Priority, Query
 
 CANARY = "canary"  # the key of a job that is no row's
@@ -63,6 +63,8 @@ class Progress(Struct, frozen=True, gc=False):
     text: str  # as sent
     page: int = 0
     hits: list[RawHit] = []  # from earlier pages
+    features: tuple[RawFeature, ...] = ()
+    fetched_at: float | None = None  # of the first page
     warnings: tuple[str, ...] = ()
     throttles: int = 0
     max_batch: int | None = None  # halved each time that its batch is rejected or keeps failing

@@ -103,6 +103,9 @@ class Lane:
             landing.items = [Failure("server", first.message.removesuffix(". Check base_url"))] * len(
                 landing.jobs
             )
+        for item in landing.items:
+            if isinstance(item, Failure) and item.kind == "misconfigured":
+                self.retire(Deferral("misconfigured", f"{self.name}: {item.message}"))
         was_open, sign = health.open, health.observe(landing, self._context.store.now())
         if health.open and not was_open:
             why = first.message if isinstance(first, Failure) else "a query that had hits now has none"

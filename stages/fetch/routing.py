@@ -21,8 +21,9 @@ from querymill.stages.fetch.events import (
 from querymill.stages.fetch.jobs import BackingOff, Done, Doubt, InFlight, Job, Queued, Waiting
 from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, simplified
-from querymill.stages.records import Answer, Deferral, Failure
-from querymill.stages.validate import validate
+from querymill.stages.records import Answer, Deferral, Failure, Hit
+from querymill.stages.urls import covered
+from querymill.stages.validate import joined, validate, validate_features
 
 PATIENCE_S = {"interactive": 2, "normal": 120, "bulk": 120}  # for evidence from ordinary traffic
 ANSWERS_TO_CONVICT = 20  # that others must have had, after a job's last try
@@ -137,14 +138,28 @@ def _submitted(job: Job, now: float, view: View) -> Job:
 
 def _found(job: Job, lane: LaneStanding, found: Found, now: float, view: View) -> Job:
     name, progress, options = lane.name, job.at(lane.name), job.query.options
-    hits, warnings = [*progress.hits, *found.hits], (*progress.warnings, *found.warnings)
-    job = replace(job, progress=job.progress | {name: replace(progress, hits=hits, warnings=warnings)})
-    answer = _answer(job, name, view)
-    short = len(answer.hits) < options.num_results
-    if found.more and found.hits and short and (page := progress.page + 1) < lane.provider.pages(options):
-        cut_short = _in_part(answer, f"{name}: only the first {page} page(s) could be fetched")
-        job = replace(job.having(name, page=page, tries=0, strikes=0), fallback_answer=cut_short)
-        return _route(job, now, view, name)
+    progress = replace(
+        progress,
+        hits=joined(progress.hits, found.hits),
+        features=(*progress.features, *found.features),
+        fetched_at=progress.fetched_at or now,
+        warnings=(*progress.warnings, *found.warnings),
+    )
+    job = replace(job, progress=job.progress | {name: progress})
+    answer, provider = _answer(job, name, view), lane.provider
+    short = found.more and found.hits and len(answer.hits) < (wanted := provider.count(options))
+    if short and not _all_found(options.stop_at, answer.hits):
+        if (page := progress.page + 1) < provider.pages(options):
+            cut_short = _in_part(answer, f"{name}: only the first {page} page(s) could be fetched")
+            job = replace(job.having(name, page=page, tries=0, strikes=0), fallback_answer=cut_short)
+            return _route(job, now, view, name)
+        if found.offered or progress.page or len(found.hits) >= provider.per_page(options):
+            warning = (
+                f"{name} gave fewer hits than asked while more were on offer "
+                f"({len(answer.hits)} of {wanted}; ask for more to buy another page)"
+            )
+            job = job.having(name, warnings=(*progress.warnings, warning))
+            answer = _answer(job, name, view)
     if answer.hits:
         return _end(job, answer, name)
     if found.hits or progress.page or not lane.has_hits:  # there is nothing to doubt, or to compare with
@@ -154,6 +169,12 @@ def _found(job: Job, lane: LaneStanding, found: Found, now: float, view: View) -
     if not lane.hollow and (job.priority == "interactive" or lane.closed or view.halted):
         return _route(_found_nothing(job, name, view), now, view)
     return _wait(job, name, "empty", now)
+
+
+def _all_found(sites: tuple[str, ...], hits: list[Hit]) -> bool:
+    return bool(sites) and all(
+        any(covered(hit.canonical_url, hit.domain, [site]) for hit in hits) for site in sites
+    )
 
 
 def _found_nothing(job: Job, lane: str, view: View) -> Job:
@@ -169,7 +190,10 @@ def _answer(job: Job, lane: str, view: View) -> Answer:
     warnings = [*view.lanes[lane].provider.warnings(options), *dict.fromkeys(progress.warnings)]
     if lane != next(iter(view.lanes)) and (job.notes or not view.spread):
         warnings.append(f"fell back to {lane} ({_story(job) or 'the providers before it were away'})")
-    return Answer(lane, progress.text, hits, warnings, dropped)
+    features = validate_features(progress.features) if progress.features else []
+    return Answer(
+        lane, progress.text, hits, warnings, dropped, features=features, fetched_at=progress.fetched_at
+    )
 
 
 def _in_part(answer: Answer, warning: str) -> Answer:

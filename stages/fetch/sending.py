@@ -89,10 +89,10 @@ class Sender:
         self._context = context
         self._dearest: dict[float, float] = {}  # the highest real cost seen for each list price
 
-    def search(self, job: Job) -> Search:
+    def search(self, job: Job, timeout_s: float | None = None) -> Search:
         progress = job.at(self.name)
         ref = job.ref[1] if job.ref and job.ref[0] == self.name else None
-        return Search(progress.text, job.query.options, progress.page, ref)
+        return Search(progress.text, job.query.options, progress.page, ref, timeout_s)
 
     def claim(self, job: Job, search: Search) -> Claim:
         price = self.provider.cost(search) or 0.0
@@ -102,7 +102,8 @@ class Sender:
         self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit
     ) -> Landing:
         context, started = self._context, self._context.store.now()
-        searches, canary = [self.search(job) for job in jobs], jobs[0].key == CANARY
+        timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
+        searches, canary = [self.search(job, timeout) for job in jobs], jobs[0].key == CANARY
         attempt = Attempt(
             attempt_id=os.urandom(10).hex(),
             query_ids=[job.query.query_id for job in jobs if job.query.query_id],
@@ -120,7 +121,6 @@ class Sender:
             in_flight=account.in_flight,
         )
         context.log.sent(attempt)
-        timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
         identity = ""
         if self.provider.settings.idempotency_header:
             rows = (
