@@ -145,7 +145,7 @@ class Contest:
             # In turn, or they would compete for this machine's processor and line.
             for endpoint in chain if self._trial.terms.load else ():
                 if not stopping.is_set():
-                    log = HeatLog(journal, self._tally, self._notify, attempts=[])
+                    log = HeatLog(journal, self._tally, self._notify)
                     await self._load(folder, endpoint, log, wire(endpoint.name, log), stopping)
             services.cancel_scope.cancel()
 

@@ -22,7 +22,7 @@ class HeatLog:
     journal: Journal
     tally: Tally  # of all providers
     notify: Callable[[str], None]
-    attempts: list[Attempt] | None = None  # those that have ended, where someone watches them
+    on_landing: Callable[[Attempt], None] = lambda attempt: None
     finished: list[str] = field(default_factory=list)
     held_up: Deferral | None = None
 
@@ -34,8 +34,7 @@ class HeatLog:
         self.tally.requests += 1
         self.tally.rate_limited += attempt.outcome == "rate_limited"
         self.tally.cost_usd += attempt.cost_usd
-        if self.attempts is not None and attempt.purpose == "search":
-            self.attempts.append(attempt)
+        self.on_landing(attempt)
 
     def rows(self, outcomes: list[Outcome]) -> None:
         finished = []

@@ -10,6 +10,7 @@ from querymill.config.endpoints import Endpoint
 
 _LARGE_LIST = 100_000
 _ERRORS_AT_MOST = 0.1
+_UNSTEADY = 4  # the ratio between the rates in the two halves of the last step
 _CAUSES = {
     "rate limit": "it answers 429",
     "errors": "its requests fail",
@@ -33,17 +34,22 @@ def read_curve(endpoint: Endpoint, ramp: Ramp) -> LoadCurve:
         return curve
     if ramp.ended_by != "saturation":
         return _without_knee(curve, ramp)
-    last, before = steps[-1], max((step.accepted for step in steps[:-2]), default=0)
-    curve.limited_by = _cause(endpoint, ramp, ramp.spells[-1], last)
-    if not last.accepted or last.accepted < before / 2:
+    holds = [each for each in ramp.spells if each.held and each.offered == steps[-1].offered]
+    whole = [each for each in holds if each.seconds > 0.9 * holds[0].seconds]  # a short one may be a burst
+    held = max(whole, key=lambda each: ramp.step(each).accepted)
+    last = ramp.step(held)
+    curve.limited_by = _cause(endpoint, ramp, held, last)
+    half = held.seconds / 2
+    halves = [ramp.step(LoadSpell(held.offered, held.start + at, half)).accepted for at in (0, half)]
+    if min(halves) <= max(halves) / _UNSTEADY:
         curve.finding = (
-            f"It took {before:,.1f} queries a second, then only {last.accepted:,.1f}: "
-            f"{_CAUSES[curve.limited_by]}. Its limit may be counted over longer than a step. "
-            "Try --step-seconds 60, or --find-limit."
+            f"It took up to {max(step.accepted for step in steps):,.1f} queries a second, and then no "
+            f"steady rate: {_CAUSES[curve.limited_by]}. Its limit may be counted over longer than "
+            "a step. Try --step-seconds 60, or --find-limit."
         )
         return curve
     curve.knee = last.accepted
-    curve.config = _config(endpoint, ramp, last, curve.limited_by)
+    curve.config = _config(endpoint, ramp, held, curve.limited_by)
     curve.finding = (
         f"It levels off at about {curve.knee:,.1f} queries a second, where {_CAUSES[curve.limited_by]}. "
         + _project(curve, ramp, curve.knee)
@@ -67,7 +73,7 @@ def _without_knee(curve: LoadCurve, ramp: Ramp) -> LoadCurve:
 def _cause(endpoint: Endpoint, ramp: Ramp, spell: LoadSpell, step: LoadStep) -> str:
     if step.error_share > _ERRORS_AT_MOST:
         return "errors"
-    if step.rate_limited_share or ramp.step(ramp.spells[-2]).rate_limited_share:
+    if any(ramp.step(each).rate_limited_share for each in ramp.spells if each.offered == spell.offered):
         return "rate limit"
     if ramp.slowed(step):
         return "latency"
@@ -75,14 +81,16 @@ def _cause(endpoint: Endpoint, ramp: Ramp, spell: LoadSpell, step: LoadStep) -> 
     return "concurrency" if busiest >= endpoint.policy.concurrency else "client"
 
 
-def _config(endpoint: Endpoint, ramp: Ramp, step: LoadStep, cause: str) -> str:
+def _config(endpoint: Endpoint, ramp: Ramp, spell: LoadSpell, cause: str) -> str:
     """The rate is in the limiter's permits, for each account: a batch may take just one."""
-    answered = [each for each in ramp.during(ramp.spells[-1]) if each.outcome == "ok"]
-    seconds = step.seconds * len(endpoint.groups)
+    answered = [each for each in ramp.during(spell) if each.outcome == "ok"]
+    seconds = spell.seconds * len(endpoint.groups)
     permits = sum(each.weight for each in answered) / seconds
     settings: dict[str, object] = {"rate": f"{permits:.0f}/s" if permits >= 10 else f"{permits * 60:.0f}/min"}
     needed = math.ceil(2 * len(answered) / seconds * ramp.quiet_latency_s())  # Little's law, doubled
-    if cause == "latency" or needed > endpoint.policy.concurrency:
+    if cause == "concurrency":  # the limit was ours, so it is not to be stated as the provider's
+        settings.clear()
+    if cause in ("latency", "concurrency") or needed > endpoint.policy.concurrency:
         settings["concurrency"] = min(max(needed, 2), 10_000)
     return config_lines(endpoint.name, **settings)
 

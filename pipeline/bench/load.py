@@ -1,7 +1,7 @@
 """Offering a provider more and more queries a second, through the limiter, until it stops keeping up."""
 
 import math
-import time
+from bisect import bisect
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 
@@ -15,6 +15,7 @@ from querymill.stages.records import Attempt
 FIRST_RATE = 5.0
 GROWTH = 1.6
 HOLD = 4  # a rate that is not kept up with is offered again for so many steps' time, to let bursts run out
+MORE_HOLDS = 2
 _TICK_S = 0.01
 _KEEPING_UP = 0.9  # of the offered rate
 _REFUSED_AT_MOST = 0.02
@@ -23,8 +24,9 @@ _REFUSED_AT_MOST = 0.02
 @dataclass(slots=True)
 class LoadSpell:
     offered: float
-    start: float  # epoch seconds, as attempts have them
+    start: float  # on trio's clock
     seconds: float
+    held: bool = False
     kept_up: bool = False
 
 
@@ -39,13 +41,17 @@ class Ramp:
     ceiling: float = math.inf
     spells: list[LoadSpell] = field(default_factory=list)
     ended_by: str = "caps"  # or "stated rate", or "saturation"
+    attempts: list[Attempt] = field(default_factory=list)
+    _ended_at: list[float] = field(default_factory=list)  # of each attempt, so in order
     _offered: int = 0
 
-    @property
-    def attempts(self) -> list[Attempt]:
-        return self.log.attempts or []
+    def _landed(self, attempt: Attempt) -> None:
+        if attempt.purpose == "search":
+            self.attempts.append(attempt)
+            self._ended_at.append(trio.current_time())
 
     async def climb(self) -> None:
+        self.log.on_landing = self._landed
         rate = min(FIRST_RATE, self.ceiling)
         while await self._spell(rate, held=False):
             if not self.spells[-1].kept_up:
@@ -53,17 +59,25 @@ class Ramp:
                     return
                 if not self.spells[-1].kept_up:
                     self.ended_by = "saturation"
+                    await self._settle(rate)
                     return
             if rate >= self.ceiling:
                 self.ended_by = "stated rate"
                 return
             rate = min(round(rate * GROWTH), self.ceiling)
 
+    async def _settle(self, rate: float) -> None:
+        """A 429 costs a pause, and the limiter may still be seeking the limit. Give it time to find it."""
+        for _ in range(MORE_HOLDS):
+            last = self.step(self.spells[-1])
+            if not (last.accepted and last.rate_limited_share and await self._spell(rate, held=True)):
+                return
+
     async def _spell(self, rate: float, *, held: bool) -> bool:
         """Whether it lasted long enough to count, which is one step's time, before a cap was reached."""
         step_s = max(self.step_s, 4 / rate, 3 * self.quiet_latency_s())
         seconds = step_s * (HOLD if held else 1)
-        start, began, due, spent = time.time(), trio.current_time(), 0, False
+        began, due, spent = trio.current_time(), 0, False
         while not spent and (elapsed := trio.current_time() - began) < seconds:
             count = math.ceil(elapsed * rate) - due
             due += count
@@ -78,7 +92,7 @@ class Ramp:
             spent = bool(self.log.held_up) or (self._offered >= self.most and not queued)
         if spent and elapsed < step_s - 2 * _TICK_S:
             return False
-        self.spells.append(spell := LoadSpell(rate, start, trio.current_time() - began))
+        self.spells.append(spell := LoadSpell(rate, began, trio.current_time() - began, held))
         spell.kept_up = self._keeps_up(spell)
         return True
 
@@ -102,11 +116,7 @@ class Ramp:
     def during(self, spell: LoadSpell) -> list[Attempt]:
         """The requests that ended in it. The usual latency is allowed for, so that only queueing counts."""
         start = spell.start + self.quiet_latency_s()
-        return [
-            each
-            for each in self.attempts
-            if 0 <= each.started_at + (each.latency_ms or 0) / 1000 - start < spell.seconds
-        ]
+        return self.attempts[bisect(self._ended_at, start) : bisect(self._ended_at, start + spell.seconds)]
 
     def step(self, spell: LoadSpell) -> LoadStep:
         attempts = self.during(spell)

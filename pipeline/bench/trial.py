@@ -1,11 +1,12 @@
 """A benchmark before anything is sent: its providers, its queries, what is right for each, and the caps."""
 
 import heapq
-from collections.abc import Iterable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
 from importlib.resources import files
-from itertools import accumulate, combinations, cycle, islice, takewhile
+from itertools import accumulate, cycle, islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +16,12 @@ from querymill.bench.relevance import Gold, from_cells, from_qrels
 from querymill.config.endpoints import Endpoint
 from querymill.config.file import ConfigSource, load_config
 from querymill.config.setup import Setup, make_setup
+from querymill.sinks.report.markup import usd
 from querymill.sources import open_source
+from querymill.sources.rows import Row
 from querymill.stages.errors import ConfigError, InputError, UsageError
 from querymill.stages.identity import search_key
-from querymill.stages.records import Options, Row
+from querymill.stages.records import Options
 from querymill.stages.urls import as_url
 
 DEFAULT_BUDGET_USD = 5
@@ -85,7 +88,9 @@ class Trial:
         named = {"answer": terms.gold_answer, "url": terms.gold_urls}
         columns = {kind: name for kind, name in named.items() if name is not None}
         source = str(files("querymill.queries") / "sample.txt") if source is None else source
-        with open_source(source, **reading, needed=list(columns.values())) as rows:
+        with open_source(
+            source, **reading, configured=setup.config.queries, needed=[*columns.values()]
+        ) as rows:
             distinct = self._choose(rows, count)
             self.description = rows.description
             self.warnings += rows.warnings
@@ -116,16 +121,16 @@ class Trial:
     def cost_usd(self) -> float:
         return sum(map(self.cost_at, self.setup.chain))
 
-    def caps(self) -> str:
+    def caps(self, money: Callable[[float], str] = usd) -> str:
         """What is about to be sent, in words."""
-        names, cost = ", ".join(endpoint.name for endpoint in self.setup.chain), _dollars(self.cost_usd)
-        load = f"up to {len(self.load_rows):,} queries at a rising rate, which draws 429s,"
+        names, cost = ", ".join(endpoint.name for endpoint in self.setup.chain), money(self.cost_usd)
+        load = f"up to {len(self.load_rows):,} queries at a rising rate, which may draw 429s,"
         what = f"{len(self.rows):,} queries" if self.rows else load.capitalize()
         if self.rows and self.load_rows:
             what += f" and then {load}"
         return (
             f"{what} to each of {names}, for {'at most' if self.load_rows else 'about'} {cost}. Caps: "
-            f"{self.max_requests:,} requests for each, and {_dollars(self.setup.config.budget or 0)} in all."
+            f"{self.max_requests:,} requests for each, and {money(self.setup.config.budget or 0)} in all."
         )
 
     def cost_at(self, endpoint: Endpoint) -> float:
@@ -179,12 +184,11 @@ class Trial:
                     f"{len(self.distinct) - judged:,} of {len(self.distinct):,} queries have no {what}, so "
                     "they are left unjudged."
                 )
-        for one, other in combinations(self.setup.chain if self.rows else (), 2):
-            if one.keys[0].fingerprint == other.keys[0].fingerprint:
-                yield f"{one.name} and {other.name} share an account, so each slows the other's rate."
+        by_account = defaultdict[str, list[str]](list)
+        for endpoint in self.setup.chain if self.rows else ():
+            by_account[endpoint.keys[0].fingerprint].append(endpoint.name)
+        for names in by_account.values():
+            if len(names) > 1:
+                yield f"{', '.join(names)}: these share an account, so each may slow the others."
         for endpoint in self.setup.chain:
             yield from endpoint.provider.warnings(self.setup.options)
-
-
-def _dollars(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 1 or round(usd, 2) == round(usd, 4) else f"${usd:.4f}".rstrip("0")

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from querymill.cli import flags
-from querymill.cli.output import print_json
+from querymill.cli.output import money, print_json
 
 
 def bench(
@@ -69,7 +69,7 @@ def bench(
     terminal.inform(trial.description)
     for warning in trial.warnings:
         terminal.warn(warning)
-    terminal.inform(trial.caps())
+    terminal.inform(trial.caps(money))
     if dry_run or ((trial.cost_usd or load) and not terminal.agrees()):
         terminal.inform("Nothing was sent.")
         raise typer.Exit(0 if dry_run else 4)

@@ -38,7 +38,9 @@ def _verdict(bench: Record) -> str:
         if blend
     ]
     if metrics:
-        html += markup.table(quality) + note("Bars and brackets are 95% intervals. No answer scores 0.")
+        html += markup.table(quality) + note(
+            "Bars and brackets are 95% intervals. An unanswered query scores 0."
+        )
     html += markup.table([_work(each) for each in providers])
     return html + "".join(map(note, bench["warnings"]))
 

@@ -39,12 +39,12 @@ def _point(axes: Axes, provider: Record, across: str, up: str, number: int) -> N
 
 
 def load_chart(curve: Record) -> str:
-    """Of two steps at one rate, the later and longer one is drawn."""
-    steps = {step["offered"]: step for step in curve["steps"]}
+    steps = curve["steps"]
+    offered = [step["offered"] for step in steps]
 
     def draw(axes: Axes, name: str, ink: str, style: str = "o-", scale: float = 1) -> None:
-        values = [math.nan if step[name] is None else step[name] * scale for step in steps.values()]
-        axes.plot(list(steps), values, style, color=COLOURS[ink], linewidth=1.4, markersize=4, clip_on=False)
+        values = [math.nan if step[name] is None else step[name] * scale for step in steps]
+        axes.plot(offered, values, style, color=COLOURS[ink], linewidth=1.4, markersize=4, clip_on=False)
 
     with canvas(2.5) as figure:
         rate, latency, refused = panels = figure.subplots(1, 3, sharex=True)
@@ -54,7 +54,7 @@ def load_chart(curve: Record) -> str:
         draw(latency, "p95_ms", "series1", "--")
         draw(refused, "rate_limited_share", "bad", scale=100)
         for axes, label in zip(panels, ("queries a second", "latency (ms)", "429s (%)"), strict=True):
-            axes.set(xlabel="offered queries a second", ylabel=label, xlim=(0, max(steps) * 1.05))
+            axes.set(xlabel="offered queries a second", ylabel=label, xlim=(0, max(offered) * 1.05))
             axes.set_ylim(0, max(1, axes.get_ylim()[1] * 1.1))
             axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
             if curve["knee"]:
