@@ -87,6 +87,7 @@ class _Stream(AsyncIterator[Result]):
         self._reading = reading
         self._approve = approve
         self._limit = limit
+        self._one_loop = isinstance(bridge.caller, TrioLoop)  # so nothing need cross the bridge
         self._room = trio.Semaphore(ahead)
         # The caller takes outcomes from here itself, so that a cancelled wait cannot lose one on the way.
         self._finished = deque[Outcome]()
@@ -95,13 +96,14 @@ class _Stream(AsyncIterator[Result]):
         self._trouble: Exception | None = None  # from the list or the callback
 
     async def __anext__(self) -> Result:
-        await self._bridge.caller.checkpoint()
+        if self._ended or self._finished:
+            await self._bridge.caller.checkpoint()
         while not self._ended and not self._finished:
             await self._bridge.call(self._wait)
         if not self._finished:
             self.raise_trouble()
             raise StopAsyncIteration
-        if isinstance(self._bridge.caller, TrioLoop):  # the pipeline's own
+        if self._one_loop:
             self._room.release()
         else:
             self._bridge.pipeline.soon(self._room.release)
@@ -147,7 +149,8 @@ class _Stream(AsyncIterator[Result]):
         async def send_items(items: AsyncIterable[object]) -> None:
             read, count = search_reader(**self._reading), 0
             async for item in items:
-                await self._bridge.call(partial(send, read(item)))
+                sending = partial(send, read(item))
+                await (sending() if self._one_loop else self._bridge.call(sending))
                 if (count := count + 1) >= self._limit:
                     break
 

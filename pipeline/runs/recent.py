@@ -38,10 +38,9 @@ class RecentAnswers(Scratch):
             self._drop("expires <= ?", now)
         for done in searches:
             ttl = min(self._ttl(done.answer.sent_query), MOST_TTL_S) if done.answer else FAILURE_TTL_S
-            self._drop("key = ?", done.key)
-            self.db.execute(
-                "INSERT INTO recent VALUES (?, ?, ?)", (done.key, now + ttl, body := _encode(done))
-            )
+            row = (done.key, now + ttl, body := _encode(done))
+            while not self.db.execute("INSERT OR IGNORE INTO recent VALUES (?, ?, ?)", row).rowcount:
+                self._drop("key = ?", done.key)
             self._room -= len(body) + _ROW_BYTES
             while self._room < 0:
                 self._drop("rowid = (SELECT min(rowid) FROM recent)")
