@@ -383,3 +383,37 @@ class TestWhoseFault:
             job.out = job.out.with_name("from the cache")
             for ran in resumed, retried, job.run():
                 assert (ran.code, ran.json["queries_failed"], ran.json["queries_pending"]) == (3, 12, 0)
+
+
+def test_short_pages_keep_their_positions_and_features_and_warn(run):
+    def answer(kind, body):
+        start = body.get("start", "0")
+        links = ["/goto?url=x", *(f"https://a.example/{start}/{n}" for n in range(7))]
+        return {
+            "organic_results": [{"link": link, "position": n} for n, link in enumerate(links, 1)],
+            "related_searches": [{"query": "other"}],
+            "serpapi_pagination": {"next": "https://serpapi.example/next"},
+        }
+
+    with mock(answer) as (url, _):
+        read = run(["tea"], table("serpapi", url), "-n", "20")
+    assert [hit["position"] for hit in read("results")] == [*range(2, 9), *range(10, 17)]
+    assert [(each["kind"], each["title"]) for each in read("features")] == [("related_search", "other")]
+    assert any("fewer hits" in warning for warning in read("queries")[0]["warnings"])
+
+
+@pytest.mark.parametrize(
+    ("refusal", "named"),
+    [
+        ((400, {"error": "Unsupported `xx` country - gl parameter."}, {}), '"gl"'),
+        ({"search_metadata": {"status": "Success"}, "jobs_results": [{"title": "A"}]}, '"jobs_results"'),
+    ],
+)
+def test_a_refused_parameter_or_an_unread_list_stops_the_run(run, tmp_path, refusal, named):
+    with mock(lambda kind, body: refusal) as (url, seen):
+        run([f"tea {n}" for n in range(30)], table("serpapi", url), "--country", "XX", code=4)
+    assert len(seen) <= 4
+    assert named in pq.read_table(tmp_path / "out" / "attempts")["message"][0].as_py()
+    assert not list((tmp_path / "out").glob("errors/*.parquet")) or not pq.read_table(
+        tmp_path / "out" / "errors"
+    )
