@@ -105,7 +105,7 @@ def _domains(value: object) -> tuple[str, ...]:
     # Brackets and quotes come from lists that were written into a cell as JSON or by Python.
     words = [word for item in items for word in re.findall(r"""[^\s,;|\[\]"']+""", item)]
     domains = {domain for word in words if (domain := site_filter(word))}
-    if not all(map(site_filter, words)) or any("@" in word for word in words):
+    if not all(map(site_filter, words)) or any(re.match(r"(\w+://)?[^/]*@", word) for word in words):
         raise ValueError
     return tuple(sorted(domains))
 

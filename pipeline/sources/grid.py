@@ -166,7 +166,8 @@ class _Grid:
             cause = f"the row has {len(cells)} cells and the table {width}"
             advice = f". Put quotes around a cell that contains {shown(self._delimiter)}"
             return line, (), Unreadable(self._delimiter.join(cells), cause + advice * (len(cells) > width))
-        if 0 < after < len(cells) and re.fullmatch(" [^,]+", rest := cells[after]) and kind(rest) == "text":
+        rest = cells[after] if 0 < after < len(cells) and not cells[after - 1].endswith("?") else ""
+        if re.fullmatch(" [^,]+", rest) and kind(rest) == "text":
             doubt = f"{shown(rest.strip())} may be the rest of the query. If so, put quotes around the query"
             if after in self._measures:
                 return line, (), Unreadable(",".join(cells), doubt)

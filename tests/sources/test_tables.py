@@ -177,6 +177,10 @@ def test_an_ambiguous_file_names_the_flag_that_settles_it(read, content, flag, f
     assert read(content, **flags).queries == queries
 
 
+def test_a_finished_question_has_no_rest(read):
+    assert read("question,answer\nwho?,a b\nwhere?, c d\n").warnings == ""
+
+
 def test_header_flags(read):
     assert read("Thema\noak\n", header=True).queries == ["oak"]
     assert read("query\noak\n", header=False).queries == ["query", "oak"]
@@ -231,6 +235,7 @@ def test_named_columns_are_obeyed(read):
         ("exclude_domains", ["https://A.org/", "*.b.com"], ("a.org", "b.com")),
         ("include_domains", "['a.org', 'b.com']", ("a.org", "b.com")),
         ("include_domains", "www.linkedin.com/company/", ("linkedin.com/company",)),
+        ("include_domains", "https://medium.com/@name", ("medium.com/@name",)),
         ("start_date", "2026/1/5", date(2026, 1, 5)),
         ("end_date", "2026-01-05T10:00:00Z", date(2026, 1, 5)),
     ],
