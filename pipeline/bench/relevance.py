@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from querymill.bench.gold import gold_answers, gold_urls, page_key
-from querymill.sources.rows import Row
 from querymill.stages.errors import InputError
+from querymill.stages.records import Row
 
 
 class Gold(NamedTuple):

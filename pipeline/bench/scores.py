@@ -22,7 +22,7 @@ from querymill.runs.diagnosis import diagnose_account
 from querymill.sinks.export import replacing
 from querymill.sinks.folder.database import connect, records
 from querymill.sinks.folder.writer import Folder
-from querymill.sources.rows import Row
+from querymill.stages.records import Row
 
 FEWEST_REQUESTS, SHORTEST_S = 4, 0.5  # for a rate
 

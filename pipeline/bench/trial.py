@@ -18,10 +18,9 @@ from querymill.config.file import ConfigSource, load_config
 from querymill.config.setup import Setup, make_setup
 from querymill.sinks.report.markup import usd
 from querymill.sources import open_source
-from querymill.sources.rows import Row
 from querymill.stages.errors import ConfigError, InputError, UsageError
 from querymill.stages.identity import search_key
-from querymill.stages.records import Options
+from querymill.stages.records import Options, Row
 from querymill.stages.urls import as_url
 
 DEFAULT_BUDGET_USD = 5

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import fields as fields_of
 
 from querymill.sinks.folder.parts import part_path, read_part
 from querymill.sinks.folder.schema import SCHEMAS
@@ -114,7 +115,9 @@ def _read_answers(folder: Path, part: int) -> list[Finished]:
 def _items(folder: Path, table: str, part: int, kind: type[Item]) -> defaultdict[str, list[Item]]:
     by_query = defaultdict(list)
     if (path := part_path(folder, table, part)).exists():
-        columns = read_part(path, ["query_id", *kind.__struct_fields__]).to_pydict().values()
+        columns = (
+            read_part(path, ["query_id", *(field.name for field in fields_of(kind))]).to_pydict().values()
+        )
         for query_id, *fields in zip(*columns, strict=True):
             by_query[query_id].append(kind(*fields))
     return by_query

@@ -29,7 +29,7 @@ class Speedometer:
         return (done - done_then) / (now - then) if now > then else 0
 
 
-class Progress(Struct):
+class LiveFigures(Struct):
     run_id: str
     at: float
     rate: float
@@ -57,7 +57,7 @@ class Bulletin:
         if time.monotonic() < self._due:
             return
         self._due = time.monotonic() + _POST_EVERY_S
-        progress = Progress(
+        progress = LiveFigures(
             self._run_id,
             time.time(),
             self._speed.rate(tally.rows_done),
@@ -74,7 +74,7 @@ class Bulletin:
             draft.replace(self._path)
 
 
-def read_progress(folder: Path) -> Progress | None:
+def read_progress(folder: Path) -> LiveFigures | None:
     with suppress(OSError, msgspec.DecodeError):
-        return msgspec.json.decode((folder / _NAME).read_bytes(), type=Progress)
+        return msgspec.json.decode((folder / _NAME).read_bytes(), type=LiveFigures)
     return None

@@ -109,7 +109,8 @@ def check_options(folder: Folder, setup: Setup, shown_as: Path | None = None) ->
     if changed and len(parts(folder.path, "queries")) > 1:
         raise UsageError(
             f"{shown_as or folder.path}: holds rows that were searched with other options: "
-            f"{'; '.join(changed)}. Nothing was sent. Use the same options to resume, or give -o a new folder."
+            f"{'; '.join(changed)}. Nothing was sent. "
+            "Use the same options to resume, or give -o a new folder."
         )
 
 

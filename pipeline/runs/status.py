@@ -10,7 +10,7 @@ from typing import Any, Literal
 import duckdb
 import msgspec
 
-from querymill.runs.progress import RATE_OVER_S, Progress, read_progress
+from querymill.runs.progress import RATE_OVER_S, LiveFigures, read_progress
 from querymill.runs.summary import Summary
 from querymill.sinks.folder.database import connect, records
 from querymill.sinks.folder.lock import in_use
@@ -109,7 +109,7 @@ def _add_ending(found: Status, ending: Summary, alive: bool) -> None:
         found.pending_reasons = ["The run was interrupted."] * ending.interrupted + ending.pending_reasons
 
 
-def _add_progress(found: Status, progress: Progress, alive: bool) -> None:
+def _add_progress(found: Status, progress: LiveFigures, alive: bool) -> None:
     found.queries_pending, found.pages_pending = progress.rows_left, progress.pages_left
     found.queries_beyond_limit, found.simulated = progress.beyond_limit, progress.simulated
     found.pending_reasons, found.listed = progress.pending_reasons, progress.listed

@@ -108,7 +108,8 @@ def read_parquet(reading: Reading, file: BinaryIO) -> Table:
     reading.notes.append("Parquet")
     try:
         # Through a Python file, each page would be held once more, and a page may be 100 MB.
-        native = pa.OSFile(file.name) if isinstance(file, FileIO) and isinstance(file.name, str) else file
+        named = isinstance(file, FileIO) and isinstance(file.name, str)
+        native = pa.OSFile(file.name, "rb") if named else file
         parquet = pq.ParquetFile(native, buffer_size=1 << 20, pre_buffer=False)
     except (pa.ArrowException, OSError, UnicodeError) as error:
         raise reading.error(f"is not a whole Parquet file ({error}). Get a fresh copy.") from None

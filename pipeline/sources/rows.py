@@ -13,23 +13,14 @@ from querymill.sources.cells import SheetCell, Table, Unreadable, is_missing, nu
 from querymill.sources.reading import MAX_QUERY, OVERSIZED, TOO_LONG, Reading
 from querymill.sources.storing import as_json, typed_json
 from querymill.sources.templates import QueryTemplate, Searches
-from querymill.stages import records
 from querymill.stages.errors import InputError
+from querymill.stages.records import Row
 from querymill.stages.text import storable
 
 _ENOUGH_ROWS = 10  # to tell that a guess is wrong from the share of them that fails
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a\0"
 # What a spreadsheet leaves of a failed formula, or of a query that began with "+", "-" or "=".
 _SHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"})
-
-
-class Row(records.Row, gc=False):
-    """Until `records.Row` has these fields."""
-
-    number: int = 0
-    each: str | None = None
-    cells: str | None = None
-    cell_types: str | None = None
 
 
 def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]:

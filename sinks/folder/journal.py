@@ -171,7 +171,7 @@ class Journal:
         return segment_path(self._directory, number)
 
     def _line(self, **entries: object) -> bytes:
-        start = memoryview(self._encode({"run_id": self._run_id, **entries}))[:-1]
+        start = self._encode({"run_id": self._run_id, **entries})[:-1]
         return b"%b%b%d}\n" % (start, _CHECKSUM, zlib.crc32(start))
 
     def _append(self, data: bytes) -> None:

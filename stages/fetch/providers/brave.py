@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from querymill.stages.fetch.providers import places, wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
-from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
+from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists, without
 from querymill.stages.records import Failure, Options
 from querymill.stages.text import load_json
@@ -13,13 +13,13 @@ from querymill.stages.text import load_json
 _MAX_WORDS = 75
 _HIT_LISTS = ("web.results", "news.results", "videos.results", "discussions.results")
 _BLOCKS = (
-    Block("people_also_ask", "faq.results", "question", "answer"),
-    Block(
+    FeatureBlock("people_also_ask", "faq.results", "question", "answer"),
+    FeatureBlock(
         "knowledge_panel", "infobox.results", text=("long_desc", "description"), url=("website_url", "url")
     ),
-    Block("local", "locations.results", text=("postal_address.displayAddress", "description")),
-    Block("news", "news.results"),
-    Block("corrected_query", "query.altered"),
+    FeatureBlock("local", "locations.results", text=("postal_address.displayAddress", "description")),
+    FeatureBlock("news", "news.results"),
+    FeatureBlock("corrected_query", "query.altered"),
 )
 
 

@@ -20,7 +20,7 @@ from querymill.stages.fetch.providers.base import (
     Search,
 )
 from querymill.stages.fetch.providers.failures import shorten, words
-from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
+from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
 from querymill.stages.fetch.providers.fields import Fields, HitReader, pick
 from querymill.stages.fetch.providers.fitting import Codes, SiteLists
 from querymill.stages.records import Failure
@@ -75,7 +75,7 @@ class CustomSettings(ProviderSettings, kw_only=True):
     max_results: int | None = None
     limit_headers: dict[_HeaderRole, str] = field(default_factory=dict)
     position_path: str = ""  # within a result
-    features: list[Block] = field(default_factory=list)
+    features: list[FeatureBlock] = field(default_factory=list)
     ignore: list[str] = field(default_factory=list)  # the paths of lists that hold no hits
     codes: dict[_Coded, dict[str, str]] = field(default_factory=dict)
     domain_paths: bool = False

@@ -9,7 +9,7 @@ from querymill.stages.fetch.providers.fields import Paths, listed, pick
 from querymill.stages.records import FeatureKind
 
 
-class Block(Struct, frozen=True, forbid_unknown_fields=True):
+class FeatureBlock(Struct, frozen=True, forbid_unknown_fields=True):
     """Where a reply has items of one kind, and the paths within each. "." is the item itself."""
 
     kind: FeatureKind
@@ -19,7 +19,7 @@ class Block(Struct, frozen=True, forbid_unknown_fields=True):
     url: Paths = ("url", "link")
 
 
-def read_blocks(data: object, blocks: Iterable[Block], hits_path: str = "") -> list[RawFeature]:
+def read_blocks(data: object, blocks: Iterable[FeatureBlock], hits_path: str = "") -> list[RawFeature]:
     """A list that has given the hits is not read a second time."""
     return [
         RawFeature(block.kind, _first(item, block.title), _first(item, block.text), _first(item, block.url))
@@ -29,7 +29,7 @@ def read_blocks(data: object, blocks: Iterable[Block], hits_path: str = "") -> l
     ]
 
 
-def paths_of(blocks: Iterable[Block], *others: str) -> frozenset[str]:
+def paths_of(blocks: Iterable[FeatureBlock], *others: str) -> frozenset[str]:
     return frozenset([*(block.path for block in blocks), *others])
 
 

@@ -9,14 +9,14 @@ from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import error_body, page_failure, words
-from querymill.stages.fetch.providers.features import Block, read_blocks
+from querymill.stages.fetch.providers.features import FeatureBlock, read_blocks
 from querymill.stages.fetch.providers.fitting import SiteLists
 from querymill.stages.fetch.retry import RetrySettings
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
 _CREDIT_USD = 0.0008
-_BLOCKS = (Block("news", "data.news"),)
+_BLOCKS = (FeatureBlock("news", "data.news"),)
 _SHARE_OF_TIMEOUT = 0.8  # so that it gives up, unbilled, while we still listen
 _WAIT = re.compile(rb"retry after (\d{1,6})s", re.IGNORECASE)
 

@@ -8,7 +8,7 @@ from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, ProviderSettings, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import shorten
-from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
+from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
 from querymill.stages.fetch.providers.fitting import SiteLists
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
@@ -16,10 +16,10 @@ from querymill.stages.text import load_json
 # SearXNG obeys a word that starts like this: it picks an engine, language or timeout, or redirects.
 _COMMAND = re.compile(r"(?<!\S)[!:<]\S*")
 _BLOCKS = (
-    Block("answer_box", "answers", (), ("answer", ".")),
-    Block("knowledge_panel", "infoboxes", "infobox", "content", ("urls.0.url", "id")),
-    Block("related_search", "suggestions"),
-    Block("corrected_query", "corrections"),
+    FeatureBlock("answer_box", "answers", (), ("answer", ".")),
+    FeatureBlock("knowledge_panel", "infoboxes", "infobox", "content", ("urls.0.url", "id")),
+    FeatureBlock("related_search", "suggestions"),
+    FeatureBlock("corrected_query", "corrections"),
 )
 
 

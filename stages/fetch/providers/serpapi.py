@@ -7,22 +7,22 @@ from querymill.stages.fetch.providers import screening, wire
 from querymill.stages.fetch.providers.base import Found, Profile, RawFeature, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
 from querymill.stages.fetch.providers.failures import words
-from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
+from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
 _HIT_LISTS = ("organic_results", "news_results", "video_results", "images_results")
 _BLOCKS = (
-    Block("answer_box", "answer_box", text=("answer", "result", "snippet", "definitions", "list")),
-    Block("people_also_ask", "related_questions", "question", ("snippet", "list")),
-    Block("related_search", "related_searches", "query"),
-    Block("ai_overview_source", "ai_overview.references"),
-    Block("knowledge_panel", "knowledge_graph", url=("website", "source.link")),
-    Block("ad", "ads"),
-    Block("local", "local_results.places", text="address", url=("links.website", "website")),
-    Block("news", "top_stories", text=("snippet", "source")),
-    Block("news", "news_results", text=("snippet", "source")),
-    Block("corrected_query", "search_information", ("showing_results_for", "spelling_fix"), (), ()),
+    FeatureBlock("answer_box", "answer_box", text=("answer", "result", "snippet", "definitions", "list")),
+    FeatureBlock("people_also_ask", "related_questions", "question", ("snippet", "list")),
+    FeatureBlock("related_search", "related_searches", "query"),
+    FeatureBlock("ai_overview_source", "ai_overview.references"),
+    FeatureBlock("knowledge_panel", "knowledge_graph", url=("website", "source.link")),
+    FeatureBlock("ad", "ads"),
+    FeatureBlock("local", "local_results.places", text="address", url=("links.website", "website")),
+    FeatureBlock("news", "top_stories", text=("snippet", "source")),
+    FeatureBlock("news", "news_results", text=("snippet", "source")),
+    FeatureBlock("corrected_query", "search_information", ("showing_results_for", "spelling_fix"), (), ()),
 )
 _BESIDE_HITS = paths_of(_BLOCKS, "filters", "menu_links", "inline_images", "inline_videos")
 _OTHER_PLACES = ("uule", "lat", "lon")  # which cannot be sent with `location`

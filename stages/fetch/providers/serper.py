@@ -8,21 +8,21 @@ from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request
 from querymill.stages.fetch.providers.batches import by_echo
 from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
 from querymill.stages.fetch.providers.failures import by_status, words
-from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
+from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
 _CREDIT_USD = 0.001
 _HIT_LISTS = ("organic", "news", "videos", "images")
 _BLOCKS = (
-    Block("answer_box", "answerBox", text=("answer", "snippet")),
-    Block("people_also_ask", "peopleAlsoAsk", "question"),
-    Block("related_search", "relatedSearches", "query"),
-    Block("knowledge_panel", "knowledgeGraph", url=("website", "descriptionLink")),
-    Block("ad", "ads"),
-    Block("local", "places", text="address", url=("website", "link")),
-    Block("news", "topStories", text=("snippet", "source")),
-    Block("corrected_query", "searchInformation.showingResultsFor"),
+    FeatureBlock("answer_box", "answerBox", text=("answer", "snippet")),
+    FeatureBlock("people_also_ask", "peopleAlsoAsk", "question"),
+    FeatureBlock("related_search", "relatedSearches", "query"),
+    FeatureBlock("knowledge_panel", "knowledgeGraph", url=("website", "descriptionLink")),
+    FeatureBlock("ad", "ads"),
+    FeatureBlock("local", "places", text="address", url=("website", "link")),
+    FeatureBlock("news", "topStories", text=("snippet", "source")),
+    FeatureBlock("corrected_query", "searchInformation.showingResultsFor"),
 )
 
 

@@ -9,7 +9,7 @@ from querymill.stages.fetch.providers import wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
 from querymill.stages.fetch.providers.failures import page_failure
-from querymill.stages.fetch.providers.features import Block, paths_of, read_blocks
+from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists, code_set, without
 from querymill.stages.fetch.providers.places import country_names
 from querymill.stages.records import Failure, Options
@@ -25,7 +25,10 @@ _COUNTRIES = code_set(
     "RU RW SA SD SE SG SI SK SN SO SS SV SY TD TG TH TJ TM TN TR TT TW TZ UA UG US UY UZ VE VN YE ZA ZM "
     "ZW"
 )
-_BLOCKS = (Block("answer_box", "answer", (), "."), Block("related_search", "follow_up_questions"))
+_BLOCKS = (
+    FeatureBlock("answer_box", "answer", (), "."),
+    FeatureBlock("related_search", "follow_up_questions"),
+)
 
 
 def _a_day_longer(options: Options) -> Options:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from querymill.stages.fetch.providers import places, wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import BuiltIn
-from querymill.stages.fetch.providers.features import Block, read_blocks
+from querymill.stages.fetch.providers.features import FeatureBlock, read_blocks
 from querymill.stages.fetch.providers.fitting import Codes, SiteLists
 from querymill.stages.text import load_json
 
-_BLOCKS = (Block("news", "results.news"),)
+_BLOCKS = (FeatureBlock("news", "results.news"),)
 
 
 class You(BuiltIn):
