@@ -62,6 +62,7 @@ EXPECTED = {
     "no_results": [("4", "oak", "a", "provider", 0, [])],
     "overlap": [],
     "rank_changes": [],
+    "warnings": [],
 }
 
 
@@ -148,3 +149,13 @@ def test_two_benchmarks_are_compared_provider_by_provider(tmp_path):
     with duckdb.connect(later / "results.duckdb", read_only=True) as plain:
         plain.execute(f"ATTACH '{earlier}/results.duckdb' AS old; SET VARIABLE other = 'old'")
         assert plain.execute(analyses()["rank_changes"].sql).fetchall() == expected
+
+
+def test_warnings_are_counted_by_kind(tmp_path):
+    rows = [row("1", "ash", "x.org/1"), row("2", "elm", ""), row("3", "oak", "")]
+    rows[0].result.warnings = ["fewer hits (1 of 8)", "no device"]
+    rows[1].result.warnings = ["fewer hits (0 of 8)"]
+    assert answer(write_run(tmp_path, rows), "warnings") == [
+        ("fewer hits", 2, "fewer hits (0 of 8)"),
+        ("no device", 1, "no device"),
+    ]
