@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -16,6 +17,8 @@ from querymill.stages.records import PRIORITIES, Deferral, Priority
 RECHECK_S = 1.0  # another process may have changed the pace
 MOST_AT_ONCE = 32  # permits to a transaction, when the pace holds nothing back
 YIELD_S = 0.1  # how long a free permit is left for a more urgent process, which may have died
+
+Bound: TypeAlias = Literal["stated rate", "learned limit", "pause", "quota"]
 
 
 @dataclass(slots=True)
@@ -125,6 +128,23 @@ class Account:
         if self._corrections or not self.policy.ceiling or pacer.refused or pacer.block or pacer.overload.cap:
             return self.has_news
         return any(each.verdict != "accepted" or each.signals.windows for each in self._feedback)
+
+    def bound(self) -> Bound | None:
+        """What spaces its requests out now, if anything. Whether a request is waiting, the caller knows."""
+        now, pacer = self._store.now(), self.state.pacer
+        spent = not self.key and any(key.retired and key.retired.kind == "quota" for key in self.keys)
+        if spent or self.state.normal_at > now:
+            return "quota"
+        if pacer.paused(now):
+            return "pause"
+        if (pace := pacer.rate(self.policy)) is None:
+            return None
+        ceiling = self.policy.ceiling
+        return (
+            "stated rate"
+            if ceiling and pace >= ceiling.per_second * self.policy.headroom
+            else "learned limit"
+        )
 
     def batch_size(self) -> int:
         size, stated, weighed = self._batching.size, self._batching.stated, self._batching.weighed

@@ -148,6 +148,10 @@ class Pacer(Struct, omit_defaults=True):
         pace = self._pace(policy)
         return pace if pace < math.inf else None
 
+    def paused(self, now: float) -> bool:
+        """Whether it waits for a refusal's pause to end, or for a probe's reply."""
+        return self.paused_until > now or self.block is not None
+
     def limit(self) -> float | None:
         """The provider's limit as learned so far, in permits a second."""
         limits = [gauge.limit for gauge in self.gauges.values() if gauge.limit]
