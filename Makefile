@@ -20,7 +20,7 @@ lint: .venv/.with-dev
 
 # Every figure in the docs. It needs nginx, redis-server and npm, and a quiet machine for about an hour.
 # AGAINST=PYTHON names the interpreter of another installation of querymill to compare with.
-# The page figures also need ARTICLES=FOLDER; benchmarks/pages.py says what goes in it.
+# The page figures also need ARTICLES=FOLDER and KINDS=FOLDER; pages.py and pages_kinds.py say what goes in them.
 bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py $(if $(AGAINST),--against $(AGAINST))
@@ -29,6 +29,7 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/similar.py
 ifdef ARTICLES
 	$(BIN)/python benchmarks/pages.py $(ARTICLES)
+	$(if $(KINDS),$(BIN)/python benchmarks/pages_kinds.py $(KINDS))
 	$(BIN)/python benchmarks/pages_scale.py $(ARTICLES)
 else
 	@echo "The page figures were left out: set ARTICLES=FOLDER."

@@ -6,13 +6,13 @@ from datetime import UTC, datetime
 
 from lxml.etree import XPath  # type: ignore[import-untyped]
 from lxml.html import HtmlElement  # type: ignore[import-untyped]
-from trafilatura import extract as extract_markdown
 from trafilatura import load_html
 from w3lib.encoding import html_to_unicode
 
 from querymill.stages.pages import walls
 from querymill.stages.pages.content import Document, Redirect, unreadable
-from querymill.stages.pages.lighten import drop_furniture, without_code
+from querymill.stages.pages.lighten import without_code
+from querymill.stages.pages.main_text import article, declared_kind, quick_article, whole_if_better
 from querymill.stages.records import Failure
 from querymill.stages.text import storable
 
@@ -90,23 +90,19 @@ def _html(html: str, url: str, min_length: int, forum: bool) -> Document | Failu
     title = _title(meta.get("og:title")) or _title(tree.findtext(".//title"))
     published_at = _published(tree, meta, linked)
 
-    def markdown(page: HtmlElement, *, fast: bool) -> str:
-        found = extract_markdown(
-            page, url, fast=fast, output_format="markdown", include_links=True, include_comments=forum
-        )
-        return _tidy(found or "")
+    kind = "thread" if forum else declared_kind(tree, linked, meta.get("og:type", ""))
 
-    drop_furniture(tree)
-    text = markdown(tree, fast=True)
-    # trafilatura's second opinions cost a third of its time, and win only where they find twice as much.
-    if walls.is_short(text) or 2 * len(text) < sum(len(found.text_content()) for found in tree.iter("p")):
+    text = _tidy(quick_article(tree, url)) if kind == "article" else ""
+    if not text:
         tree = _parse(html)
-        text = markdown(tree, fast=False)
+        text = _tidy(article(tree, url, kind))
     fault = walls.fault(text, title, min_length)
     if walls.is_short(text):
         if refresh := _REFRESH.match(meta.get("refresh", "")):
             return Redirect(refresh[1].strip())
         fault = _stand_in(tree, linked, min_length, fault)
+    if not walls.is_barrier(fault) and (whole := _tidy(whole_if_better(tree, url, kind, text))):
+        text, fault = (text, fault) if walls.fault(whole, title, min_length) else (whole, None)
     return unreadable(fault) if fault else Document(text, "text/html", title, published_at)
 
 

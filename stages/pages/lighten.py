@@ -1,12 +1,14 @@
 """Dropping what is never content, so that trafilatura has less to copy and search.
 
-It would drop all of this too. A page that gives little text afterwards is extracted again, whole.
+Only for pages that say they are articles. One that gives little text afterwards is extracted again, whole.
 """
 
 import re
 
 from lxml.etree import strip_elements  # type: ignore[import-untyped]
 from lxml.html import HtmlElement  # type: ignore[import-untyped]
+
+from querymill.stages.pages.region import letters
 
 # Only straight after another tag, so not where an attribute speaks of "<script>". Linked data and
 # formulas are scripts that trafilatura reads.
@@ -49,8 +51,4 @@ def drop_furniture(tree: HtmlElement) -> None:
 
 def _is_menu(element: HtmlElement) -> bool:
     links = list(element.iter("a"))
-    return len(links) >= 5 and sum(map(_letters, links)) > 0.8 * _letters(element)
-
-
-def _letters(element: HtmlElement) -> int:
-    return sum(map(len, element.text_content().split()))
+    return len(links) >= 5 and sum(map(letters, links)) > 0.8 * letters(element)

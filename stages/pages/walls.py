@@ -122,6 +122,11 @@ def fault(markdown: str, title: str | None, min_length: int, *, web_page: bool =
     return None
 
 
+def is_barrier(fault: str | None) -> bool:
+    """Whether a fault says that the page withholds its content, not just that little was found."""
+    return fault is not None and not fault.startswith(("no text", "too short", "navigation only"))
+
+
 def surrounding_wall(visible: str) -> str | None:
     """Look in all the visible text of a page for a notice that the extractor left out."""
     words = _unquoted(visible[:_EXAMINED])

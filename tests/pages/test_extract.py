@@ -1,6 +1,7 @@
 """From bytes to text, and telling content from walls."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -200,3 +201,32 @@ def test_a_teaser_is_known_by_what_stands_around_it():
 def test_a_page_of_menus():
     links = "".join(f'<li><a href="/{n}">{name}</a></li>' for n, name in enumerate(LINKS))
     assert read(f"<html><body><div><ul>{links}</ul></div></body></html>") == unreadable("navigation only")
+
+
+def test_a_list_of_links_inside_an_article_is_kept():
+    text = read((Path(__file__).parent / "link-list.html").read_bytes()).text
+    assert "[Oil order](https://a.test/a)" in text
+    assert text.index("are these:") < text.index("Leave request") < text.index("Damage report")
+
+
+def test_code_that_is_wrapped_in_a_sentence_stays_in_it():
+    body = f"<p>{prose('tides')} Write <code>level =\ntide(now)</code>, and wait.</p><p>{prose('sums')}</p>"
+    assert "Write `level = tide(now)`, and wait." in read(article(body=body)).text
+
+
+def test_a_listing_is_taken_whole_without_its_furniture():
+    cards = "".join(f'<li><a href="/mug/{n}">Blue mug number {n}, glazed</a> ${n}.99</li>' for n in range(60))
+    text = read(
+        "<html><body><nav><a href=/>Home</a></nav><main><h1>Mugs</h1>"
+        f"<article><p>{prose('mugs', 6)}</p><p>{prose('cups', 6)}</p></article>"
+        f'<div class="filters">Sort by price</div><ul>{cards}</ul></main><footer>Imprint</footer>'
+    ).text
+    assert all(f"- [Blue mug number {n}, glazed](https://a.test/mug/{n}) ${n}.99" in text for n in range(60))
+    assert not any(furniture in text for furniture in ("Home", "Sort by", "Imprint"))
+
+
+@pytest.mark.parametrize(("kind", "kept"), [("DiscussionForumPosting", True), ("NewsArticle", False)])
+def test_a_thread_is_known_by_its_markup_on_any_domain(kind, kept):
+    html = article(head=f'<script type="application/ld+json">{{"@type": "{kind}"}}</script>')
+    html = html.replace("<footer>", f'<div id="comments"><p>{prose("a reply")}</p></div><footer>')
+    assert ("a reply" in read(html).text) == kept
