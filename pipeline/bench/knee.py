@@ -36,7 +36,8 @@ def read_curve(endpoint: Endpoint, ramp: Ramp) -> LoadCurve:
         return _without_knee(curve, ramp)
     holds = [each for each in ramp.spells if each.held and each.offered == steps[-1].offered]
     whole = [each for each in holds if each.seconds > 0.9 * holds[0].seconds]  # a short one may be a burst
-    held = max(whole, key=lambda each: ramp.step(each).accepted)
+    # The median: one hold may draw on a bucket that a pause has filled, and another end in a pause.
+    held = sorted(whole, key=lambda each: ramp.step(each).accepted)[len(whole) // 2]
     last = ramp.step(held)
     curve.limited_by = _cause(endpoint, ramp, held, last)
     half = held.seconds / 2
