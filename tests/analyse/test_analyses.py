@@ -64,6 +64,7 @@ EXPECTED = {
     "rank_changes": [],
     "warnings": [],
 }
+TESTED_APART = ["rank_history"]  # in test_tracking.py
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,11 @@ def empty(tmp_path_factory):
     return write_run(tmp_path_factory.mktemp("empty"))
 
 
-@pytest.mark.parametrize("name", analyses())
+def test_every_analysis_has_known_answers():
+    assert {*EXPECTED, *TESTED_APART} == set(analyses())
+
+
+@pytest.mark.parametrize("name", EXPECTED)
 def test_known_answers_here_and_in_plain_duckdb(known, name):
     assert answer(known, name, other=known if name == "rank_changes" else None) == EXPECTED[name]
     with duckdb.connect(known / "results.duckdb", read_only=True) as plain:

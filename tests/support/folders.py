@@ -6,17 +6,20 @@ import math
 from trio.testing import MockClock
 
 from querymill.config.setup import make_setup
+from querymill.runs.inputs import Inputs
 from querymill.runs.run import Run
 from querymill.runs.watcher import Watcher
 from querymill.sinks.folder import database
 from querymill.sinks.folder.parts import convert_all
 from querymill.sinks.folder.writer import open_folder
 from querymill.sources import open_source
-from querymill.stages.records import Answer, Attempt, Failure, Hit, Options, Outcome, Query
+from querymill.stages.identity import search_key
+from querymill.stages.records import Answer, Attempt, Failure, Feature, Hit, Options, Outcome, Query, Row
 from querymill.stages.urls import canonical
 from support.virtual import settings
 
 START = 1_800_000_000  # 2027-01-15 08:00:00 UTC
+DAY = 86400
 
 
 class _Timer(Watcher):
@@ -56,6 +59,34 @@ def row(query_id, text, result, provider="a", source="provider", cost=0.0, price
         result = Answer(provider, text, hits, price_usd=price)
     query = Query(query_id, text, Options(), key=text.lower(), id=query_id, tenant=tenant)
     return Outcome(query, result, source, provider, cost_usd=cost)
+
+
+def search(text, result, day=0, *, source="provider", provider="a", features=(), **options):
+    """A row with real identities, fetched on that day. Each "-" among the hits is one that was dropped.
+
+    A feature is a kind, a title and a "host/path". With no `result`, `write_snapshot` leaves the row pending.
+    """
+    query_id = " ".join([text, *map(str, options.values())])
+    query = Query(query_id, text, Options(**options), search_key(text, Options(**options)))
+    if isinstance(result, str):
+        kept = [(n, f"https://{word}") for n, word in enumerate(result.split(), 1) if word != "-"]
+        hits = [Hit(rank, url, *canonical(url), position=n) for rank, (n, url) in enumerate(kept, 1)]
+        result = Answer(provider, text, hits, fetched_at=START + day * DAY)
+        for kind, title, word in features:
+            url = word and f"https://{word}"
+            result.features.append(Feature(kind, 1, title, None, url, url and canonical(url)[1]))
+    return Outcome(query, result, source, provider)
+
+
+def write_snapshot(path, day, rows, attempts=()):
+    """A folder that was run on that day, with its list of `search` rows."""
+    with open_folder(path) as folder:
+        inputs, queries = Inputs(folder), [each.query for each in rows]
+        listed = [Row(query.text, number=n) for n, query in enumerate(queries, 1)]
+        inputs.add(listed, [query.query_id for query in queries])
+        inputs.commit()
+    finished = [each for each in rows if each.result is not None]
+    return write_run(path, finished, attempts, run_id=path.name, at=day * DAY)
 
 
 def attempt(at, query_ids, outcome="ok", provider="a", cost=0.0, latency=10.0, **more):

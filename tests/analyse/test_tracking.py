@@ -1,0 +1,139 @@
+"""The analyses of rank, over several snapshots."""
+
+from datetime import UTC, datetime
+
+import duckdb
+import pytest
+from support.folders import DAY, START, row, search, write_run, write_snapshot
+
+from querymill.sinks.folder.database import records
+from querymill.sinks.sql import analyses, select
+from querymill.stages.errors import UsageError
+from querymill.stages.records import Failure
+
+DOWN = Failure("server", "down")
+AUSTIN, BOSTON = {"location": "Austin", "device": "mobile"}, {"location": "Boston", "device": "mobile"}
+
+
+def table(folder, name, other=None, **parameters):
+    with select(folder, name, parameters, other) as rows:
+        return records(rows)
+
+
+def columns(rows, names):
+    return [tuple(each[name] for name in names.split()) for each in rows]
+
+
+def at(x, depth=5):
+    """Hits with x.org at that position, or with none of it."""
+    return " ".join("x.org/page" if n == x else f"other{n}.org/" for n in range(1, depth + 1))
+
+
+@pytest.fixture(scope="module")
+def weeks(tmp_path_factory):
+    root = tmp_path_factory.mktemp("weeks")
+    stories = {
+        "cached": [
+            search("cached", at(2)),
+            search("cached", at(2), source="cache"),
+            search("cached", at(1), 14),
+        ],
+        "failed": [search("failed", at(2)), search("failed", DOWN), search("failed", at(3), 14)],
+        "pending": [
+            search("pending", result, day, **AUSTIN) for result, day in [(at(2), 0), (None, 7), (at(2), 14)]
+        ],
+        "lost": [search("lost", at(2)), search("lost", at(0), 7), search("lost", at(4), 14)],
+        "empty": [search("empty", at(2)), search("empty", "", 7), search("empty", at(0), 14)],
+        "short": [search("short", at(5)), search("short", at(0, 3), 7), search("short", at(4), 14)],
+        "fallback": [
+            search("fallback", at(2)),
+            search("fallback", at(5), 7, provider="b"),
+            search("fallback", at(1), 14),
+        ],
+        "fresh cache": [search("fresh cache", at(2)), search("fresh cache", at(1), 6.9, source="cache")],
+        "deeper": [search("deeper", at(2)), search("deeper", at(3), 7, num_results=20)],
+        "austin": [search("city", at(1), **AUSTIN), search("city", at(4), 7, **AUSTIN)],
+        "boston": [search("city", at(3), **BOSTON), search("city", at(2), 7, **BOSTON)],
+        "spelled": [search("city?", at(3), source="duplicate", **BOSTON)],
+        "web": [search("typed", at(1)), search("typed", at(2), 7)],
+        "news": [search("typed", at(5), type="news"), search("typed", at(3), 7, type="news")],
+        "dropped": [search("dropped", "- - x.org/a"), search("dropped", "notx.org/ docs.x.org/b x.org/a", 7)],
+    }
+    for n, name in enumerate(["week9", "week10", "week11"]):
+        write_snapshot(root / name, 7 * n, [story[n] for story in stories.values() if n < len(story)])
+    return root
+
+
+@pytest.fixture(scope="module")
+def history(weeks):
+    return table(weeks / "*", "rank_history", domain="x.org")
+
+
+@pytest.mark.parametrize(
+    ("query", "expected"),
+    [
+        ("cached", [(2, None, "first"), (2, None, "cached"), (1, 1, "up")]),
+        ("failed", [(2, None, "first"), (None, None, "failed"), (3, -1, "down")]),
+        ("pending", [(2, None, "first"), (None, None, "pending"), (2, 0, "same")]),
+        ("lost", [(2, None, "first"), (None, None, "lost"), (4, None, "new")]),
+        ("empty", [(2, None, "first"), (None, None, "lost"), (None, None, "absent")]),
+        ("short", [(5, None, "first"), (None, None, "unknown"), (4, None, "unknown")]),
+        ("fallback", [(2, None, "first"), (5, None, "first"), (1, 1, "up")]),
+        ("fresh cache", [(2, None, "first"), (1, 1, "up")]),
+        ("deeper", [(2, None, "first"), (3, -1, "down")]),
+        ("city", [(1, None, "first"), (3, None, "first"), (4, -3, "down"), (2, 1, "up")]),
+        ("dropped", [(3, None, "first"), (2, 1, "up")]),
+    ],
+)
+def test_movements(history, query, expected):
+    assert (
+        columns([each for each in history if each["query"] == query], "position change movement") == expected
+    )
+
+
+def test_a_row_of_history(history):
+    assert list(dict.fromkeys(columns(history, "snapshot"))) == [("week9",), ("week10",), ("week11",)]
+    assert len(history) == 14 + 14 + 7
+    _, pending, last = (each for each in history if each["query"] == "pending")
+    assert columns([pending], "location device fetched_at") == [("Austin", "mobile", None)]
+    fetched = datetime.fromtimestamp(START + 14 * DAY, UTC)
+    assert list(last.values())[:12] == [
+        *("week11", "pending", "Austin", "mobile", "x.org", 2, "https://x.org/page", 0, fetched),
+        *("same", 2, "week9"),
+    ]
+
+
+def test_searches_that_differ_in_another_option_are_kept_apart(history):
+    moved = [each for each in history if each["query"] == "typed" and each["snapshot"] == "week10"]
+    assert sorted(columns(moved, "position change")) == [(2, -1), (3, 2)]
+
+
+def test_domains_are_a_list_and_a_bad_one_is_refused(weeks):
+    rows = table(weeks / "week9", "rank_history", domain=" https://WWW.x.org/, none.org,x.org")
+    assert columns(rows[:2], "snapshot domain position") == [(None, "none.org", None), (None, "x.org", 2)]
+    with duckdb.connect(weeks / "week9/results.duckdb", read_only=True) as plain:
+        assert len(plain.execute(analyses()["rank_history"].sql).fetchall()) == 14 * 5
+    for bad in ("x.org/blog", "münchen.de", "x.org y.org", ""):
+        with pytest.raises(UsageError, match="is not a domain"):
+            table(weeks / "week9", "rank_history", domain=bad)
+
+
+def test_snapshots_go_by_time_and_then_by_number(tmp_path):
+    for name, day in [("march", 0), ("april", 30), ("w9", 60), ("w10", 60)]:
+        write_snapshot(tmp_path / name, day, [search("ash", at(1), day)])
+    rows = table(tmp_path / "*", "rank_history", domain="x.org")
+    assert [each["snapshot"] for each in rows] == ["march", "april", "w9", "w10"]
+
+
+def test_a_snapshot_that_was_finished_late_from_the_next_ones_answer(tmp_path):
+    write_snapshot(tmp_path / "1", 0, [search("ash", at(1), 7, source="cache")])
+    write_snapshot(tmp_path / "2", 7, [search("ash", at(1), 7)])
+    rows = table(tmp_path / "*", "rank_history", domain="x.org")
+    assert columns(rows, "change movement") == [(None, "first"), (None, "cached")]
+
+
+def test_rows_with_no_position_or_time_of_fetching(tmp_path):
+    write_run(tmp_path / "1", [row("1", "ash", at(2)), row("2", "elm", at(2))])
+    write_run(tmp_path / "2", [row("1", "ash", at(1)), row("2", "elm", at(2), source="cache")], at=DAY)
+    rows = table(tmp_path / "*", "rank_history", domain="x.org")
+    assert columns(rows[2:], "position change movement") == [(1, 1, "up"), (2, None, "cached")]
