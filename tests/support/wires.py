@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from urllib.parse import parse_qs, urlsplit
+from urllib.parse import parse_qs, unquote_plus, urlsplit
 
 import msgspec
 
@@ -38,6 +38,19 @@ def _brave_error(status, code):
 def _msearch(hits):
     documents = [hit and {"_score": 1.5, "_source": hit} for hit in hits]
     return {"responses": [{"status": 200, "hits": {"hits": documents}}]}
+
+
+def dataforseo(*tasks, code=20000):
+    return {"status_code": code, "status_message": "says no", "tasks": list(tasks) or None}
+
+
+def dataforseo_task(code=20000, items=None, **more):
+    result = None if items is None else [{"items": items, "items_count": len(items)}]
+    return {"id": "t1", "status_code": code, "status_message": "says no", "result": result} | more
+
+
+def organic(hits):
+    return [{"type": "organic"} | hit if isinstance(hit, dict) else hit for hit in hits]
 
 
 WIRES = {
@@ -100,6 +113,18 @@ WIRES = {
         quota=(429, {"error": "Your account has run out of searches, says no"}),
         bad_key=(401, {"error": "says no"}),
         inside=({"search_metadata": {"status": "Error"}, "error": "says no"}, "server"),
+    ),
+    "dataforseo": Wire(
+        "/v3/serp/google/organic/live/advanced",
+        ("authorization", "Basic KEY"),
+        lambda sent: unquote_plus(sent[0]["keyword"]),
+        lambda hits: dataforseo(dataforseo_task(items=organic(hits))),
+        ("url", "title", "description"),
+        empty=dataforseo(dataforseo_task(40102)),
+        throttle=(200, dataforseo(code=40202)),
+        quota=(200, dataforseo(dataforseo_task(40210))),
+        bad_key=(401, dataforseo(code=40100)),
+        inside=(dataforseo(dataforseo_task(40101)), "server"),
     ),
     "perplexity": Wire(
         "/search",

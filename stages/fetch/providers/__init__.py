@@ -13,6 +13,7 @@ _BUILT_IN = {
     "brave": "brave:Brave",
     "serper": "serper:Serper",
     "serpapi": "serpapi:SerpApi",
+    "dataforseo": "dataforseo:DataForSEO",
     "perplexity": "perplexity:Perplexity",
     "firecrawl": "firecrawl:Firecrawl",
     "parallel": "parallel:Parallel",

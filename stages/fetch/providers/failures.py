@@ -19,7 +19,7 @@ _KINDS: dict[int, FailureKind] = {
     503: "overloaded",
     529: "overloaded",
 }
-_WORD_FIELDS = ("error", "errors", "detail", "message", "msg", "reason", "info", "title")
+_WORD_FIELDS = ("error", "errors", "detail", "message", "status_message", "msg", "reason", "info", "title")
 _CODE_FIELDS = ("tag", "code", "type", "name")
 _TITLE = re.compile(r"<title[^<>]*>([^<>]+)", re.IGNORECASE)
 _TOO_LONG = re.compile(r"query.*too long", re.IGNORECASE)

@@ -27,28 +27,33 @@ GOOGLE_LANGUAGES = Codes(
     {"nb": "no", "fil": "tl", "zh": "zh-cn", "zh-hant": "zh-tw", "zh-hk": "zh-tw"},
     any_language=True,
 )
-# Where the time zone database spells a country in a way of its own.
-_NAMES = {
-    "GB": "united kingdom",
-    "KR": "south korea",
-    "KP": "north korea",
-    "MM": "myanmar",
-    "CG": "congo",
-    "CF": "central african republic",
-}
+# Where providers use another name than the standard does.
+_NAMES = {"BN": "brunei", "CV": "cape verde", "CZ": "czech republic", "RU": "russia", "TR": "turkey"}
+
+
+@cache
+def _countries() -> list[dict[str, str]]:
+    import pycountry
+
+    return [dict(country) for country in pycountry.countries]
 
 
 @cache
 def country_names() -> dict[str, str]:
     """Each country's code, with its English name in lower case."""
-    import pytz  # type: ignore[import-untyped]
-
-    return {code: name.lower().replace("&", "and") for code, name in pytz.country_names.items()} | _NAMES
+    return {each["alpha_2"]: each.get("common_name", each["name"]).lower() for each in _countries()} | _NAMES
 
 
 @cache
 def country_codes() -> dict[str, str]:
-    return {name: code for code, name in country_names().items()} | {"usa": "US", "us": "US", "uk": "GB"}
+    codes = {each["name"].lower(): each["alpha_2"] for each in _countries()}
+    codes |= {name: code for code, name in country_names().items()}
+    return codes | {"usa": "US", "us": "US", "uk": "GB"}
+
+
+@cache
+def numeric_codes() -> dict[str, int]:
+    return {each["alpha_2"]: int(each["numeric"]) for each in _countries()}
 
 
 def in_ascii(place: str) -> str | None:
