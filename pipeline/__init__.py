@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from querymill.api.streaming import stream
     from querymill.bench.api import benchmark
     from querymill.bench.figures import Scores
+    from querymill.runs.export import export
     from querymill.runs.plan import Plan
     from querymill.runs.status import Status, status
     from querymill.runs.summary import Summary
@@ -57,6 +58,7 @@ __all__ = [
     "UsageError",
     "arun",
     "benchmark",
+    "export",
     "run",
     "status",
     "stream",
@@ -77,6 +79,7 @@ _MODULES = {
     "Summary": "runs.summary",
     "arun": "api.running",
     "benchmark": "bench.api",
+    "export": "runs.export",
     "run": "api.running",
     "status": "runs.status",
     "stream": "api.streaming",

@@ -40,6 +40,11 @@ def analyses() -> dict[str, Analysis]:
     return found
 
 
+def is_name(text: str) -> bool:
+    """Whether it names an analysis or a table."""
+    return text.lower().replace("-", "_") in (*SCHEMAS, *analyses())
+
+
 @contextmanager
 def select(
     folder: Path, sql: str, parameters: Mapping[str, object] | None = None, other: Path | None = None
@@ -61,7 +66,7 @@ def prepared(
     variables = dict(parameters or {})
     sql = _resolve(storable(sql).strip(), variables, other)
     try:
-        with database.connect(folder) as connection, _stopping_at_ctrl_c(connection):
+        with database.connect(folder) as connection:
             if other:
                 database.add_tables(connection, other, "other")
                 variables["other"] = "other"
@@ -70,32 +75,58 @@ def prepared(
             if not (statements := connection.extract_statements(_without_ending(sql))):
                 raise UsageError("The SQL holds no statement. `querymill sql DIR` lists the analyses.")
             for statement in statements[:-1]:
-                connection.execute(statement).fetchall()
-            yield connection, statements[-1]
-    except duckdb.InterruptException:
-        raise KeyboardInterrupt from None
+                with _running(connection, statement):
+                    connection.execute(statement).fetchall()
+            with _running(connection, statements[-1]):
+                yield connection, statements[-1]
     except duckdb.Error as error:
         raise UsageError(
             f"{folder}: the SQL failed. {printable(str(error), multiline=True).strip()}\n"
             f'The tables are {", ".join(SCHEMAS)}; "DESCRIBE queries" lists the columns of one.'
         ) from None
-    except RuntimeError as error:
-        if str(error) == "Query interrupted":  # how DuckDB passes Ctrl-C on
+
+
+@contextmanager
+def _running(connection: duckdb.DuckDBPyConnection, statement: duckdb.Statement) -> Iterator[None]:
+    """In DuckDB 1.5 a thread that fails interrupts the others, and a stream may report only that.
+
+    The query is then run again, with no rows kept or streamed, to raise the real error.
+    """
+    try:
+        with stopping_at_ctrl_c(connection):
+            yield
+    except duckdb.InterruptException:
+        if statement.type == duckdb.StatementType.SELECT:
+            with stopping_at_ctrl_c(connection):
+                connection.sql(statement).aggregate("max(hash(COLUMNS(*)))").fetchall()
+        raise
+
+
+@contextmanager
+def stopping_at_ctrl_c(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+    """Ctrl-C stops the query and raises KeyboardInterrupt, however DuckDB passes it on."""
+    try:
+        with _watching(connection) as pressed:
+            yield
+    except (duckdb.Error, RuntimeError) as error:
+        if pressed.is_set() or str(error) == "Query interrupted":
             raise KeyboardInterrupt from None
         raise
 
 
 @contextmanager
-def _stopping_at_ctrl_c(connection: duckdb.DuckDBPyConnection) -> Iterator[None]:
+def _watching(connection: duckdb.DuckDBPyConnection) -> Iterator[threading.Event]:
     """Python handles no signal while DuckDB works, so a thread waits for one and interrupts the query."""
+    pressed = threading.Event()
     if threading.current_thread() is not threading.main_thread():
-        yield
+        yield pressed
         return
 
     def watch() -> None:
         with receiver:
             while signals := receiver.recv(64):
                 if signal.SIGINT in signals:
+                    pressed.set()
                     connection.interrupt()
 
     receiver, sender = socket.socketpair()
@@ -103,7 +134,7 @@ def _stopping_at_ctrl_c(connection: duckdb.DuckDBPyConnection) -> Iterator[None]
     (watcher := threading.Thread(target=watch, daemon=True)).start()
     previous = signal.set_wakeup_fd(sender.fileno())
     try:
-        yield
+        yield pressed
     finally:
         signal.set_wakeup_fd(previous)
         sender.close()

@@ -6,12 +6,14 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, ask, bench, providers, run, sandbox, state
+from querymill.cli import analyse, ask, bench, export, providers, run, sandbox, state
+from querymill.cli.folders import FolderCommand
 from querymill.cli.streams import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
 from querymill.stages.text import printable
 
 _SPENDING = ("run", "search", "bench")  # their exit codes tell of the work, whoever still listens
+_READING = ("status", "export", "sql", "report")  # they take a DIR
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -23,6 +25,7 @@ app = typer.Typer(
 for command in (
     run.run,
     run.status,
+    export.export,
     ask.search,
     analyse.sql,
     analyse.report,
@@ -32,7 +35,7 @@ for command in (
     sandbox.sandbox,
     ask.mcp,
 ):
-    app.command()(command)
+    app.command(cls=FolderCommand if command.__name__ in _READING else None)(command)
 app.add_typer(state.cache, name="cache")
 
 

@@ -12,7 +12,7 @@ from typer import Argument, Option
 from querymill.stages.errors import UsageError
 from querymill.stages.text import printable, storable
 
-Format: TypeAlias = Literal["table", "csv", "json", "jsonl", "parquet"]
+Format: TypeAlias = Literal["table", "csv", "json", "jsonl", "parquet", "xlsx"]
 
 _BY_SUFFIX: dict[str, Format] = {
     ".csv": "csv",
@@ -20,6 +20,7 @@ _BY_SUFFIX: dict[str, Format] = {
     ".jsonl": "jsonl",
     ".parquet": "parquet",
     ".txt": "table",
+    ".xlsx": "xlsx",
 }
 _FOLDER_HELP = "A run folder, or its results.duckdb."
 
@@ -41,7 +42,8 @@ def sql(
     ] = None,
 ) -> None:
     """Query a run folder, also while it is being written. With no SQL or NAME, list the analyses."""
-    from querymill.sinks import export
+    from querymill.sinks.export import check_output
+    from querymill.sinks.export.statement import as_text, save
     from querymill.sinks.sql import prepared
 
     if query is None:
@@ -49,17 +51,18 @@ def sql(
         return
     assert folder
     if output:
-        _check_output(output, folder, other)
+        check_output(output, folder, other)
     format = format or _format_of(output)
-    if format == "parquet" and not output:
-        raise UsageError("Parquet is not text. Give -o FILE to write it to.")
-    parameters = _parameters(settings or [])
+    if format in ("parquet", "xlsx") and not output:
+        raise UsageError(f"{format} is not text. Give -o FILE to write it to.")
+    parameters = parameters_of(settings or [])
     with prepared(folder, _text_of(query), parameters, other) as (connection, statement):
         if output:
-            export.save(connection, statement, format, output)
-        elif format != "parquet":
+            for note in save(connection, statement, format, output):
+                print(note, file=sys.stderr)
+        elif format not in ("parquet", "xlsx"):
             width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
-            _show(export.as_text(connection.execute(statement), format, width))
+            _show(as_text(connection.execute(statement), format, width))
 
 
 def report(
@@ -70,9 +73,10 @@ def report(
 ) -> None:
     """Write one self-contained HTML page about a run folder, and print its path."""
     from querymill.runs.report import write_report
+    from querymill.sinks.export import check_output
 
     if output:
-        _check_output(output, folder)
+        check_output(output, folder)
     print(printable(str(write_report(folder, output))))
 
 
@@ -107,7 +111,7 @@ def _format_of(output: Path | None) -> Format:
     raise UsageError(f"{output}: cannot write {output.suffix} files. Use one of {known}, or give --format.")
 
 
-def _parameters(settings: list[str]) -> dict[str, str]:
+def parameters_of(settings: list[str]) -> dict[str, str]:
     parameters: dict[str, str] = {}
     for setting in settings:
         name, equals, value = storable(setting).partition("=")
@@ -117,20 +121,6 @@ def _parameters(settings: list[str]) -> dict[str, str]:
             raise UsageError(f"--set {name} is given twice. Give it once.")
         parameters[name] = value
     return parameters
-
-
-def _check_output(output: Path, *folders: Path | None) -> None:
-    from querymill.sinks.folder import catalog, database, manifest
-    from querymill.sinks.folder.schema import SCHEMAS
-    from querymill.sinks.folder.snapshots import snapshots
-
-    if output.is_dir():
-        raise UsageError(f"{output}: is a folder. Give -o a file.")
-    runs = [run for path in folders if path for run in (snapshots(path) or {"": path}).values()]
-    for folder in map(Path.resolve, runs):
-        own = (folder / name for name in (*SCHEMAS, "journal", database.NAME, manifest.NAME, catalog.NAME))
-        if output.resolve() == folder or any(map(output.resolve().is_relative_to, own)):
-            raise UsageError(f"{output}: is part of the run's own record. Give -o another file.")
 
 
 def _show(pieces: Iterable[str]) -> None:

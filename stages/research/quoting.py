@@ -124,7 +124,7 @@ def key_passages(
             break
         if seed in used or sum(passage[0].source is seed.source for passage in taken) >= each:
             continue
-        units = _around(seed, used, min(room, _PASSAGE_TOKENS), room)
+        units = around(seed, used, min(room, _PASSAGE_TOKENS), room)
         if not units or any(overlap(terms_of(units), terms_of(other)) >= 0.75 for other in taken):
             continue
         if not any(unit.statement or unit.block.kind != "prose" for unit in units):
@@ -135,10 +135,10 @@ def key_passages(
         taken.append(units)
         room -= _tokens(units)
     # A passage that is all quoted is worth showing only when there is no other.
-    return [_passage(units) for units in taken or echoes[:1]]
+    return [passage_of(units) for units in taken or echoes[:1]]
 
 
-def _around(seed: Unit, used: list[Unit], usual: int, most: int) -> list[Unit]:
+def around(seed: Unit, used: list[Unit], usual: int, most: int) -> list[Unit]:
     text, units = seed.source, [seed]
     if _tokens(units) > min(most, 3 * _PASSAGE_TOKENS):
         return []
@@ -187,7 +187,7 @@ def openings(texts: list[SourceText], room: int) -> tuple[list[Passage], list[in
                 # A section is cut short only where stopping at its heading would give too little.
                 units = _prefix(units, left) if left > share // 2 else []
             if units:
-                found.append(_passage(units))
+                found.append(passage_of(units))
                 left -= _tokens(units)
             if not whole:
                 cut.append(text.id)
@@ -201,11 +201,11 @@ def _prefix(units: list[Unit], room: int) -> list[Unit]:
 
 
 def _tokens(units: list[Unit]) -> int:
-    passage = _passage(units)
+    passage = passage_of(units)
     return count_tokens(passage.text) + count_tokens(passage.heading or "")
 
 
-def _passage(units: list[Unit]) -> Passage:
+def passage_of(units: list[Unit]) -> Passage:
     lines: list[str] = []
     header = None
     for block, group in groupby(units, key=lambda unit: unit.block):

@@ -15,7 +15,7 @@ from support.folders import row, write_run
 from typer.testing import CliRunner
 
 from querymill.cli import app
-from querymill.sinks.export import as_text
+from querymill.sinks.export.statement import as_text
 from querymill.sinks.sql import analyses, select
 from querymill.stages.errors import QuerymillError, UsageError
 

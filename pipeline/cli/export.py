@@ -1,0 +1,32 @@
+"""`querymill export`."""
+
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from querymill.stages.text import printable
+
+_STATUSES = ("ok", "empty", "failed", "pending")
+
+
+def export(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder, or its results.duckdb.")],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE", help="An .xlsx, .csv, .jsonl or .parquet file.")
+    ],
+    top: Annotated[
+        int | None, Option(metavar="N", help="Hits for each search. By default 1, or all in JSON Lines.")
+    ] = None,
+    passages: Annotated[
+        int | None, Option(metavar="N", help="Add the N passages of each page that best match the query.")
+    ] = None,
+) -> None:
+    """Write the list back in its own order, with each row's status and hits. A run may be going."""
+    from querymill.runs.export import Export
+
+    (job := Export(folder, top, passages)).write(output)
+    counts = [f"{job.statuses[each]:,} {each}" for each in _STATUSES if job.statuses[each]]
+    lines = [f"{output}: {job.rows:,} row{'s' * (job.rows != 1)}. Searches: {', '.join(counts) or 'none'}."]
+    print(*map(printable, lines + job.notes), sep="\n", file=sys.stderr)

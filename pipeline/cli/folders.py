@@ -1,0 +1,52 @@
+"""Commands that take one DIR, and what to say when the shell has made several of it."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from typer.core import TyperCommand
+
+from querymill.stages.errors import UsageError
+
+_TAKE_GLOBS = ("sql", "report")
+
+
+class FolderCommand(TyperCommand):
+    allow_extra_args = True
+
+    def invoke(self, ctx: Any) -> Any:
+        query = ctx.params.get("query")
+        words = [str(word) for word in (ctx.params["folder"], query, *ctx.args) if word is not None]
+        # `sql out results` is no glob, even beside a folder called results.
+        if ctx.args or (query and _is_folder(query) and not _is_name(query)):
+            raise UsageError(self._advice(words, ctx.args))
+        return super().invoke(ctx)
+
+    def _advice(self, words: list[str], surplus: list[str]) -> str:
+        if not os.path.lexists(words[1]):
+            quote = " Put the SQL in quotes, and a glob too." if self.name == "sql" else ""
+            return f'{self.name}: "{surplus[0]}" is one argument too many.{quote}'
+        paths = [word for word in words if os.path.lexists(word) and not word.endswith(".sql")] or words
+        given = f"{len(paths):,} paths ({', '.join(paths[:2])}{', …' * (len(paths) > 2)})"
+        if self.name not in _TAKE_GLOBS:
+            return f"{self.name} takes one run folder, and was given {given}. Run it once for each."
+        rest = " SQL|NAME" if self.name == "sql" else ""
+        return (
+            f"{self.name} was given {given}, as when the shell expands a glob. "
+            f'Put it in quotes: querymill {self.name} "{_glob_of(paths)}"{rest}'
+        )
+
+
+def _is_folder(word: str) -> bool:
+    return os.path.isdir(word) or (word.endswith(".duckdb") and os.path.isfile(word))  # noqa: PTH112, PTH113
+
+
+def _is_name(word: str) -> bool:
+    from querymill.sinks.sql import is_name
+
+    return is_name(word)
+
+
+def _glob_of(paths: list[str]) -> str:
+    levels = zip(*(Path(path).parts for path in paths), strict=False)
+    return str(Path(*(names[0] if len(set(names)) == 1 else "*" for names in levels)))

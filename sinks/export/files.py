@@ -1,0 +1,52 @@
+"""Where an export may be written, and how it takes an older file's place."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+from querymill.sinks.folder import catalog, manifest
+from querymill.sinks.folder.schema import SCHEMAS
+from querymill.sinks.folder.snapshots import snapshots
+from querymill.stages.errors import StorageError, UsageError, cause_of
+
+_RECORD = (*SCHEMAS, "journal", catalog.DATABASE, manifest.NAME, catalog.NAME)
+
+
+def check_output(output: Path, *folders: Path | None) -> None:
+    """Refuse a folder, and a file that belongs to one of these run folders or globs."""
+    if os.path.isdir(output):  # noqa: PTH112  (`Path.is_dir` raises for a name that is too long)
+        raise UsageError(f"{output}: is a folder. Give -o a file.")
+    target = Path(os.path.realpath(output))
+    runs = [run for path in folders if path for run in (snapshots(path) or {"": path}).values()]
+    for folder in map(Path.resolve, runs):
+        if target == folder or any(target.is_relative_to(folder / name) for name in _RECORD):
+            raise UsageError(f"{output}: is part of the run's own record. Give -o another file.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a draft that takes the file's place if the block succeeds. A pipe is written as it is."""
+    try:
+        if path.exists() and not path.is_file():
+            yield path
+            return
+        target = Path(os.path.realpath(path))
+        draft = target.with_name(f".querymill-{uuid.uuid4().hex}.draft")
+        draft.touch()
+        try:
+            with suppress(OSError):  # a private file stays private
+                shutil.copymode(target, draft)
+            yield draft
+            with draft.open("ab") as written:
+                os.fsync(written.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        reason, remedy = cause_of(error)
+        raise StorageError(f"{path}: cannot write ({reason}). {remedy}, or give -o another file.") from None

@@ -1,0 +1,203 @@
+"""A run folder's list in its own order, each row with its searches and their hits.
+
+The tables are in the order in which rows finished. DuckDB's joins and sorts hold thousands of rows at once,
+whatever their size, so the tables are copied a row at a time into a temporary SQLite file and joined there.
+"""
+
+import sqlite3
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from itertools import chain, groupby
+from operator import attrgetter, itemgetter
+from typing import Any, Literal
+
+import msgspec
+from duckdb import DuckDBPyConnection
+from msgspec import UNSET, Struct, UnsetType
+
+from querymill.sinks.export.columns import ColumnTypes, read_cells
+from querymill.sinks.export.text import free_name
+
+_SCHEMA = """
+PRAGMA journal_mode = OFF; PRAGMA cache_size = -48000; PRAGMA temp_store = FILE;
+CREATE TABLE list (number, id, query_id, label, query, each, cell_types, cells);
+CREATE TABLE outcomes (query_id, status, provider, fetched_at);
+CREATE TABLE errors (query_id, error);
+CREATE TABLE hits (query_id, hits);
+CREATE TABLE pages (canonical_url, error, content_type, title, text);
+"""
+_ISO = "'%Y-%m-%dT%H:%M:%SZ'"
+_HITS = f"""
+SELECT query_id, json_object(
+    'rank', rank, 'position', position, 'url', url, 'canonical_url', canonical_url, 'domain', domain,
+    'title', title, 'snippet', snippet, 'published_at', strftime(published_at::TIMESTAMP, {_ISO}),
+    'text', {{}}
+) FROM results WHERE rank <= {{}}
+"""
+_OUTCOMES = f"SELECT query_id, status, provider, strftime(fetched_at::TIMESTAMP, {_ISO}) FROM queries"
+_ERRORS = "SELECT query_id, concat_ws(': ', kind, message) FROM errors"
+_PAGES = "SELECT canonical_url, error, content_type, title, text FROM pages"
+_INPUTS = "SELECT row_number, query_id, label, query, each, cell_types, cells FROM inputs"
+_JOINED = """
+SELECT number, each, cells, cell_types, query_id, label, query, coalesce(status, 'pending'),
+    iif(status = 'failed', error, NULL), provider, fetched_at
+FROM list LEFT JOIN outcomes USING (query_id) LEFT JOIN errors USING (query_id) ORDER BY {}
+"""
+_TELLING = (
+    "label",
+    "country",
+    "language",
+    "location",
+    "device",
+    "provider",
+)  # shown, with no list, if they vary
+
+
+class ExportedHit(Struct, gc=False):
+    rank: int
+    position: int | None
+    url: str
+    canonical_url: str
+    domain: str | None
+    title: str | None
+    snippet: str | None
+    published_at: str | None
+    text_source: Literal["page", "provider"] | None = None
+    page_error: str | None = None
+    content_type: str | None = None  # of the page
+    text: str | UnsetType | None = None
+    passages: list[Any] | UnsetType = UNSET
+
+
+class ExportedSearch(Struct, gc=False):
+    label: str | None
+    query: str
+    status: str
+    error: str | None
+    provider: str | None
+    fetched_at: str | None
+    hits: list[ExportedHit]
+
+
+class ListedRow(Struct, gc=False):
+    """One input row, for one combination of `--each`."""
+
+    cells: dict[str, Any]
+    each: dict[str, Any]
+    searches: list[ExportedSearch]
+
+
+_decode_hits = msgspec.json.Decoder(list[ExportedHit]).decode
+
+
+class Listing:
+    """Reads the list from a folder's views at once, and the answers at `load`. Close it."""
+
+    def __init__(self, folder: DuckDBPyConnection) -> None:
+        self.count = 0
+        self.labels: dict[str | None, None] = {}  # of the templates, in order
+        self.statuses = Counter[str]()  # of the searches
+        self.left_out = 0  # finished searches that are not in the list
+        self._folder = folder
+        self._with_text = False
+        self._db = sqlite3.connect("")  # a file with no name, which goes however the process ends
+        try:
+            self._db.executescript(_SCHEMA)
+            cells, each = ColumnTypes(), ColumnTypes()
+            self._insert("list", self._listed(cells, each))
+            self.recorded = bool(self.count)  # if not, the finished searches stand in for the list
+            if not self.recorded:
+                self._insert("list", self._finished(cells))
+        except BaseException:
+            self.close()
+            raise
+        self.columns, self.each = cells.result(), each.result()
+
+    def load(self, top: int | None, *, with_text: bool) -> None:
+        """Take the outcomes and their `top` hits. After this the folder is no longer needed."""
+        self._with_text = with_text
+        hits = groupby(
+            self._read(_HITS.format("text" if with_text else "NULL", top or "rank")), itemgetter(0)
+        )
+        self._insert("hits", ((key, ",".join([hit for _, hit in group])) for key, group in hits))
+        if with_text:
+            self._insert("pages", self._read(_PAGES))
+        self._insert("errors", self._read(_ERRORS))
+        self._insert("outcomes", self._read(_OUTCOMES))
+        self._db.execute("CREATE INDEX by_url ON pages (canonical_url)")
+        for table in ("hits", "errors", "outcomes"):
+            self._db.execute(f"CREATE INDEX {table}_by_id ON {table} (query_id)")
+
+    def rows(self) -> Iterator[ListedRow]:
+        """To be read once. `statuses` and `left_out` are known at its end."""
+        typed = [name for name, kind in self.columns.items() if kind not in ("text", "numeral")]
+        joined = self._db.execute(_JOINED.format("list.rowid" if self.recorded else "length(id), id, number"))
+        [(self.left_out,)] = self._db.execute("SELECT count(*) FROM outcomes")
+        cells: dict[str, Any] = {}
+        for (_, each), group in groupby(joined, itemgetter(0, 1)):
+            first = next(group)
+            if first[2] is not None:
+                cells = read_cells(first[2], first[3])
+                cells.update((name, None) for name in typed if cells.get(name) == "")
+            yield ListedRow(
+                cells, read_cells(each), [self._search(*one[4:]) for one in chain([first], group)]
+            )
+
+    def close(self) -> None:
+        self._db.close()
+
+    def _read(self, sql: str) -> Iterator[tuple[Any, ...]]:
+        return iter(self._folder.execute(sql).fetchone, None)
+
+    def _insert(self, table: str, rows: Iterable[tuple[Any, ...]]) -> None:
+        width = len(self._db.execute(f"SELECT * FROM {table} LIMIT 0").description)
+        self._db.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", rows)
+
+    def _listed(self, cell_types: ColumnTypes, each_types: ColumnTypes) -> Iterator[tuple[Any, ...]]:
+        """A row's cells are kept only with its first search."""
+        last = (None, None)
+        for number, query_id, label, query, each, types, cells in self._read(_INPUTS):
+            if new := number != last[0]:
+                cell_types.see(read_cells(cells, types))
+            if last != (last := (number, each)):
+                each_types.see(read_cells(each))
+                self.count += 1
+            self.labels[label] = None
+            yield number, None, query_id, label, query, each, types, (cells or "{}") if new else None
+
+    def _finished(self, cell_types: ColumnTypes) -> Iterator[tuple[Any, ...]]:
+        """A row for each finished search: its id, query and other columns, and the options that vary."""
+        varies = ", ".join(f"min({name}) < max({name})" for name in _TELLING)
+        [wanted] = self._folder.execute(f"SELECT count(id) > 0, true, {varies} FROM queries").fetchall()
+        names = [name for name, shown in zip(("id", "query", *_TELLING), wanted, strict=True) if shown]
+        self.labels[None] = None
+        found = self._read(f"SELECT query_id, id, query, extra, {', '.join(names)} FROM queries")
+        for self.count, (query_id, id, query, extra, *values) in enumerate(found, 1):
+            carried = read_cells(extra)
+            cells = {free_name(name, carried): value for name, value in zip(names, values, strict=True)}
+            cell_types.see(cells := cells | carried)
+            yield self.count, id, query_id, None, query, None, None, msgspec.json.encode(cells).decode()
+
+    def _search(
+        self, query_id: str, label: str | None, query: str, status: str, *more: Any
+    ) -> ExportedSearch:
+        error, provider, fetched_at = more
+        hits = self._hits(query_id) if status == "ok" else []
+        self.left_out -= status != "pending"
+        if (status == "ok" and not hits) or (status == "failed" and error is None):
+            status, provider, fetched_at = "pending", None, None  # a run is taking it out, to redo it
+        self.statuses[status] += 1
+        return ExportedSearch(label, query, status, error, provider, fetched_at, hits)
+
+    def _hits(self, query_id: str) -> list[ExportedHit]:
+        stored = self._db.execute("SELECT hits FROM hits WHERE query_id = ?", (query_id,))
+        hits = sorted(_decode_hits(f"[{','.join([each for (each,) in stored])}]"), key=attrgetter("rank"))
+        for hit in hits if self._with_text else ():
+            hit.text_source = "provider" if hit.text else None
+            page = "SELECT error, content_type, title, text FROM pages WHERE canonical_url = ?"
+            for error, content_type, title, text in self._db.execute(page, (hit.canonical_url,)):
+                hit.page_error = error
+                if text:
+                    hit.text, hit.text_source, hit.content_type = text, "page", content_type
+                    hit.title = hit.title or title
+        return hits
