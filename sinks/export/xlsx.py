@@ -23,6 +23,7 @@ _FIRST_DAY = date(1900, 3, 1)  # spreadsheets disagree on earlier ones
 _DATE_FORMATS = {date: "yyyy-mm-dd", datetime: "yyyy-mm-dd hh:mm:ss", time: "hh:mm:ss"}
 _MEASURED = 1000  # rows that decide the widths
 _NARROWEST, _WIDEST = 8, 50
+_ROW_HEIGHT = 16  # not the default, so that a cell of many lines does not make its row tall
 _BUTTON = 4  # the width of a header's filter button
 
 
@@ -71,6 +72,9 @@ class _Sheet:
         self._dates = {kind: book.add_format({"num_format": code}) for kind, code in _DATE_FORMATS.items()}
         self._whole = book.add_format({"num_format": "0"})  # or 12 digits are shown as 1.23E+11
         self._text = book.add_format({"num_format": "@"})  # 007 and =1+1 stay text when they are edited
+        self._lines = book.add_format({"num_format": "@", "text_wrap": True, "valign": "top"})
+        self._truth = book.add_format({"num_format": '"TRUE";"TRUE";"FALSE"'})  # or LibreOffice shows 1
+        self._sheet.set_default_row(_ROW_HEIGHT)
         header = book.add_format({"bold": True, "bg_color": "#E7ECF2", "bottom": 1, "num_format": "@"})
         for column, name in enumerate(names):
             self._sheet.write_string(0, column, self._fitted(column, name), header)
@@ -100,7 +104,7 @@ class _Sheet:
         """False for a value that a sheet would change, such as a number of 16 digits."""
         sheet, row = self._sheet, self._row
         if isinstance(value, bool):
-            sheet.write_boolean(row, column, value)
+            sheet.write_boolean(row, column, value, self._truth)
         elif isinstance(value, int) and abs(value) < 10**_EXACT_DIGITS:
             sheet.write_number(row, column, value, self._whole if abs(value) >= 10**11 else None)
         elif (isinstance(value, float) and math.isfinite(value)) or (
@@ -118,7 +122,7 @@ class _Sheet:
 
     def _write_text(self, column: int, text: str) -> None:
         if text:
-            style = None if text[0].isalpha() else self._text
+            style = self._lines if "\n" in text else None if text[0].isalpha() else self._text
             self._sheet.write_string(self._row, column, self._fitted(column, text), style)
 
     def _fitted(self, column: int, text: str) -> str:

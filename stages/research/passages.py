@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import islice, product
 
 from msgspec import Struct
 
@@ -21,37 +22,37 @@ class Excerpt(Struct, gc=False):
 
 
 def best_passages(query: str, text: str, title: str | None, count: int, *, markdown: bool) -> list[Excerpt]:
-    """Best first, and no two alike. There are fewer than `count` only if the page has no more."""
+    """Best first, and no two the same. There are fewer than `count` only if the page has no more."""
     ranking = Ranking(Question.parse(query), [SourceText(text, markdown, title, "", None)], now=0)
-    taken: list[list[Unit]] = []
-    for units in _candidates(ranking, taken):
-        if all(overlap(terms_of(units), terms_of(other)) < 0.75 for other in taken):
-            taken.append(units)
-            if len(taken) == count:
-                break
     excerpts = []
-    for units in taken:
+    for units in islice(_passages(ranking), count):
         passage = passage_of(units)
         match = ranking.share(terms_of(units).union(units[0].labels))
         excerpts.append(Excerpt(passage.heading, passage.text, round(match, 3)))
     return excerpts
 
 
-def _candidates(ranking: Ranking, taken: list[list[Unit]]) -> Iterator[list[Unit]]:
-    """Around each sentence that is not yet in a passage. A lone caption or label waits for its like."""
+def _passages(ranking: Ranking) -> Iterator[list[Unit]]:
+    """Those that match, then the rest. Within each, captions and near-repeats come last."""
     seeds = sorted(ranking.units, key=lambda unit: -unit.score)
-    for pool in ([seed for seed in seeds if seed.score], [seed for seed in seeds if not seed.score]):
-        for strict in (True, False):
-            for seed in pool:
-                used = [unit for units in taken for unit in units]
-                if seed not in used:
-                    units = around(seed, used, _TOKENS, _LONGEST_TOKENS) or [_best_piece(seed, ranking)]
-                    if not strict or any(unit.statement or _is_solid(unit) for unit in units):
-                        yield units
+    used: set[Unit] = set()
+    said: dict[str, set[str]] = {}  # the terms of each passage so far
+    for matching, choosy in product((True, False), repeat=2):
+        for seed in seeds:
+            if bool(seed.score) != matching or seed in used:
+                continue
+            units = around(seed, used, _TOKENS, _LONGEST_TOKENS) or [_best_piece(seed, ranking)]
+            text, words = passage_of(units).text, terms_of(units)
+            new = all(overlap(words, other) < 0.75 for other in said.values())
+            if not choosy or (new and any(map(_is_solid, units))):
+                used.update(units, [seed])
+                if text not in said:
+                    said[text] = words
+                    yield units
 
 
 def _is_solid(unit: Unit) -> bool:
-    return unit.block.kind != "prose" or len(unit.terms) >= 12
+    return unit.statement or unit.block.kind != "prose" or len(unit.terms) >= 12
 
 
 def _best_piece(unit: Unit, ranking: Ranking) -> Unit:

@@ -138,7 +138,7 @@ def key_passages(
     return [passage_of(units) for units in taken or echoes[:1]]
 
 
-def around(seed: Unit, used: list[Unit], usual: int, most: int) -> list[Unit]:
+def around(seed: Unit, used: Collection[Unit], usual: int, most: int) -> list[Unit]:
     text, units = seed.source, [seed]
     if _tokens(units) > min(most, 3 * _PASSAGE_TOKENS):
         return []

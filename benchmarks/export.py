@@ -1,0 +1,72 @@
+"""Exports beside a join written in plain DuckDB. Usage: export.py [--keep DIR] [million] [large]
+
+Every figure is for a whole process. --keep leaves the run folders in DIR, and uses those that are there.
+"""
+
+import argparse
+import os
+import resource
+import sys
+import tempfile
+from pathlib import Path
+
+from speed import measure, mill
+from speed_server import instant, query
+
+# What a user would write for the same rows. DuckDB has its default settings.
+PEER = """
+import sys, duckdb
+folder, top, file = sys.argv[1:]
+duckdb.sql(f'''
+    FROM '{folder}/inputs/*.parquet' LEFT JOIN (SELECT query_id, status FROM '{folder}/queries/*.parquet')
+    USING (query_id) LEFT JOIN (
+        SELECT query_id, list((url, title, snippet, text) ORDER BY rank) AS hits
+        FROM '{folder}/results/*.parquet' WHERE rank <= {top} GROUP BY query_id
+    ) USING (query_id) ORDER BY row_number
+''').write_csv(file)
+"""
+
+
+def million(work: Path, url: str) -> None:
+    mill(work, url, 1_000_000, batched=True)
+
+
+def large(work: Path, url: str) -> None:
+    """6,000 rows, each with a cell of 100 kB and 300 kB of page text."""
+    with (work / "list.csv").open("w") as file:
+        file.write("query,note\n")
+        file.writelines(f"{query(n)},{os.urandom(50_000).hex()}\n" for n in range(6000))
+    (config := work / "config.toml").write_text(
+        f'[providers.p]\nkind = "exa"\nbase_url = "{url}/long"\nrate = "unlimited"\napi_key_env = "KEY"\n'
+    )
+    command = ["-m", "querymill", "run", work / "list.csv", "-o", work / "out", "-c", config, "--no-cache"]
+    measure([sys.executable, *map(str, command)], KEY="benchmark-key", QUERYMILL_HOME=str(work / "home"))
+
+
+def show(name: str, *arguments: object) -> None:
+    def cpu() -> float:
+        return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    before, measured = cpu(), measure([sys.executable, *map(str, arguments)])
+    print(f"| {name} | {cpu() - before:,.0f} | {measured.peak_mb:,.0f} |", flush=True)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--keep", metavar="DIR")
+    parser.add_argument("parts", nargs="*", default=["million", "large"])
+    arguments = parser.parse_args()
+    print("| | CPU seconds | Peak MB |\n|---|--:|--:|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for part in arguments.parts:
+            work = Path(arguments.keep or scratch, part)
+            if not (work / "out/results.duckdb").exists():
+                work.mkdir(parents=True, exist_ok=True)
+                with instant() as url:
+                    {"million": million, "large": large}[part](work, url)
+            for suffix in ("csv", "parquet", "jsonl", "xlsx"):
+                file = Path(scratch, f"export.{suffix}")
+                show(f"{part}, {suffix}", "-m", "querymill", "export", work / "out", "-o", file)
+                file.unlink()
+            for top in (1, 8):
+                show(f"{part}, DuckDB, top {top}", "-c", PEER, work / "out", top, Path(scratch, "peer.csv"))
