@@ -1,13 +1,14 @@
 -- Retries and fallbacks: where rows were first sent, where they ended, and how many tries that took.
 -- A retry is a second or later try at the same provider, also after a 429 or a resume.
 WITH tries AS (
-    SELECT query_id,
+    SELECT snapshot,
+           query_id,
            arg_min(provider, started_at) AS first_provider,
            count(*) AS tries,
            count(DISTINCT provider) AS providers,
            count(*) FILTER (outcome = 'rate_limited') AS rate_limited
-    FROM (SELECT unnest(query_ids) AS query_id, provider, started_at, outcome FROM attempts WHERE purpose = 'search')
-    GROUP BY query_id
+    FROM (SELECT *, unnest(query_ids) AS query_id, '' AS snapshot FROM attempts WHERE purpose = 'search')
+    GROUP BY snapshot, query_id
 )
 SELECT first_provider,
        provider AS final_provider,
@@ -18,6 +19,6 @@ SELECT first_provider,
        sum(tries.tries)::BIGINT AS tries,
        sum(rate_limited)::BIGINT AS rate_limited,
        max(tries.tries) AS most_tries
-FROM tries JOIN queries USING (query_id)
+FROM tries JOIN (SELECT *, '' AS snapshot FROM queries) USING (snapshot, query_id)
 GROUP BY first_provider, provider
 ORDER BY count(*) DESC, first_provider, final_provider;

@@ -1,12 +1,15 @@
 -- The domains that are found for the most queries.
 -- :limit  How many domains to show. By default 25.
--- Duplicate rows are left out, so that repeating a query does not promote its hits.
+-- Duplicate rows are left out, so that repeating a query does not promote its hits. A rank is the provider's
+-- own position. Over several snapshots, a query counts once in each.
 WITH searches AS (
-    SELECT query_id FROM queries WHERE source <> 'duplicate' AND status <> 'failed'
+    SELECT snapshot, query_id
+    FROM (SELECT *, '' AS snapshot FROM queries)
+    WHERE source <> 'duplicate' AND status <> 'failed'
 ), places AS (
-    SELECT domain, count(*) AS hits, min(rank) AS best_rank
-    FROM results SEMI JOIN searches USING (query_id)
-    GROUP BY domain, query_id
+    SELECT domain, count(*) AS hits, min(coalesce(position, rank)) AS best_rank
+    FROM (SELECT *, '' AS snapshot FROM results) SEMI JOIN searches USING (snapshot, query_id)
+    GROUP BY domain, snapshot, query_id
 )
 SELECT domain,
        count(*) AS queries,

@@ -1,3 +1,5 @@
+import shutil
+from collections import Counter
 from datetime import UTC, datetime
 
 import duckdb
@@ -17,6 +19,7 @@ def at(seconds):
     return datetime.fromtimestamp(START + seconds, UTC)
 
 
+NOWHERE = (None, None, None)  # location, device and snapshot
 EXPECTED = {
     "summary": [(7, 5, 1, 1, 2, 10, 9, 1, 0.091, 0.03)],
     "errors_by_kind": [
@@ -52,19 +55,19 @@ EXPECTED = {
         ("docs.x.org", 1, 20, 1, 0, 2),
     ],
     "domain_rank": [
-        ("3", "elm", "b", "y.org", 1, "https://y.org/2"),
-        ("6", "fir", "a", "y.org", 1, "https://y.org/3"),
-        ("2", "Ash", "a", "y.org", 3, "https://y.org/1"),
-        ("1", "ash", "a", "y.org", 3, "https://y.org/1"),
-        ("4", "oak", "a", "y.org", None, None),
-        ("5", "yew", "a", "y.org", None, None),
+        ("3", "elm", "b", "y.org", 1, "https://y.org/2", *NOWHERE),
+        ("6", "fir", "a", "y.org", 1, "https://y.org/3", *NOWHERE),
+        ("2", "Ash", "a", "y.org", 3, "https://y.org/1", *NOWHERE),
+        ("1", "ash", "a", "y.org", 3, "https://y.org/1", *NOWHERE),
+        ("4", "oak", "a", "y.org", None, None, *NOWHERE),
+        ("5", "yew", "a", "y.org", None, None, *NOWHERE),
     ],
-    "no_results": [("4", "oak", "a", "provider", 0, [])],
+    "no_results": [("4", "oak", "a", "provider", 0, [], None, None)],
     "overlap": [],
     "rank_changes": [],
     "warnings": [],
 }
-TESTED_APART = ["rank_history"]  # in test_tracking.py
+TESTED_APART = ["rank_history", "share_of_voice", "keyword_clusters", "questions", "citations"]
 
 
 @pytest.fixture(scope="module")
@@ -135,10 +138,10 @@ def test_against_an_earlier_folder(known, tmp_path, ended):
     ]
     earlier = write_run(tmp_path, rows, ended=ended)
     assert answer(known, "rank_changes", earlier) == [
-        ("ash", "a", "https://x.org/1", "up", 3, 1, 2),
-        ("ash", "a", "https://y.org/1", "down", 1, 3, -2),
-        ("ash", "a", "https://z.org/1", "gone", 4, None, None),
-        ("yew", "a", "https://notx.org/1", "new", None, 1, None),
+        ("ash", "a", "https://x.org/1", "up", 3, 1, 2, *NOWHERE),
+        ("ash", "a", "https://y.org/1", "down", 1, 3, -2, *NOWHERE),
+        ("ash", "a", "https://z.org/1", "gone", 4, None, None, *NOWHERE),
+        ("yew", "a", "https://notx.org/1", "new", None, 1, None, *NOWHERE),
     ]
     assert [each[2] for each in answer(known, "rank_changes", earlier, domain="x.org")] == ["https://x.org/1"]
     assert answer(known, "overlap", earlier) == [("a", "other:a", 2, 1.5, 37.5, 37.5, 0)]
@@ -149,7 +152,7 @@ def test_two_benchmarks_are_compared_provider_by_provider(tmp_path):
         tmp_path / "1", [row("1", "ash", "x.org/1"), row("2", "ash", "y.org/1", provider="b")]
     )
     later = write_run(tmp_path / "2", [row("3", "ash", "x.org/1"), row("4", "ash", "", provider="b")])
-    expected = [("ash", "b", "https://y.org/1", "gone", 1, None, None)]
+    expected = [("ash", "b", "https://y.org/1", "gone", 1, None, None, *NOWHERE)]
     assert answer(later, "rank_changes", earlier) == expected
     with duckdb.connect(later / "results.duckdb", read_only=True) as plain:
         plain.execute(f"ATTACH '{earlier}/results.duckdb' AS old; SET VARIABLE other = 'old'")
@@ -160,7 +163,36 @@ def test_warnings_are_counted_by_kind(tmp_path):
     rows = [row("1", "ash", "x.org/1"), row("2", "elm", ""), row("3", "oak", "")]
     rows[0].result.warnings = ["fewer hits (1 of 8)", "no device"]
     rows[1].result.warnings = ["fewer hits (0 of 8)"]
-    assert answer(write_run(tmp_path, rows), "warnings") == [
+    assert answer(write_run(tmp_path / "1", rows), "warnings") == [
         ("fewer hits", 2, "fewer hits (0 of 8)"),
         ("no device", 1, "no device"),
     ]
+    write_run(tmp_path / "2", rows[:1])
+    assert [each[1] for each in answer(tmp_path / "*", "warnings")] == [3, 2]
+
+
+def test_a_probe_counts_as_spend_on_searching(tmp_path):
+    attempts = [
+        attempt(0, "1", cost=0.01),
+        attempt(1, "", purpose="probe", cost=0.02),
+        attempt(2, "1", purpose="poll"),
+    ]
+    folder = write_run(tmp_path, [row("1", "ash", "x.org/1")], attempts)
+    assert answer(folder, "cost") == [("a", "(none)", 1, 0.03, 0, 0, 0.03)]
+
+
+def test_a_glob_of_two_equal_runs_doubles_each_count(known, tmp_path):
+    for name in "12":
+        shutil.copytree(known, tmp_path / name)
+    both = tmp_path / "*"
+    counts = {"summary": range(10), "cost": range(2, 7), "retries": range(2, 8), "top_domains": (1, 3, 4)}
+    for name, doubled in counts.items():
+        expected = [
+            tuple(2 * x if n in doubled else x for n, x in enumerate(each)) for each in EXPECTED[name]
+        ]
+        assert answer(both, name) == expected
+    assert Counter(answer(both, "domain_rank")) == Counter(
+        (*each[:-1], name) for each in EXPECTED["domain_rank"] for name in "12"
+    )
+    assert sorted(each[-1] for each in answer(both, "no_results")) == ["1", "2"]
+    assert answer(both, "overlap") == answer(both, "rank_changes", both) == []

@@ -4,24 +4,14 @@ from datetime import UTC, datetime
 
 import duckdb
 import pytest
-from support.folders import DAY, START, row, search, write_run, write_snapshot
+from support.folders import DAY, START, analysis, columns, row, search, write_run, write_snapshot
 
-from querymill.sinks.folder.database import records
-from querymill.sinks.sql import analyses, select
+from querymill.sinks.sql import analyses
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Failure
 
 DOWN = Failure("server", "down")
 AUSTIN, BOSTON = {"location": "Austin", "device": "mobile"}, {"location": "Boston", "device": "mobile"}
-
-
-def table(folder, name, other=None, **parameters):
-    with select(folder, name, parameters, other) as rows:
-        return records(rows)
-
-
-def columns(rows, names):
-    return [tuple(each[name] for name in names.split()) for each in rows]
 
 
 def at(x, depth=5):
@@ -66,7 +56,7 @@ def weeks(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def history(weeks):
-    return table(weeks / "*", "rank_history", domain="x.org")
+    return analysis(weeks / "*", "rank_history", domain="x.org")
 
 
 @pytest.mark.parametrize(
@@ -109,31 +99,118 @@ def test_searches_that_differ_in_another_option_are_kept_apart(history):
 
 
 def test_domains_are_a_list_and_a_bad_one_is_refused(weeks):
-    rows = table(weeks / "week9", "rank_history", domain=" https://WWW.x.org/, none.org,x.org")
+    rows = analysis(weeks / "week9", "rank_history", domain=" https://WWW.x.org/, none.org,x.org")
     assert columns(rows[:2], "snapshot domain position") == [(None, "none.org", None), (None, "x.org", 2)]
     with duckdb.connect(weeks / "week9/results.duckdb", read_only=True) as plain:
         assert len(plain.execute(analyses()["rank_history"].sql).fetchall()) == 14 * 5
     for bad in ("x.org/blog", "münchen.de", "x.org y.org", ""):
         with pytest.raises(UsageError, match="is not a domain"):
-            table(weeks / "week9", "rank_history", domain=bad)
+            analysis(weeks / "week9", "rank_history", domain=bad)
 
 
 def test_snapshots_go_by_time_and_then_by_number(tmp_path):
     for name, day in [("march", 0), ("april", 30), ("w9", 60), ("w10", 60)]:
         write_snapshot(tmp_path / name, day, [search("ash", at(1), day)])
-    rows = table(tmp_path / "*", "rank_history", domain="x.org")
+    rows = analysis(tmp_path / "*", "rank_history", domain="x.org")
     assert [each["snapshot"] for each in rows] == ["march", "april", "w9", "w10"]
 
 
 def test_a_snapshot_that_was_finished_late_from_the_next_ones_answer(tmp_path):
     write_snapshot(tmp_path / "1", 0, [search("ash", at(1), 7, source="cache")])
     write_snapshot(tmp_path / "2", 7, [search("ash", at(1), 7)])
-    rows = table(tmp_path / "*", "rank_history", domain="x.org")
+    rows = analysis(tmp_path / "*", "rank_history", domain="x.org")
     assert columns(rows, "change movement") == [(None, "first"), (None, "cached")]
 
 
 def test_rows_with_no_position_or_time_of_fetching(tmp_path):
     write_run(tmp_path / "1", [row("1", "ash", at(2)), row("2", "elm", at(2))])
     write_run(tmp_path / "2", [row("1", "ash", at(1)), row("2", "elm", at(2), source="cache")], at=DAY)
-    rows = table(tmp_path / "*", "rank_history", domain="x.org")
+    rows = analysis(tmp_path / "*", "rank_history", domain="x.org")
     assert columns(rows[2:], "position change movement") == [(1, 1, "up"), (2, None, "cached")]
+
+
+def test_rank_changes_keeps_places_apart_and_names_a_cached_answer(weeks):
+    rows = analysis(weeks / "week10", "rank_changes", weeks / "week9", domain="none.org,x.org")
+    moved = columns(
+        [each for each in rows if each["query"] in ("cached", "city", "dropped", "failed", "pending")],
+        "query location change rank_before rank_now",
+    )
+    assert moved == [
+        ("cached", None, "cached", None, None),
+        ("city", "Austin", "down", 1, 4),
+        ("city", "Boston", "up", 3, 2),
+        ("dropped", None, "new", None, 2),
+    ]
+
+
+def test_domain_rank_and_top_domains_go_by_position(weeks):
+    rows = analysis(weeks / "*", "domain_rank", domain="x.org")
+    assert columns(
+        [each for each in rows if each["query"] in ("city", "dropped")], "snapshot location rank"
+    ) == [
+        ("week9", "Austin", 1),
+        ("week10", "Boston", 2),
+        ("week10", None, 2),
+        ("week9", "Boston", 3),
+        ("week9", None, 3),
+        ("week10", "Austin", 4),
+    ]
+
+
+def test_overlap_compares_like_with_like(tmp_path):
+    for name, provider in (("1", "a"), ("2", "b")):
+        rows = [
+            search("ash", "x.org/1", provider=provider, **AUSTIN),
+            search("ash", f"y.org/{name}", provider=provider, **BOSTON),
+        ]
+        write_snapshot(tmp_path / name, 0, rows)
+    assert analysis(tmp_path / "*", "overlap") == []
+    assert columns(analysis(tmp_path / "1", "overlap", tmp_path / "2"), "queries url_overlap_pct") == [
+        (2, 50)
+    ]
+
+
+def test_share_of_voice(tmp_path):
+    first = [
+        search("ash", "x.org/1 y.org/1 - docs.x.org/1", **AUSTIN),
+        search("Ash", "x.org/1 y.org/1 - docs.x.org/1", source="duplicate", **AUSTIN),
+        search("ash", "- - - y.org/1", **BOSTON),
+        search("elm", DOWN),
+    ]
+    write_snapshot(tmp_path / "week9", 0, first)
+    write_snapshot(
+        tmp_path / "week10", 7, [search("ash", "y.org/1", source="cache", **AUSTIN), search("elm", "")]
+    )
+    assert [
+        tuple(each.values()) for each in analysis(tmp_path / "*", "share_of_voice", domain="x.org,y.org")
+    ] == [
+        ("week9", "x.org", 62.5, 1, 1, 1, 1, 2, 0),
+        ("week9", "y.org", 37.5, 2, 1, 2, 3, 2, 0),
+        ("week10", "y.org", 100, 1, 1, 1, 1, 2, 1),
+        ("week10", "x.org", 0, 0, 0, 0, None, 2, 1),
+    ]
+    leaders = analysis(tmp_path / "week9", "share_of_voice", limit="2")
+    assert columns(leaders, "domain share_pct") == [("x.org", 50), ("y.org", 37.5)]
+    in_boston = analysis(tmp_path / "*", "share_of_voice", location="boston", device="mobile")
+    assert columns(in_boston, "snapshot domain share_pct") == [("week9", "y.org", 100)]
+
+
+def test_citations(tmp_path):
+    overview = [
+        ("ai_overview", "Text", None),
+        *(("ai_overview_source", "", url) for url in ("x.org/1", "x.org/2", "y.org/1")),
+    ]
+    rows = [
+        search("ash", "x.org/9", features=[("answer_box", "", "x.org/3"), *overview]),
+        search("Ash", "x.org/9", features=overview, source="duplicate"),
+        search("elm", "y.org/9", features=[("answer_box", "", "x.org/4"), ("ad", "", "z.org/1")]),
+        search("oak", "", features=overview[:1]),
+        search("yew", "x.org/9"),
+    ]
+    write_snapshot(tmp_path / "week9", 0, rows)
+    write_snapshot(tmp_path / "week10", 7, [search("ash", "", features=overview[3:], source="cache")])
+    assert [tuple(each.values()) for each in analysis(tmp_path / "*", "citations")] == [
+        ("week9", "x.org", 2, 66.7, 2, 1, 1, 0, "ash", "https://x.org/1"),
+        ("week9", "y.org", 1, 33.3, 0, 1, 0, 0, "ash", "https://y.org/1"),
+        ("week10", "y.org", 1, 100, 0, 1, 0, 1, "ash", "https://y.org/1"),
+    ]

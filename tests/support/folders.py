@@ -9,6 +9,7 @@ from querymill.config.setup import make_setup
 from querymill.runs.inputs import Inputs
 from querymill.runs.run import Run
 from querymill.runs.watcher import Watcher
+from querymill.sinks import sql
 from querymill.sinks.folder import database
 from querymill.sinks.folder.parts import convert_all
 from querymill.sinks.folder.writer import open_folder
@@ -46,9 +47,18 @@ def virtual_run(path, rows, providers, *, stop_at=math.inf, retry_failed=False, 
         return timer.run.execute()
 
 
-def select(path, sql):
+def select(path, statement):
     with database.connect(path) as db:
-        return db.execute(sql).fetchall()
+        return db.execute(statement).fetchall()
+
+
+def analysis(path, name, other=None, **parameters):
+    with sql.select(path, name, parameters, other) as rows:
+        return database.records(rows)
+
+
+def columns(rows, names):
+    return [tuple(each[name] for name in names.split()) for each in rows]
 
 
 def row(query_id, text, result, provider="a", source="provider", cost=0.0, price=0.0, tenant=None):

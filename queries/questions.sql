@@ -1,0 +1,31 @@
+-- What people also ask, and related searches, that are not yet in the list: a file that `run` reads.
+-- :kind  Only people_also_ask, or only related_search. By default, both.
+-- Case, spacing and sentence punctuation make no new question. `seen_for` is how many of the list's queries
+-- showed it, in any place or snapshot, and `seen_with` is one of those.
+WITH kinds AS (
+    SELECT CASE WHEN getvariable('kind') IS NULL OR kind = getvariable('kind') THEN kind
+                WHEN getvariable('kind') NOT IN ('people_also_ask', 'related_search')
+                THEN error('kind must be people_also_ask or related_search') END AS kind
+    FROM (VALUES ('people_also_ask'), ('related_search')) known(kind)
+), texts AS (
+    SELECT trim(regexp_replace(title, '[\s\pZ]+', ' ', 'g')) AS words, kind, query AS seed
+    FROM (SELECT *, '' AS snapshot FROM features)
+    SEMI JOIN kinds USING (kind)
+    JOIN (SELECT *, '' AS snapshot FROM queries) USING (snapshot, query_id)
+    UNION ALL
+    SELECT query, NULL, NULL FROM (SELECT query FROM queries UNION SELECT query FROM inputs)
+), folded AS (
+    SELECT *, trim(regexp_replace(
+        translate(lower(nfc_normalize(words)), '“”„‘’', '"""'''''), '[.,;:?!。、؟،？！]*(?:[\s\pZ]+|$)|[¿¡]', ' ', 'g'
+    )) AS same
+    FROM texts
+)
+SELECT min(words) AS query,
+       min(kind) AS kind,
+       count(DISTINCT lower(seed)) AS seen_for,
+       min(seed) AS seen_with
+FROM folded
+WHERE same <> ''
+GROUP BY same
+HAVING count(kind) = count(*)
+ORDER BY seen_for DESC, query;
