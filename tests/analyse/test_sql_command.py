@@ -6,17 +6,21 @@ import signal
 import subprocess
 import sys
 import time
+from datetime import datetime
 from pathlib import Path
 
+import duckdb
+import openpyxl
 import pyarrow.parquet as pq
 import pytest
 from rich.cells import cell_len
+from support.command import querymill
 from support.folders import row, write_run
 from typer.testing import CliRunner
 
 from querymill.cli import app
 from querymill.sinks.export.statement import as_text
-from querymill.sinks.sql import analyses, select
+from querymill.sinks.sql import analyses, prepared, select
 from querymill.stages.errors import QuerymillError, UsageError
 
 FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t1", "\r1", "  =1", "\uff1d1"]
@@ -194,3 +198,50 @@ def test_a_parameter_set_twice_is_refused(known):
 def test_output_spares_the_record_of_every_folder_of_a_glob(known):
     with pytest.raises(UsageError, match="own record"):
         sql(known.parent / "*", "SELECT 1", "-o", known / "parts.json")
+
+
+def test_a_sheet_has_the_types_of_the_rows(known, tmp_path):
+    text = (
+        "SELECT '=1+1', '007', 1.50, 0.12345678901234567890, 'inf'::DOUBLE, DATE '2026-03-05', finished_at, "
+        "[1, 2], NULL, true FROM queries LIMIT 1"
+    )
+    sql(known, text, "-o", tmp_path / "out.xlsx")
+    _, cells = openpyxl.load_workbook(tmp_path / "out.xlsx").active
+    assert [cell.value for cell in cells] == [
+        *("=1+1", "007", 1.5, "0.12345678901234567890", "inf"),
+        *(datetime(2026, 3, 5), datetime(2027, 1, 15, 8), "[1,2]", None, True),
+    ]
+    assert cells[0].data_type == "s"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sql weeks/1 weeks/2 summary", 'querymill sql "weeks/*" SQL|NAME'),
+        ("sql weeks/1 weeks/2", 'querymill sql "weeks/*" SQL|NAME'),
+        ("report weeks/1 weeks/2", 'querymill report "weeks/*"'),
+        ("status weeks/1 weeks/2", "takes one run folder"),
+        ("sql weeks/1 SELECT weeks FROM queries", "Put the SQL in quotes"),
+    ],
+)
+def test_a_glob_or_sql_without_quotes(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    for name in ("weeks/1", "weeks/2"):
+        Path(name).mkdir(parents=True)
+    ran = querymill(*arguments.split())
+    assert ran.code == 2 and message in ran.err
+
+
+def test_a_name_is_no_glob_beside_a_folder_of_that_name(known, monkeypatch):
+    monkeypatch.chdir(known)
+    assert "x.org" in sql(".", "results")
+
+
+def test_no_extension_is_installed_unasked(known):
+    text = "SELECT current_setting('autoinstall_known_extensions') AS installs"
+    assert json.loads(sql(known, text, "--format", "json")) == [{"installs": False}]
+
+
+def test_an_error_that_duckdb_reports_as_an_interrupt_is_no_ctrl_c(known):
+    with pytest.raises(UsageError, match="late"), prepared(known, "SELECT error('late') FROM range(2)"):
+        raise duckdb.InterruptException
