@@ -1,15 +1,17 @@
-"""Sending hops to a Dask cluster, each host to one worker.
+"""Reading pages on a Dask cluster, each host on one worker at a time.
 
-A lost worker's hops are sent again from here, since Dask would not give them to a worker that joins
-later. robots.txt, pacing and redirects stay with the coordinator, so they outlive any worker.
+Every worker runs one long task, its station. Pages go to it and come back in batches, by `Client.run`,
+which costs the scheduler a quarter of what a task does and needs no route from here to the workers.
 """
 
-import asyncio
-import time
+import math
 import uuid
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable
 from contextlib import asynccontextmanager, suppress
+from dataclasses import dataclass, field
+from functools import partial
 from hashlib import blake2b
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -17,120 +19,185 @@ import trio
 
 from querymill.stages.errors import ConfigError, missing_extra
 from querymill.stages.pages import station
-from querymill.stages.pages.content import Document, Redirect
-from querymill.stages.pages.download import Hop, HopResult
+from querymill.stages.pages.crawl import Verdict
+from querymill.stages.pages.download import Hop
 from querymill.stages.pages.hosts import host_of
+from querymill.stages.pages.link import Link, Pause
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.records import Deferral, Failure
+from querymill.stages.records import Deferral
 
 CONNECT_TIMEOUT = 10.0
 GRACE = 30.0  # how long the cluster may be silent or without workers before it counts as lost
-_POLL = 0.5
-_WORKERS_TRIED = 4  # a hop that outlives so many may be what kills them
+BATCH_BYTES = 16 * 2**20  # on their way here, from all workers together
+_POLL = 1.0
+_GLANCE = 0.05
+_GATHER = 0.01  # for the reads that take the place of those just answered
+_WORKERS_TRIED = 4  # a page that outlives so many may be what kills them
 
-_decode = msgspec.msgpack.Decoder(Document | Failure | Redirect | Deferral).decode
 
-
-def owner(host: str, workers: list[str]) -> str:
+def owner(host: str, workers: Iterable[str]) -> str:
     """Rendezvous hashing: when a worker comes or goes, only its own hosts move."""
     return max(workers, key=lambda worker: blake2b(f"{worker} {host}".encode()).digest())
 
 
-class Cluster:
-    """Carries out hops on Dask's workers. Its private coroutines run on the Dask client's asyncio loop."""
+@dataclass(slots=True)
+class _Lease:
+    """Where a host is read, and what must outlive that worker."""
 
+    link: Link
+    reads: int = 0
+    paused_until: float = -math.inf
+    kept_until: float = -math.inf
+    free: trio.lowlevel.ParkingLot = field(default_factory=trio.lowlevel.ParkingLot)
+
+
+class Cluster:
     def __init__(self, client: Any, settings: PageSettings) -> None:
         self._client = client
-        self._loop: asyncio.AbstractEventLoop = client.loop.asyncio_loop
-        self._address = settings.cluster
-        self._settings = msgspec.msgpack.encode(settings)
-        self._workers: list[str] = list(client.nthreads())
+        self._settings = settings
+        self._threads = trio.CapacityLimiter(math.inf)
+        self._workers: dict[str, trio.CancelScope] = {}
+        self._links: dict[str, Link] = {}  # to the workers whose station has answered
+        self._leases: dict[str, _Lease] = {}
         self._lost: Deferral | None = None
-        self._running: dict[asyncio.Future[bytes], str] = {}  # with the worker of each
-        self._watcher = asyncio.run_coroutine_threadsafe(self._watch(), self._loop)
 
-    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult:
-        if self._lost:
-            return self._lost
-        done, token = trio.Event(), trio.lowlevel.current_trio_token()
-
-        def wake(_: object) -> None:
-            with suppress(trio.RunFinishedError):
-                token.run_sync_soon(done.set)
-
-        sent()
-        future = asyncio.run_coroutine_threadsafe(self._run(hop), self._loop)
-        future.add_done_callback(wake)
-        try:
-            await done.wait()
-        except BaseException:
-            future.cancel()
-            raise
-        return (self._lost or self._outage("was closed")) if future.cancelled() else future.result()
-
-    def close(self) -> None:
-        self._lost = self._outage("was closed")
-        self._watcher.cancel()
-        _close(self._client)
-
-    def _outage(self, what: str) -> Deferral:
-        return Deferral("outage", f"the Dask cluster at {self._address} {what}")
-
-    async def _run(self, hop: Hop) -> HopResult:
-        try:
-            for _ in range(_WORKERS_TRIED):
-                if not self._lost and (packed := await self._submit(hop)):
-                    result: HopResult = _decode(packed)
-                    return result
-        except Exception as error:
-            # What a page can cause comes back as a reply, so this is the cluster's failure.
-            return self._lost or self._outage(f"failed: {type(error).__name__}: {error}"[:300])
+    async def follow(self, hop: Hop) -> Verdict | Hop:
+        """Have the host's worker carry the attempt on, or another if that one is lost."""
+        longest_gap = max(self._settings.host_delay, self._settings.max_host_delay)
+        for _ in range(_WORKERS_TRIED):
+            if isinstance(lease := await self._lease(hop), Deferral):
+                return lease
+            lease.reads += 1
+            try:
+                if step := await lease.link.ask(hop):
+                    return step
+            finally:
+                lease.reads -= 1
+                lease.kept_until = trio.current_time() + longest_gap
+                if not lease.reads:
+                    lease.free.unpark_all()
         return self._lost or self._outage("keeps losing workers")
 
-    async def _submit(self, hop: Hop) -> bytes | None:
-        """Run the hop on its host's worker. None if that worker is lost first."""
-        worker, packed = owner(host_of(hop.url), self._workers), msgspec.msgpack.encode(hop)
-        key = f"page-{uuid.uuid4().hex}"
-        task = self._client.submit(station.carry_out, self._settings, packed, key=key, workers=[worker])
-        result: asyncio.Future[bytes] = asyncio.ensure_future(task)
-        self._running[result] = worker
+    async def staffed(self) -> None:
+        """Wait a little for all the workers, or the first would be given every host."""
+        with trio.move_on_after(CONNECT_TIMEOUT / 2):
+            while len(self._links) < max(len(self._workers), 1):
+                await trio.sleep(_GLANCE)
+
+    async def watch(self) -> None:
+        """Keep a link to every worker, until cancelled."""
+        seen = trio.current_time()
+        async with trio.open_nursery() as nursery:
+            while True:
+                try:
+                    listed, trouble = await self._call(self._client.nthreads), "has no workers left"
+                except Exception:
+                    listed, trouble = None, "does not answer"
+                now = trio.current_time()
+                if listed and self._links:
+                    self._lost, seen = None, now
+                elif now - seen > GRACE or self._client.status != "running":
+                    self._lost = self._outage("has no worker that can read pages" if listed else trouble)
+                for worker, scope in self._workers.items():
+                    if self._lost if listed is None else worker not in listed:
+                        scope.cancel()
+                for worker in set(listed or ()).difference(self._workers):
+                    self._workers[worker] = trio.CancelScope()
+                    nursery.start_soon(self._employ, worker)
+                self._leases = {
+                    host: lease
+                    for host, lease in self._leases.items()
+                    if lease.reads or max(lease.paused_until, lease.kept_until) > now
+                }
+                await trio.sleep(_POLL)
+
+    async def _lease(self, hop: Hop) -> _Lease | Deferral:
+        """A host moves only when its last worker has nothing left to send it."""
+        host = host_of(hop.url)
+        while not self._lost:
+            if not self._links:
+                await trio.sleep(_GLANCE)
+                continue
+            link = self._links[owner(host, self._links)]
+            if (lease := self._leases.get(host)) is None:
+                lease = self._leases[host] = _Lease(link)
+            elif lease.link is not link and not lease.reads:
+                lease.link = link
+                link.send(Pause(host, max(lease.paused_until - trio.current_time(), 0)))
+            # The reads that hold the lease may be waiting for this very robots.txt.
+            if lease.link is link or (hop.robots and lease.link in self._links.values()):
+                return lease
+            await lease.free.park()
+        return self._lost
+
+    def _paused(self, pause: Pause) -> None:
+        if lease := self._leases.get(pause.host):
+            lease.paused_until = max(lease.paused_until, trio.current_time() + pause.seconds)
+
+    async def _employ(self, worker: str) -> None:
+        with self._workers[worker]:
+            async with trio.open_nursery() as nursery:
+                link = Link(nursery, self.follow, self._paused)
+                try:
+                    await self._converse(worker, link)
+                except Exception:  # Dask raises many kinds
+                    # While the worker is listed, its station may go on sending until it gives up on us.
+                    await trio.sleep(station.SILENCE)
+                finally:
+                    self._links.pop(worker, None)
+                    link.close()
+        del self._workers[worker]
+
+    async def _converse(self, worker: str, link: Link) -> None:
+        async def run(function: Callable[..., Any], *arguments: object) -> Any:
+            return (await self._call(partial(self._client.run, function, *arguments, workers=[worker])))[
+                worker
+            ]
+
+        if await run(station.our_version) != station.our_version():
+            await trio.sleep_forever()
+        key, settings = f"querymill-pages-{uuid.uuid4().hex}", msgspec.msgpack.encode(self._settings)
+        task = self._client.submit(station.serve, key, settings, key=key, workers=[worker])
         try:
-            await asyncio.wait([result])
-            return None if result.cancelled() else result.result()
+            with trio.fail_after(GRACE):
+                while not await run(station.is_open, key):
+                    await trio.sleep(_GLANCE)
+            self._links[worker] = link
+            for number in count():
+                with trio.move_on_after(station.SILENCE / 5):
+                    await link.busy()
+                await trio.sleep(_GATHER)
+                shares = [max(n // len(self._links), 1) for n in (self._settings.concurrency, BATCH_BYTES)]
+                if not (batch := await run(station.exchange, key, number, link.take(BATCH_BYTES), *shares)):
+                    return
+                link.hear(batch)
         finally:
-            del self._running[result]
-            result.cancel()
             task.release()
 
-    async def _watch(self) -> None:
-        seen = time.monotonic()
-        while True:
-            await asyncio.sleep(_POLL)
-            try:
-                workers = list(await asyncio.wait_for(self._client.nthreads(), CONNECT_TIMEOUT))
-                trouble = "has no workers left"
-            except Exception:
-                workers, trouble = [], "does not answer"
-            if workers:
-                self._workers, self._lost, seen = workers, None, time.monotonic()
-            elif time.monotonic() - seen > GRACE or self._client.status != "running":
-                self._lost = self._outage(trouble)
-            for result, worker in self._running.items():
-                if self._lost or worker not in self._workers:
-                    result.cancel()
+    async def _call(self, blocking: Callable[[], Any]) -> Any:
+        with trio.fail_after(GRACE):
+            return await trio.to_thread.run_sync(blocking, abandon_on_cancel=True, limiter=self._threads)
+
+    def _outage(self, what: str) -> Deferral:
+        return Deferral("outage", f"the Dask cluster at {self._settings.cluster} {what}")
 
 
 @asynccontextmanager
 async def open_cluster(settings: PageSettings) -> AsyncIterator[Cluster]:
-    cluster = await trio.to_thread.run_sync(_connect, settings)
+    client = await trio.to_thread.run_sync(_connect, settings)
     try:
-        yield cluster
+        async with trio.open_nursery() as nursery:
+            cluster = Cluster(client, settings)
+            nursery.start_soon(cluster.watch)
+            await cluster.staffed()
+            yield cluster
+            nursery.cancel_scope.cancel()
     finally:
         with trio.CancelScope(shield=True):
-            await trio.to_thread.run_sync(cluster.close)
+            await trio.to_thread.run_sync(_close, client)
 
 
-def _connect(settings: PageSettings) -> Cluster:
+def _connect(settings: PageSettings) -> Any:
     where = f"--cluster {settings.cluster}"
     try:
         import distributed
@@ -146,21 +213,21 @@ def _connect(settings: PageSettings) -> Cluster:
         ) from None
     try:
         _check_workers(client, where)
-        return Cluster(client, settings)
+        return client
     except BaseException:
         _close(client)
         raise
 
 
 def _check_workers(client: Any, where: str) -> None:
-    ours = station.installed_version()
+    ours = station.our_version()
     try:
         client.wait_for_workers(1, timeout=CONNECT_TIMEOUT)
     except Exception:
         raise ConfigError(f"{where}: the scheduler has no workers. Start some with `dask worker`.") from None
     advice = f"Install querymill[cluster] {ours} on the scheduler and on every worker."
     try:
-        versions = client.run(station.installed_version)
+        versions = client.run(station.our_version)
     except Exception as error:
         raise ConfigError(f"{where}: the workers cannot run querymill ({error}). {advice}") from None
     for worker, theirs in versions.items():

@@ -3,9 +3,9 @@
 import math
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from contextlib import nullcontext
-from typing import Protocol
+from typing import Protocol, TypeAlias
 from urllib.parse import urljoin
 
 import trio
@@ -27,6 +27,9 @@ _NO_RULES = Protego.parse("")
 _AGENT_LINE = re.compile(r"\s*user[- ]?agent[\s:]+([^\s#]+)", re.IGNORECASE)
 _US = "us"
 
+Verdict: TypeAlias = Document | Failure | Deferral
+Follow: TypeAlias = Callable[[Hop], Awaitable[Verdict | Hop]]
+
 
 class Carrier(Protocol):
     async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult: ...
@@ -44,56 +47,79 @@ class _Robots:
 
 
 class Crawl:
-    """Makes one attempt at a page, following its redirects."""
+    """Makes one attempt at a page, following its redirects.
+
+    On a cluster each host belongs to one process's crawl, and `elsewhere` leads to its `follow`.
+    """
 
     def __init__(
         self,
         settings: PageSettings,
-        carrier_for: Callable[[Hop], Carrier],
-        aliases: Mapping[str, str],
-        trusted: Collection[str],
+        carrier: Carrier,
+        aliases: Mapping[str, str] = {},
+        trusted: Collection[str] = (),
+        elsewhere: Follow | None = None,
     ) -> None:
+        self.hosts = Hosts(settings.host_concurrency, settings.max_host_delay)
+        self.slots = trio.CapacityLimiter(settings.concurrency)  # each is held through extraction
         self._settings = settings
-        self._carrier_for = carrier_for
+        self._carrier = carrier
+        self._elsewhere = elsewhere
         self._aliases = aliases
         self._trusted = trusted
         self._agent = _product(settings.user_agent.rpartition("compatible;")[2])
-        self._hosts = Hosts(settings.host_concurrency, settings.max_host_delay)
         self._robots: OrderedDict[str, _Robots] = OrderedDict()
         self._robots_size = 0
 
-    async def read(
-        self, url: str, forum: bool = False, waiting: Waiting = nullcontext, *, robots: bool = False
-    ) -> Document | Failure | Deferral:
-        left = self._settings.timeout
-        for _ in range(self._settings.max_redirects + 1):
-            origin = origin_of(url)
-            hop = Hop(url, max(left, 0), robots, origin in self._trusted, self._aliases.get(origin), forum)
-            gap = 0.0 if robots else await self._admit(url, waiting)
+    async def read(self, url: str, forum: bool = False, waiting: Waiting = nullcontext) -> Verdict:
+        hop = Hop(url, self._settings.timeout, self._settings.max_redirects, forum)
+        return await self._finish(hop, waiting)
+
+    async def follow(self, hop: Hop, waiting: Waiting = nullcontext) -> Verdict | Hop:
+        """Carry an attempt on from this process, until it ends or its next hop is to another host."""
+        host = host_of(hop.url)
+        while host_of(hop.url) == host:
+            gap = 0.0 if hop.robots else await self._admit(hop.url, waiting)
             if isinstance(gap, Failure | Deferral):
                 return gap
-            reply = await self._send(replace(hop, gap=gap), waiting)
+            reply = await self._send(hop, gap, waiting)
             if not isinstance(reply, Redirect):
                 return reply
-            left -= reply.seconds
-            if (target := _target(url, reply.url)) is None:
+            if (url := _target(hop.url, reply.url)) is None:
                 return unreadable("a redirect to something other than an http(s) URL")
-            url = target
-        return unreadable(f"more than {self._settings.max_redirects} redirects")
+            if not hop.redirects:
+                return unreadable(f"more than {self._settings.max_redirects} redirects")
+            hop = replace(
+                hop, url=url, timeout=max(hop.timeout - reply.seconds, 0), redirects=hop.redirects - 1
+            )
+        return hop
 
-    async def _send(self, hop: Hop, waiting: Waiting) -> HopResult:
-        carrier = self._carrier_for(hop)
-        if hop.trusted:
-            return await carrier.get(hop, lambda: None, lambda: None)
+    async def _finish(self, step: Verdict | Hop, waiting: Waiting) -> Verdict:
+        while isinstance(step, Hop):
+            if self._elsewhere and origin_of(step.url) not in self._trusted:
+                with waiting():
+                    step = await self._elsewhere(step)
+            else:
+                step = await self.follow(step, waiting)
+        return step
+
+    async def _send(self, hop: Hop, gap: float, waiting: Waiting) -> HopResult:
+        if (origin := origin_of(hop.url)) in self._trusted:
+            hop = replace(hop, trusted=True, via=self._aliases.get(origin))
+            async with self.slots:
+                return await self._carrier.get(hop, lambda: None, lambda: None)
         host = host_of(hop.url)
         try:
-            async with self._hosts.visit(host, hop.gap, waiting) as visit:
-                reply = await carrier.get(hop, visit.sent, visit.landed)
-                if isinstance(reply, Failure) and reply.kind in ("rate_limited", "overloaded"):
-                    usual = min(5 * self._settings.cooldown, self._settings.max_host_delay)
-                    unstated = usual if reply.kind == "rate_limited" else 0
-                    self._hosts.pause(host, reply.retry_after or unstated)
-                return reply
+            while True:
+                async with self.hosts.visit(host, gap, waiting) as visit, self.slots:
+                    if visit.paused:  # while it waited for a slot
+                        continue
+                    reply = await self._carrier.get(hop, visit.sent, visit.landed)
+                    if isinstance(reply, Failure) and reply.kind in ("rate_limited", "overloaded"):
+                        usual = min(5 * self._settings.cooldown, self._settings.max_host_delay)
+                        unstated = usual if reply.kind == "rate_limited" else 0
+                        self.hosts.pause(host, reply.retry_after or unstated)
+                    return reply
         except TooLong:
             return unreadable("the host's Retry-After is longer than max_host_delay")
 
@@ -120,7 +146,9 @@ class Crawl:
             await known.lock.acquire()
         try:
             if trio.current_time() >= known.until:
-                reply = await self.read(f"{origin}/robots.txt", waiting=waiting, robots=True)
+                timeout, redirects = self._settings.timeout, self._settings.max_redirects
+                hop = Hop(f"{origin}/robots.txt", timeout, redirects, robots=True)
+                reply = await self._finish(await self.follow(hop, waiting), waiting)
                 if isinstance(reply, Deferral):
                     return reply
                 await self._learn(origin, known, reply)

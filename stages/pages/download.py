@@ -1,4 +1,4 @@
-"""One guarded HTTP request, and the extraction of its body. This is the work that a cluster takes over."""
+"""One guarded HTTP request, and the extraction of its body."""
 
 import time
 from collections.abc import Callable
@@ -31,16 +31,16 @@ _ADDRESSES_TRIED = 3
 _IDLE_CONNECTIONS = 64
 
 
-class Hop(Struct, frozen=True):
-    """One request. A redirect leads to another."""
+class Hop(Struct, frozen=True, tag=True, omit_defaults=True):
+    """One request, with the time and the redirects that its attempt has left."""
 
     url: str
     timeout: float
+    redirects: int
+    forum: bool = False
     robots: bool = False  # return the body as it is
     trusted: bool = False
     via: str | None = None  # the origin that serves this URL's origin
-    forum: bool = False
-    gap: float = 0.0  # to keep before the host's next request
 
 
 class Downloader:
@@ -48,32 +48,29 @@ class Downloader:
 
     def __init__(self, settings: PageSettings, workers: int) -> None:
         self._settings = settings
-        self._pool = Pool(workers)
+        self.pool = Pool(workers)
         self._resolver = guard.Resolver()
-        self._slots = trio.Semaphore(settings.concurrency)
         self._connections = Connections(max_bytes=settings.max_bytes, most_idle=_IDLE_CONNECTIONS)
 
     async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult:
         """Call `sent` as the request leaves and `landed` once the host has done its part."""
-        # The slot is held through extraction, which bounds the bodies in memory.
-        async with self._slots:
-            started = trio.current_time()
-            try:
-                reply = await self._download(hop, sent, started + hop.timeout)
-            except NoReply as error:
-                reply = self._failure(hop, error)
-            except ConfigError as error:
-                reply = unreadable(str(error))
-            landed()
-            seconds = trio.current_time() - started
-            if isinstance(reply, Failure):
-                return reply
-            result = _judge_head(reply) or await self._read(hop, reply)
-            return Redirect(result.url, seconds) if isinstance(result, Redirect) else result
+        started = trio.current_time()
+        try:
+            reply = await self._download(hop, sent, started + hop.timeout)
+        except NoReply as error:
+            reply = self._failure(hop, error)
+        except ConfigError as error:
+            reply = unreadable(str(error))
+        landed()
+        seconds = trio.current_time() - started
+        if isinstance(reply, Failure):
+            return reply
+        result = _judge_head(reply) or await self._read(hop, reply)
+        return Redirect(result.url, seconds) if isinstance(result, Redirect) else result
 
     async def aclose(self) -> None:
         await self._connections.aclose()
-        await self._pool.aclose()
+        await self.pool.aclose()
 
     async def _download(self, hop: Hop, sent: Callable[[], None], deadline: float) -> Reply | Failure:
         url = parse_url(hop.url)
@@ -118,7 +115,7 @@ class Downloader:
             return Document(reply.body[:_ROBOTS_BYTES].decode("utf-8-sig", "replace"), "text/plain")
         content_type = reply.headers.get("content-type", "")[:200]
         least, timeout = self._settings.min_length, self._settings.extract_timeout
-        return await self._pool.extract(Chore(reply.body, content_type, hop.url, least, hop.forum, timeout))
+        return await self.pool.extract(Chore(reply.body, content_type, hop.url, least, hop.forum, timeout))
 
     def _failure(self, hop: Hop, error: NoReply) -> Failure:
         match error.fault:

@@ -30,11 +30,12 @@ class _Host:
         self.sent: trio.Event | None = None  # set once the latest request has left
         self.free_at = -math.inf
         self.paused_until = -math.inf
+        self.inherited_at = -math.inf
 
-    def matters(self, now: float) -> bool:
+    def matters(self, now: float, longest_gap: float) -> bool:
         """Whether forgetting this host could let a request go early."""
         busy = self.line.locked() or self.slots.value != self.slots.max_value
-        return busy or max(self.free_at, self.paused_until) > now
+        return busy or max(self.free_at, self.paused_until, self.inherited_at + longest_gap) > now
 
 
 class Visit:
@@ -45,6 +46,10 @@ class Visit:
         self._gap = gap
         self._sent = host.sent = trio.Event()
         self._landed = False
+
+    @property
+    def paused(self) -> bool:
+        return self._host.paused_until > trio.current_time()
 
     def sent(self) -> None:
         if not self._sent.is_set():
@@ -62,6 +67,7 @@ class Hosts:
     """Keeps the requests to each host apart, and few at a time."""
 
     def __init__(self, concurrency: int, longest_pause: float) -> None:
+        self.on_pause: Callable[[str, float], None] = lambda name, seconds: None
         self._concurrency = concurrency
         self._longest_pause = longest_pause
         self._hosts: dict[str, _Host] = {}
@@ -80,6 +86,14 @@ class Hosts:
     def pause(self, name: str, seconds: float) -> None:
         host = self._host(name)
         host.paused_until = max(host.paused_until, trio.current_time() + seconds)
+        self.on_pause(name, seconds)
+
+    def inherit(self, name: str, paused_for: float, gap: float) -> None:
+        """Take a host over from another process, which may have sent it a request just now."""
+        host, now = self._host(name), trio.current_time()
+        host.inherited_at = now  # for a Crawl-delay, which is not known yet
+        host.free_at = max(host.free_at, now + gap)
+        host.paused_until = max(host.paused_until, now + paused_for)
 
     async def _wait(self, host: _Host, gap: float) -> Visit:
         async with host.line:
@@ -87,6 +101,7 @@ class Hosts:
             try:
                 if gap and host.sent is not None:
                     await host.sent.wait()
+                host.free_at = max(host.free_at, host.inherited_at + gap)
                 while (until := max(host.free_at, host.paused_until)) > trio.current_time():
                     if host.paused_until - trio.current_time() > self._longest_pause:
                         raise TooLong
@@ -99,8 +114,8 @@ class Hosts:
     def _host(self, name: str) -> _Host:
         if name not in self._hosts:
             if len(self._hosts) >= self._sweep_at:
-                now = trio.current_time()
-                self._hosts = {other: host for other, host in self._hosts.items() if host.matters(now)}
+                now, gap = trio.current_time(), self._longest_pause
+                self._hosts = {other: host for other, host in self._hosts.items() if host.matters(now, gap)}
                 self._sweep_at = max(1024, 2 * len(self._hosts))
             self._hosts[name] = _Host(self._concurrency)
         return self._hosts[name]

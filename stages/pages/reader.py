@@ -10,7 +10,7 @@ from msgspec.structs import asdict, replace
 from querymill.stages.errors import ConfigError
 from querymill.stages.pages import guard, walls
 from querymill.stages.pages.content import Document, count_tokens, unreadable
-from querymill.stages.pages.crawl import Carrier, Crawl
+from querymill.stages.pages.crawl import Crawl
 from querymill.stages.pages.download import Downloader
 from querymill.stages.pages.hosts import origin_of
 from querymill.stages.pages.order import Candidate, Order
@@ -150,12 +150,12 @@ async def open_reader(
         if direct:
             local = Downloader(settings, settings.worker_count)
             stack.push_async_callback(local.aclose)
-            remote: Carrier = local
+            elsewhere = None
             if settings.cluster:
                 from querymill.stages.pages.cluster import open_cluster
 
-                remote = await stack.enter_async_context(open_cluster(settings))
-            crawl = Crawl(settings, lambda hop: local if hop.trusted else remote, served, exempt)
+                elsewhere = (await stack.enter_async_context(open_cluster(settings))).follow
+            crawl = Crawl(settings, local, served, exempt, elsewhere)
         yield PageReader(settings, services, crawl, exempt)
 
 

@@ -1,69 +1,114 @@
-"""What runs on a Dask worker: the same downloader as in a local run, on a trio thread of its own."""
+"""What runs on a Dask worker: the same crawl as in a local run, for the hosts that it is given."""
 
-import threading
-from concurrent.futures import Future
+import asyncio
+import logging
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
+from typing import Any
 
 import msgspec
 import trio
 
-from querymill.stages.pages.download import Downloader, Hop
-from querymill.stages.pages.hosts import Hosts, host_of
+from querymill.stages.pages.content import Document
+from querymill.stages.pages.crawl import Crawl, Verdict
+from querymill.stages.pages.download import Downloader, Hop, HopResult
+from querymill.stages.pages.link import Link, Pause
 from querymill.stages.pages.settings import PageSettings
+from querymill.stages.records import Deferral
 
-_IDLE_FOR = 30.0  # then a station ends its processes, so a coordinator that vanished leaves nothing behind
+SILENCE = 15.0  # a station that hears nothing for so long ends, since its hosts may be given to another
+LINGER = 0.25  # how long a finished page waits for others
+_BUSY_LINGERS = 4  # it waits so many times while extraction has work queued anyway
 
-_lock = threading.Lock()
-_stations: dict[tuple[str, bytes], "_Station"] = {}
-
-
-class _Station:
-    def __init__(self, key: tuple[str, bytes], threads: int) -> None:
-        settings = msgspec.msgpack.decode(key[1], type=PageSettings)
-        self.users = 0
-        self.token: Future[trio.lowlevel.TrioToken] = Future()
-        self._key = key
-        self._used = True
-        self._hosts = Hosts(settings.host_concurrency, settings.max_host_delay)
-        self._downloader = Downloader(settings, settings.workers or threads)
-        threading.Thread(target=trio.run, args=(self._live,), name="querymill", daemon=True).start()
-
-    async def get(self, hop: Hop) -> bytes:
-        self._used = True
-        # The coordinator has paced the hops already, but they can bunch up on their way here.
-        async with self._hosts.visit(host_of(hop.url), hop.gap) as visit:
-            reply = await self._downloader.get(hop, visit.sent, visit.landed)
-        return msgspec.msgpack.encode(reply)
-
-    async def _live(self) -> None:
-        self.token.set_result(trio.lowlevel.current_trio_token())
-        while True:
-            await trio.sleep(_IDLE_FOR)
-            with _lock:
-                if not (self._used or self.users):
-                    del _stations[self._key]
-                    break
-            self._used = False
-        await self._downloader.aclose()
+_stations: dict[str, "Station"] = {}
 
 
-def carry_out(settings: bytes, hop: bytes) -> bytes:
-    """The Dask task: one hop in, its reply out, both as MessagePack."""
+class Station:
+    def __init__(self, settings: PageSettings, downloader: Downloader, nursery: trio.Nursery) -> None:
+        self.token = trio.lowlevel.current_trio_token()
+        self._scope = nursery.cancel_scope
+        self._scope.relative_deadline = SILENCE
+        self._settings = settings
+        self._downloader = downloader
+        self._crawl = Crawl(settings, self, elsewhere=self._ask)
+        self._link = Link(nursery, self._crawl.follow, self._inherit)
+        self._crawl.hosts.on_pause = lambda host, seconds: self._link.send(Pause(host, seconds))
+        self._exchanges = self._room = 0
+
+    async def exchange(self, number: int, batch: bytes, slots: int, room: int) -> bytes | None:
+        """Take a batch and give one. `slots` and `room` are this worker's shares of pages and bytes."""
+        if number != self._exchanges:  # Dask has started the task again, on a worker with the same address
+            return None
+        self._exchanges += 1
+        self._scope.relative_deadline = SILENCE
+        self._crawl.slots.total_tokens, self._room = slots, room
+        self._link.hear(batch)
+        for _ in range(_BUSY_LINGERS):
+            with trio.move_on_after(LINGER) as lingering:
+                await self._link.ripe(room)
+            if not (lingering.cancelled_caught and self._downloader.pool.behind):
+                break
+        return self._link.take(room)
+
+    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult:
+        result = await self._downloader.get(hop, sent, landed)
+        if isinstance(result, Document):  # it keeps its slot while the coordinator is behind
+            await self._link.drained(self._room)
+        return result
+
+    async def _ask(self, hop: Hop) -> Verdict | Hop:
+        return await self._link.ask(hop) or Deferral("outage", "the coordinator is gone")
+
+    def _inherit(self, pause: Pause) -> None:
+        self._crawl.hosts.inherit(pause.host, pause.seconds, self._settings.host_delay)
+
+
+def serve(key: str, packed_settings: bytes) -> None:
+    """The Dask task. It lasts until the coordinator lets it go, disconnects or falls silent."""
     from distributed import get_worker, secede
 
-    worker = get_worker()
-    key = (worker.address, settings)
-    with _lock:
-        station = _stations[key] = _stations.get(key) or _Station(key, worker.state.nthreads)
-        station.users += 1
-    try:
-        secede()  # type: ignore[no-untyped-call]  # this thread only waits, so it takes none of Dask's slots
-        request = msgspec.msgpack.decode(hop, type=Hop)
-        return trio.from_thread.run(station.get, request, trio_token=station.token.result())
-    finally:
-        with _lock:
-            station.users -= 1
+    worker, settings = get_worker(), msgspec.msgpack.decode(packed_settings, type=PageSettings)
+    task = worker.state.tasks[key]
+
+    async def live() -> None:
+        downloader = Downloader(settings, settings.workers or worker.state.nthreads)
+        try:
+            async with trio.open_nursery() as nursery:
+                _stations[key] = Station(settings, downloader, nursery)
+                # Dask cannot interrupt a task.
+                while task.state != "cancelled" and worker.status.name not in ("closing", "closed"):
+                    await trio.sleep(0.1)
+                nursery.cancel_scope.cancel()
+        finally:
+            _stations.pop(key, None)
+            await downloader.aclose()
+
+    logging.getLogger("distributed.worker").addFilter(_worth_logging)
+    secede()  # type: ignore[no-untyped-call]  # extraction has its own processes, so Dask's thread is free
+    trio.run(live)
 
 
-def installed_version() -> str:
+def is_open(key: str) -> bool:
+    return key in _stations
+
+
+async def exchange(key: str, *arguments: Any) -> bytes | None:
+    """`Station.exchange`, from the worker's asyncio loop. None if the station has ended."""
+
+    def cross() -> bytes | None:
+        with suppress(trio.Cancelled, trio.RunFinishedError):
+            if station := _stations.get(key):
+                return trio.from_thread.run(station.exchange, *arguments, trio_token=station.token)
+        return None
+
+    return await asyncio.to_thread(cross)
+
+
+def our_version() -> str:
     return version("querymill")
+
+
+def _worth_logging(record: logging.LogRecord) -> bool:
+    """Dask would log every exchange."""
+    return record.args != (exchange.__name__,)

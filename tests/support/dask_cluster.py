@@ -42,13 +42,13 @@ def _connections(process):
 
 
 @contextmanager
-def dask_cluster(folder, workers):
+def dask_cluster(folder, workers, python=sys.executable):
     if importlib.util.find_spec("distributed") is None:
         missing("the cluster extra")
     started = []
 
     def start(*arguments):
-        command = [sys.executable, "-c", _NODE, str(folder), *arguments]
+        command = [python, "-c", _NODE, str(folder), *arguments]
         started.append(
             subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
         )

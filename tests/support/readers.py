@@ -55,5 +55,5 @@ def service(*results, kind="jina", price=0.001, latency=0, calls=None):
 
 def reader_of(web, services=(), trusted=(), **settings):
     settings = PageSettings(**{"allow_private": True, **settings})
-    crawl = web and Crawl(settings, lambda hop: web, {}, trusted)
+    crawl = web and Crawl(settings, web, {}, trusted)
     return PageReader(settings, dict(services), crawl, trusted)
