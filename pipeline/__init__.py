@@ -7,6 +7,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from querymill.api.analysis import report, sql
     from querymill.api.client import Client
     from querymill.api.results import Result
     from querymill.api.running import RunResult, arun, run
@@ -59,7 +60,9 @@ __all__ = [
     "arun",
     "benchmark",
     "export",
+    "report",
     "run",
+    "sql",
     "status",
     "stream",
 ]
@@ -80,7 +83,9 @@ _MODULES = {
     "arun": "api.running",
     "benchmark": "bench.api",
     "export": "runs.export",
+    "report": "api.analysis",
     "run": "api.running",
+    "sql": "api.analysis",
     "status": "runs.status",
     "stream": "api.streaming",
 }

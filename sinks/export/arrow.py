@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from querymill.sinks.export.columns import ColumnType
 from querymill.sinks.export.text import Values, as_string
 
-_BATCH_BYTES = 32 * 2**20  # as Python objects
+_BATCH_BYTES = 16 * 2**20  # as Python objects
 _CELL_BYTES = 64
 _TYPES: dict[ColumnType, pa.DataType] = {
     "text": pa.string(),

@@ -1,0 +1,37 @@
+"""`querymill sql` and `querymill report` as functions."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+
+import pyarrow as pa
+
+from querymill.sinks.export import check_output
+from querymill.sinks.sql import prepared
+
+
+def sql(
+    out: str | os.PathLike[str],
+    query: str,
+    *,
+    parameters: Mapping[str, object] | None = None,
+    other: str | os.PathLike[str] | None = None,
+) -> pa.Table:
+    """The rows of some SQL, or of the analysis or table of that name, for a run folder or a glob of them.
+
+    `parameters` are the command's `--set`, and `other` is a second folder to compare with.
+    """
+    with prepared(Path(out), query, parameters, None if other is None else Path(other)) as (db, statement):
+        rows = db.sql(statement)
+        table = None if rows is None else rows.to_arrow_table()  # a COPY, say, has no rows
+    return pa.table({}) if table is None else table
+
+
+def report(out: str | os.PathLike[str], file: str | os.PathLike[str] | None = None) -> Path:
+    """Write the HTML report of a run folder or a glob of them, and return its path."""
+    from querymill.runs.report import write_report  # it takes a while to import
+
+    if file is None:
+        return write_report(Path(out))
+    check_output(Path(file), Path(out))
+    return write_report(Path(out), Path(file))
