@@ -20,12 +20,12 @@ def weight(item: Row | Query) -> int:
     return len(item.text) + len(item.extra or "")
 
 
-def in_windows(items: Iterable[Item], size: int, most_bytes: int = WINDOW_BYTES) -> Iterator[list[Item]]:
+def in_windows(items: Iterable[Item], size: int) -> Iterator[list[Item]]:
     window, load = [], 0
     for item in items:
         window.append(item)
         load += weight(item)
-        if len(window) >= size or load >= most_bytes:
+        if len(window) >= size or load >= WINDOW_BYTES:
             yield window
             window, load = [], 0
     if window:

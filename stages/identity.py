@@ -5,6 +5,7 @@ Both hashes are stored in run folders and the cache, so changing either is a cha
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import lru_cache
 from hashlib import blake2b
 
@@ -13,7 +14,9 @@ import msgspec
 from querymill.stages.records import Options, Query, Row, UrlQuery
 from querymill.stages.urls import as_url
 
-_PLAIN = re.compile(r"[a-z0-9]+(?: [a-z0-9]+)*")
+_SPECIAL = re.compile(r"[.,;:?!]|OR|AND|NOT")
+# Gives a high byte for whatever folding may change. It is several times quicker than a pattern.
+_MARKED = bytes(255 if re.match(r"[A-Z.,;:?!]|[^ -~]", chr(byte)) else byte for byte in range(256))
 _FOLDABLE = re.compile("[^²³¹¼-¾\u2070-\u209f\u2150-\u215f]+")  # NFKC would make 10² into 102
 _QUOTES = str.maketrans("“”„‘’", '"""\'\'', "\u200b\ufeff\u00ad")
 _OPERATORS = {"OR", "AND", "NOT"}
@@ -24,9 +27,12 @@ _encode = msgspec.json.Encoder(order="deterministic").encode
 
 def normal(text: str) -> str:
     """Fold case, Unicode form and spaces, and drop sentence punctuation. Keep what changes a search."""
-    if _PLAIN.fullmatch(text):
-        return text
-    if not text.isascii():
+    if text.isascii():
+        if text.encode().translate(_MARKED).isascii() and "  " not in text and text.strip() is text:
+            return text
+        if not _SPECIAL.search(text):
+            return " ".join(text.lower().split()) or text
+    else:
         text = _FOLDABLE.sub(lambda part: unicodedata.normalize("NFKC", part[0]), text).translate(_QUOTES)
     words = text.split()
     if len(words) > 1 and words[-1] in ("?", "!", "."):
@@ -50,44 +56,47 @@ def options_key(options: Options) -> str:
 
 def identified(query: Query, variant: str = "") -> Query:
     """Give a new query its key of 32 hex digits, and decide whether it is a search or a URL to read."""
-    url = as_url(query.text)
-    query.key = _key(url or f"{normal(query.text)}\n{options_key(query.options)}{variant}")
-    if url and not query.problem:
-        return UrlQuery(**msgspec.structs.asdict(query), url=url)
-    return query
+    return all_identified([query], variant)[0]
+
+
+def all_identified(queries: Iterable[Query], variant: str = "") -> list[Query]:
+    done, options, ending, hasher = [], None, "", blake2b(digest_size=16).copy
+    for query in queries:
+        if query.options is not options:
+            ending = f"\n{options_key(options := query.options)}{variant}"
+        url = as_url(text) if ":" in (text := query.text) else None
+        (key := hasher()).update((url or normal(text) + ending).encode())
+        query.key = key.hexdigest()
+        done.append(
+            UrlQuery(**msgspec.structs.asdict(query), url=url) if url and not query.problem else query
+        )
+    return done
 
 
 def search_key(text: str, options: Options, variant: str = "") -> str:
     return identified(Query("", text, options), variant).key
 
 
-def row_number(row: Row, variant: str = "") -> int:
-    """A signed 64-bit hash of what makes a row itself, wherever it stands in its file."""
-    parts = (row.id, row.query, row.options or None, row.tenant, variant)
-    each = getattr(row, "each", None)
-    if row.label is None and each is None:
-        return _number(_encode(parts))
-    varied = sorted(msgspec.json.decode(each or "{}"))  # their values are among the options
-    return _number(_encode((*parts, row.label, varied)))
+def row_hashes(rows: Iterable[Row], variant: str = "") -> bytes:
+    """For each row, 8 bytes that stand for what makes it itself, wherever it is in its file.
+
+    They are a signed big-endian number. The row's id is that number plus 2**63, in 16 hex digits.
+    """
+    digests, hasher = [], blake2b(digest_size=8).copy
+    for row in rows:
+        parts: tuple[object, ...] = (row.id, row.query, row.options or None, row.tenant, variant)
+        if row.label is not None or row.each is not None:  # the values of `each` are among the options
+            parts += (row.label, sorted(msgspec.json.decode(row.each or "{}")))
+        (digest := hasher()).update(_encode(parts))
+        digests.append(digest.digest())
+    return b"".join(digests)
 
 
 def occurrence_number(first: int, occurrence: int) -> int:
     """The hash of a row that repeats an earlier one exactly."""
-    return _number(b"%d %d" % (first, occurrence))
-
-
-def to_id(number: int) -> str:
-    return f"{number + 2**63:016x}"
+    return int.from_bytes(blake2b(b"%d %d" % (first, occurrence), digest_size=8).digest(), signed=True)
 
 
 def from_id(digits: str) -> int:
     """The number behind a query id, or behind the first half of a search key."""
     return int(digits[:16], 16) - 2**63
-
-
-def _key(same: str) -> str:
-    return blake2b(same.encode(), digest_size=16).hexdigest()
-
-
-def _number(data: bytes) -> int:
-    return int.from_bytes(blake2b(data, digest_size=8).digest(), signed=True)

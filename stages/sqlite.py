@@ -74,10 +74,6 @@ class Scratch:
     def __exit__(self, *exc_info: object) -> None:
         self.close()
 
-    def shrink(self) -> None:
-        """Give back the memory that made filling it quick."""
-        self.db.execute("PRAGMA cache_size = -8000")
-
     def close(self) -> None:
         self.db.close()
         self._path.unlink(missing_ok=True)

@@ -1,6 +1,6 @@
 """The answers that a run folder holds, for later duplicates, and how often the plan asks for each search."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import compress
@@ -8,8 +8,10 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import numpy as np
 from msgspec.structs import fields as fields_of
 
+from querymill.runs.index import HashIndex, Numbers, earlier_copies
 from querymill.sinks.folder.parts import part_path, read_part
 from querymill.sinks.folder.schema import SCHEMAS
 from querymill.sinks.folder.writer import Folder
@@ -19,10 +21,11 @@ from querymill.stages.records import Answer, Feature, Hit, Query
 from querymill.stages.sqlite import Scratch, as_json
 
 _SCHEMA = """
-CREATE TABLE keys (number INTEGER PRIMARY KEY, part INTEGER, answer INTEGER, planned INTEGER DEFAULT 0);
+CREATE TABLE keys (number INTEGER PRIMARY KEY, answer INTEGER);
 CREATE TABLE answers (id INTEGER PRIMARY KEY, body BLOB);
 """
-_TAKE_FROM_PART = "UPDATE keys SET answer = ?, part = NULL, planned = 0 WHERE number = ? AND part = ?"
+# The index holds how often the plan asks for a search, or else the part that has its answer, times `_PART`.
+_ONCE, _OFTEN, _PART = 1, 2, 4
 _MOST_ASKED_ONCE = 50_000
 Item = TypeVar("Item", Hit, Feature)
 _encode = msgspec.msgpack.Encoder().encode
@@ -33,66 +36,68 @@ class FolderAnswers(Scratch):
     """The answer to a search that the plan has only once is not kept, unless `keeps_all`."""
 
     def __init__(self, folder: Folder, *, keeps_all: bool) -> None:
-        super().__init__(folder.scratch / "answers", _SCHEMA, cache_mb=24)
+        super().__init__(folder.scratch / "answers", _SCHEMA, cache_mb=8)
+        self._index = HashIndex(folder.scratch / "searches")
+        self._parts_read: set[int] = set()
         self._folder = folder
         self._keeps_all = keeps_all
         self._asked_once: set[str] = set()
-        self._met: list[int] = []
-        self.db.create_function("met_again", 1, self._met.append)
 
-    def load(self, parts: Iterable[dict[int, int]]) -> None:
+    def close(self) -> None:
+        self._index.close()
+        super().close()
+
+    def load(self, parts: Iterable[tuple[Numbers, Numbers]]) -> None:
         """Take, in batches, the part that holds each search of an earlier run."""
-        insert = "INSERT OR IGNORE INTO keys (number, part) SELECT CAST(key AS INT), value FROM json_each(?)"
-        self.db.executemany(insert, map(as_json, parts))
+        for numbers, holders in parts:
+            self._index.put(numbers, holders * _PART)
 
     def first_of_their_search(self, queries: Sequence[Query]) -> list[Query]:
         """Count these into the plan, and return one for each search that is new to it and the folder."""
         fit = [query for query in queries if not query.problem]
-        numbers = [from_id(query.key) for query in fit]
-        by_number = dict(zip(numbers, fit, strict=True))
-        self.db.execute(
-            "INSERT INTO keys (number, planned) SELECT CAST(key AS INT), value FROM json_each(?) WHERE true "
-            "ON CONFLICT DO UPDATE SET planned = planned + excluded.planned WHERE met_again(number) IS NULL",
-            as_json(Counter(sorted(numbers))),
-        )
-        while self._met:
-            del by_number[self._met.pop()]
-        return list(by_number.values())
+        known = self._index.get(numbers := _numbers([query.key for query in fit]))
+        new = (known == 0) & (earlier_copies(numbers) == 0)
+        self._index.put(numbers[new], known[new] + _ONCE)
+        again = numbers[~new & (known < _OFTEN)]
+        self._index.put(again, np.full(len(again), _OFTEN))
+        return list(compress(fit, new.tolist()))
 
     def remember(self, searches: Sequence[Finished]) -> None:
         for done in searches:
             if done.key in self._asked_once:
                 self._asked_once.remove(done.key)
                 continue
-            answer = self._store(done)
-            self.db.execute("REPLACE INTO keys (number, answer) VALUES (?, ?)", (from_id(done.key), answer))
+            self._store(done)
 
     async def recall(self, keys: Sequence[str]) -> dict[str, Finished]:
-        numbers = as_json([from_id(key) for key in keys])
+        known = self._index.get(numbers := _numbers(keys))
         if not self._keeps_all:
             if len(self._asked_once) > _MOST_ASKED_ONCE:  # left by rows that stayed pending
                 self._asked_once.clear()
-            once = self._column("planned = 1 AND part IS NULL", numbers)
-            self._asked_once.update(compress(keys, once))
+            self._asked_once.update(compress(keys, once := (known == _ONCE).tolist()))
             if all(once):
                 return {}
-        for part in set(filter(None, self._column("part", numbers))):
-            for done in await self._folder.offload(partial(_read_answers, self._folder.path, part)):
-                self.db.execute(_TAKE_FROM_PART, (self._store(done), from_id(done.key), part))
+        for part in set((known // _PART).tolist()) - self._parts_read - {0}:
+            found = await self._folder.offload(partial(_read_answers, self._folder.path, part))
+            held_here = self._index.get(_numbers([done.key for done in found])) == part * _PART
+            for done in compress(found, held_here.tolist()):
+                self._store(done)
+            self._parts_read.add(part)
         bodies = self.db.execute(
             "SELECT body FROM json_each(?) JOIN keys ON number = value JOIN answers ON answers.id = answer",
-            numbers,
+            as_json(numbers.tolist()),
         )
         wanted = set(keys)
         return {done.key: done for (body,) in bodies if (done := _decode(body)).key in wanted}
 
-    def _store(self, done: Finished) -> int | None:
-        return self.db.execute("INSERT INTO answers (body) VALUES (?)", (_encode(done),)).lastrowid
+    def _store(self, done: Finished) -> None:
+        answer = self.db.execute("INSERT INTO answers (body) VALUES (?)", (_encode(done),)).lastrowid
+        self.db.execute("REPLACE INTO keys VALUES (?, ?)", (from_id(done.key), answer))
 
-    def _column(self, column: str, numbers: tuple[str]) -> list[int | None]:
-        """One value for each number, in order."""
-        select = f"SELECT json_group_array({column}) FROM json_each(?) LEFT JOIN keys ON number = value"
-        return msgspec.json.decode(self.db.execute(select, numbers).fetchone()[0], type=list[int | None])
+
+def _numbers(keys: Sequence[str]) -> Numbers:
+    """`from_id` of each."""
+    return np.frombuffer(bytes.fromhex("".join(keys)), ">i8")[::2].astype(np.int64) ^ np.int64(-(2**63))
 
 
 def _read_answers(folder: Path, part: int) -> list[Finished]:

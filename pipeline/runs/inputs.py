@@ -2,21 +2,12 @@
 
 from collections.abc import Sequence
 
-from msgspec import Struct
-
 from querymill.sinks.folder.database import connect
 from querymill.sinks.folder.writer import Folder
+from querymill.stages.batch import WINDOW_BYTES, weight
 from querymill.stages.records import Row
 
-
-class _Input(Struct, omit_defaults=True, gc=False):
-    row_number: int
-    query_id: str
-    query: str
-    cells: str | None
-    label: str | None = None
-    each: str | None = None
-    cell_types: str | None = None
+_GROUP_ROWS = 1024  # a stream's rows come a few at a time, and are gathered
 
 
 class Inputs:
@@ -27,21 +18,39 @@ class Inputs:
         self._folder = folder
         self._draft = folder.draft("inputs")
         self._count = 0
+        self._rows: list[Row] = []
+        self._ids: list[str] = []
+        self._load = 0
 
     def add(self, rows: Sequence[Row], ids: Sequence[str]) -> None:
         self._count += len(rows)
-        self._draft.add(
-            [
-                _Input(row.number, query_id, row.query, row.cells, row.label, row.each, row.cell_types)
-                for row, query_id in zip(rows, ids, strict=True)
-            ]
-        )
+        self._rows += rows
+        self._ids += ids
+        if len(self._rows) < _GROUP_ROWS:
+            self._load += sum(map(weight, rows))
+        if len(self._rows) >= _GROUP_ROWS or self._load >= WINDOW_BYTES:
+            self._flush()
 
     def commit(self, *, whole: bool = True) -> None:
         """The start of a stream that was cut short does not replace a longer list."""
         if whole or self._count > self._held():
+            self._flush()
             self._draft.commit()
             self.recorded = whole
+
+    def _flush(self) -> None:
+        rows, ids, self._rows, self._ids, self._load = self._rows, self._ids, [], [], 0
+        if not rows:
+            return
+        self._draft.add_columns(
+            row_number=[row.number for row in rows],
+            query_id=ids,
+            label=[row.label for row in rows],
+            query=[row.query for row in rows],
+            each=[row.each for row in rows],
+            cells=[row.cells for row in rows],
+            cell_types=[row.cell_types for row in rows],
+        )
 
     def _held(self) -> int:
         with connect(self._folder.path, small=True) as db:

@@ -16,7 +16,7 @@ from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.records import Options, Query, Row, UrlQuery
 
-_CHUNK, _CHUNK_BYTES = 16_384, 8 * 2**20
+_CHUNK = 2048  # rows that are gone over many times, and stay in the processor's cache meanwhile
 _SAMPLES = 5
 _MOST_WARNINGS = 20
 _QUICK_LOOK_UPS = 50_000  # a plan that nobody is asked about should not hold a long run up
@@ -79,10 +79,9 @@ class Planner:
             self._survey(plan, rows, check)
             work.tally.rows_to_do = plan.rows - plan.rows_done - plan.beyond_limit
             work.tally.beyond_limit = plan.beyond_limit
+            work.ids.close()
         if top := setup.config.pages.top:
             work.backlog.add(unread_hits(work, top, self.retry_failed))
-        work.ids.shrink()
-        work.answers.shrink()
         _complete(plan, setup, work.backlog.waiting, work.budget.spent_usd)
         if plan.distinct and not setup.chain:
             raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
@@ -93,20 +92,24 @@ class Planner:
         work, by_options = self.work, Counter[Options]()
         assert work.spool
         consult = work.cache if work.cache and not work.cache.is_empty() else None
-        for chunk in in_windows(rows, _CHUNK, _CHUNK_BYTES):
+        for chunk in in_windows(rows, _CHUNK):
             check()
             queries = self._take(plan, chunk)
             work.spool.add(queries)
             new = work.answers.first_of_their_search(queries)
-            searches = [query for query in new if not isinstance(query, UrlQuery)]
+            searches = [query for query in new if type(query) is not UrlQuery]
             if consult and not self.thorough and plan.distinct >= _QUICK_LOOK_UPS:
                 consult, plan.estimate_is_high = None, True
             cached = consult.holds(searches) if consult else {}
-            plan.bad_rows += sum(1 for query in queries if query.problem)
+            plan.bad_rows += len([query for query in queries if query.problem])
             plan.urls += len(new) - len(searches)
             plan.distinct += len(searches)
             plan.cached += len(cached)
-            by_options.update([query.options for query in searches if query.key not in cached])
+            to_buy = [query for query in searches if query.key not in cached] if cached else searches
+            own = [query.options for query in to_buy if query.options is not self.setup.options]
+            by_options.update(own)
+            if len(own) < len(to_buy):  # hashing these for each row would be slow
+                by_options[self.setup.options] += len(to_buy) - len(own)
             if len(by_options) > _CHUNK:
                 _price(plan, self.setup, by_options)
         _price(plan, self.setup, by_options)

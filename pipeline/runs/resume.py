@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from querymill.config.setup import Setup
 from querymill.runs.ids import ANSWERED, EMPTY, FAILED
+from querymill.runs.index import Numbers
 from querymill.runs.workspace import Workspace
 from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import parts, scan
@@ -27,12 +29,11 @@ _NUMBER = "(('0x' || left({}, 16))::UBIGINT::HUGEINT - 9223372036854775808)::BIG
 _FINISHED = f"""
 SELECT {_NUMBER.format("query_id")},
        CASE status WHEN 'failed' THEN {FAILED} WHEN 'empty' THEN {EMPTY} ELSE {ANSWERED} END
-FROM rows ORDER BY 1
+FROM rows
 """
 _ANSWERED = f"""
 SELECT {_NUMBER.format("search_key")}, part FROM rows
-WHERE (status = 'ok' OR status = 'empty' AND NOT $retry_empty) AND source IN ('provider', 'cache')
-ORDER BY 1, 2
+WHERE (status = 'ok' OR status = 'empty' AND NOT {{retry_empty}}) AND source IN ('provider', 'cache')
 """
 # An empty answer is not believed if a later canary failed too.
 _EMPTY_AT = """
@@ -56,16 +57,15 @@ def load(work: Workspace, *, retry_empty: bool) -> None:
     """Fill the scratch files from the parts, so that they cannot disagree with them."""
     folder = work.folder
 
-    def batches(select: str, **parameters: object) -> Iterator[dict[int, Any]]:
-        db.execute(select, parameters)  # in order, as SQLite appends several times quicker than it inserts
-        while pairs := db.fetchmany(20_000):
-            yield dict(pairs)
+    def batches(select: str) -> Iterator[tuple[Numbers, Numbers]]:
+        for batch in db.sql(select).to_arrow_reader(50_000):
+            yield np.from_dlpack(batch[0]).astype(np.int64), np.from_dlpack(batch[1]).astype(np.int64)
 
     with connect(folder.path, small=True) as db:
         db.execute(f"CREATE VIEW rows AS {select_parts(folder.path, 'queries', numbered=True)}")
         empty_at = {query_id: tuple(providers) for query_id, providers in db.execute(_EMPTY_AT).fetchall()}
         work.ids.load(batches(_FINISHED), {} if retry_empty else empty_at)
-        work.answers.load(batches(_ANSWERED, retry_empty=retry_empty))
+        work.answers.load(batches(_ANSWERED.format(retry_empty=bool(retry_empty))))
 
 
 def known_good(folder: Folder, options: Options) -> list[tuple[str, Query]]:

@@ -19,10 +19,10 @@ class Spool:
             path.write_bytes(b"")
 
     def add(self, queries: list[Query]) -> None:
-        for tier, path in self._paths.items():
-            if chosen := [query for query in queries if query.priority == tier]:
-                with path.open("ab") as file:
-                    file.write(_LENGTH.pack(len(data := msgspec.msgpack.encode(chosen))) + data)
+        for tier in (tiers := {query.priority for query in queries}):
+            chosen = [query for query in queries if query.priority == tier] if len(tiers) > 1 else queries
+            with self._paths[tier].open("ab") as file:
+                file.write(_LENGTH.pack(len(data := msgspec.msgpack.encode(chosen))) + data)
 
     def windows(self, size: int) -> Iterator[list[Query]]:
         decode = msgspec.msgpack.Decoder(list[Query | UrlQuery]).decode

@@ -38,6 +38,7 @@ class Table:
     needed: dict[str, Any] = field(
         default_factory=dict
     )  # the name of each column that `Reading.needed` means
+    textual: bool = False  # every cell is a plain `str`
 
 
 def is_missing(value: object) -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from itertools import count, islice, pairwise, repeat
 
 from querymill.config.options import shown
@@ -57,7 +58,7 @@ def read_lines(reading: Reading, text: Decoded, suffix: str) -> Table:
         reading.notes.append(f"CSV of one column, {text.encoding}")
     else:
         reading.notes.append(f"{_SEPARATORS.get(delimiter, shown(delimiter))}-separated, {text.encoding}")
-    return read_grid(reading, splitter.records(text.lines()), sample, delimiter)
+    return replace(read_grid(reading, splitter.records(text.lines()), sample, delimiter), textual=True)
 
 
 def _sample(splitter: Splitter, head: Sequence[str]) -> list[Record]:

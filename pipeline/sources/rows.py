@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from querymill.config.options import check_option, check_priority, shown
 from querymill.sources.cells import SheetCell, Table, Unreadable, is_missing, number_text
 from querymill.sources.reading import MAX_QUERY, OVERSIZED, TOO_LONG, Reading
-from querymill.sources.storing import as_json, typed_json
+from querymill.sources.storing import as_json, text_json, typed_json
 from querymill.sources.templates import QueryTemplate, Searches
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
@@ -30,6 +30,7 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
     """
     known, number, failed, example = None, 0, 0, ""
     several = bool(searches.templates or searches.each)
+    whole = text_json(table.names) if table.textual else None
     for line, names, cells in table.rows:
         if type(cells) is Unreadable:
             number += 1
@@ -46,6 +47,7 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
             at, id_at = obeyed.pop("query", None), obeyed.pop("id", None)
             opening = as_json({names[0]: ""})[:-2] if len(names) == 1 and not several else None
             others: dict[Any, object] = {}
+            quick = whole if names is table.names else None
         query = None if at is None else cells[at]
         text = query.strip() if type(query) is str else ""
         usual = text and len(text) <= MAX_QUERY and text.isprintable() and text[0] != "#"
@@ -71,11 +73,12 @@ def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]
         if obeyed:
             for role, n in obeyed.items():
                 _obey(reading, row, role, cells[n])
-        for name, n in carried:
-            others[name] = cells[n]
         try:
-            row.extra = as_json(others) if carried else None
-            row.cells, row.cell_types = typed_json(names, cells)
+            if carried:
+                for name, n in carried:
+                    others[name] = cells[n]
+                row.extra = as_json(others)
+            row.cells, row.cell_types = (quick(*cells), None) if quick else typed_json(names, cells)
         except ValueError as error:
             row.cells, row.problem = "{}", reading.at(line, str(error))
         if several:

@@ -1,6 +1,6 @@
 """A row's cells as JSON, which is how a run folder keeps them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from typing import Any
@@ -13,6 +13,26 @@ from querymill.stages.text import storable
 
 _JSON_TYPES = frozenset({str, int, float, bool, type(None), list, dict})
 _encode = msgspec.json.Encoder(enc_hook=str.__str__).encode  # the hook takes a `SheetCell`, and no other type
+
+
+def text_json(names: Sequence[str]) -> Callable[..., str]:
+    """A function that gives the JSON of text cells with these names, in half the time of a dict."""
+    fields = {f"_{n}": name for n, name in enumerate(names)}
+
+    def quick(*cells: str) -> str:
+        try:
+            return _encode(shape(*cells)).decode()
+        except UnicodeError:
+            return general(*cells)
+
+    def general(*cells: str) -> str:
+        return as_json(dict(zip(names, cells, strict=True)))
+
+    try:
+        shape = msgspec.defstruct("Cells", list(fields), rename=fields, gc=False)
+    except ValueError:  # a name that JSON has to escape
+        return general
+    return quick
 
 
 def typed_json(names: Sequence[Any], cells: Sequence[object]) -> tuple[str, str | None]:

@@ -11,7 +11,7 @@ from querymill.cli import flags
 from querymill.config.options import check_option
 from querymill.sources import open_source, search_reader
 from querymill.stages.errors import InputError, UsageError
-from querymill.stages.identity import row_number
+from querymill.stages.identity import row_hashes
 
 FIRMS = "Company,City,Country\nAcme,Köln,Germany\nBolt,,UK\n"
 
@@ -174,7 +174,7 @@ def test_contradictory_flags_are_refused(given):
 
 def test_identity_covers_label_and_each_but_no_order(read):
     def numbers(content, templates, **each):
-        return {row_number(row) for row in read(content, templates=templates, each=each).rows}
+        return {row_hashes([row]) for row in read(content, templates=templates, each=each).rows}
 
     first = numbers("x\noak\nash\n", ["a={x}", "b={x}"], country=["DE", "FR"], device="mobile")
     assert len(first) == 8
