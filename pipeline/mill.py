@@ -31,7 +31,7 @@ from querymill.stages.pages.backlog import Backlog
 from querymill.stages.pages.reader import open_reader
 from querymill.stages.pages.services import Service
 from querymill.stages.pages.stage import PageLog, Pages
-from querymill.stages.records import Answer, Outcome, Query, UrlQuery
+from querymill.stages.records import Answer, Outcome, Query, Ticket, UrlQuery
 
 CLOSING_GRACE_S = 2  # for answers that nobody waits for any more to reach the cache
 
@@ -59,6 +59,7 @@ class Wiring:
     bounded: bool = True  # hold the source back; a client's callers bound themselves
     scope: str = field(default_factory=lambda: uuid.uuid4().hex)
     known_good: Sequence[tuple[str, Query]] = ()  # what each provider has answered before, for canaries
+    tickets: dict[str, list[Ticket]] = field(default_factory=dict)  # that earlier runs left open
 
 
 class Mill:
