@@ -1,6 +1,5 @@
 """The simulated provider itself. It does no I/O and has no clock: a request and `now` give a reply."""
 
-import heapq
 import random
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
@@ -10,8 +9,7 @@ from msgspec import Struct
 
 from querymill.sandbox import exa
 from querymill.sandbox.corpus import Canned, Corpus, doc_strings
-from querymill.sandbox.dialects import limit_headers
-from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.gate import LIMIT_SETTINGS, Gate
 from querymill.sandbox.settings import SandboxSettings
 
 MAX_BODY = 1 << 20
@@ -59,6 +57,7 @@ class Stats(Struct):
     requests: int = 0
     accepted: int = 0  # let through by the key, the quota and the limits
     throttled: int = 0
+    strays: int = 0  # those of the throttled that no limit refused
     faults: int = 0
     billed: int = 0
     pages: int = 0
@@ -74,15 +73,14 @@ class Sandbox:
         self.stats = Stats()
         self.epoch = epoch
         self._random = random.Random(settings.seed)
-        self._busy_until: list[float] = []
+        self._gate = Gate(settings)
         self._adopt(settings)
-        self._new_enforcer()
 
     def change(self, **changes: Any) -> None:
         """Change settings from now on. A changed limit starts with nothing counted against it."""
         self._adopt(msgspec.convert(msgspec.structs.asdict(self.settings) | changes, SandboxSettings))
-        if changes.keys() & {"enforcer", "rate", "burst", "count_rejected"}:
-            self._new_enforcer()
+        if changes.keys() & LIMIT_SETTINGS:
+            self._gate.start_afresh()
 
     def receive(self, now: float, request: SandboxRequest) -> SandboxReply:
         if request.method in ("GET", "HEAD"):
@@ -106,35 +104,24 @@ class Sandbox:
         return reply
 
     def _adopt(self, settings: SandboxSettings) -> None:
-        self.settings = settings
+        self.settings = self._gate.settings = settings
         self._faults = {name: share for name, share in settings.faults().items() if share}
         self._corpus: Corpus = Canned() if settings.canned else doc_strings()
-
-    def _new_enforcer(self) -> None:
-        settings, rate = self.settings, self.settings.limit()
-        kind = ENFORCERS[settings.enforcer]
-        self._enforcer = rate and kind(rate.count, rate.period_s, settings.burst, settings.count_rejected)
 
     def _search(self, now: float, request: SandboxRequest, body: exa.SearchBody) -> SandboxReply:
         settings, stats = self.settings, self.stats
         if settings.quota is not None and stats.billed >= settings.quota:
             return self._error(402, "The simulated quota is spent")
-        while self._busy_until and self._busy_until[0] <= now:
-            heapq.heappop(self._busy_until)
-        if settings.concurrency and len(self._busy_until) >= settings.concurrency:
+        allowed, headers, stray = self._gate.admit(now, self.epoch)
+        if not allowed:
             stats.throttled += 1
-            return self._error(429, "Too many requests")
-        headers = {}
-        if self._enforcer:
-            decision = self._enforcer.admit(now)
-            headers = limit_headers(settings.headers, self._enforcer, decision, now, self.epoch)
-            if not decision.allowed:
-                stats.throttled += 1
-                return self._error(429, "Too many requests", headers)
-        delay = self._delay()
-        heapq.heappush(self._busy_until, now + delay)
+            stats.strays += stray
+            reply = self._error(429, "Too many requests", headers)
+            reply.delay = reply.delay if settings.refusal_latency is None else settings.refusal_latency
+            return reply
+        delay = self._gate.serve(now, self._gate.work_s(self._random))
         stats.accepted += 1
-        stats.max_in_flight = max(stats.max_in_flight, len(self._busy_until))
+        stats.max_in_flight = max(stats.max_in_flight, self._gate.in_flight)
 
         fault = self._draw_fault()
         stats.faults += fault is not None
@@ -163,7 +150,7 @@ class Sandbox:
         self.stats.pages += len(results)
         self.stats.cost_usd += cost
         data = _encode(self._envelope(cost) | {"results": results, "statuses": statuses})
-        return SandboxReply(200, data, delay=self._delay())
+        return SandboxReply(200, data, delay=self._gate.work_s(self._random))
 
     def _envelope(self, cost_usd: float) -> dict[str, object]:
         """With no price it names none, and the client's own `cost` setting applies."""
@@ -186,9 +173,6 @@ class Sandbox:
 
     def _request_id(self) -> str:
         return f"simulated-{self.stats.requests}-{self.stats.pages}"
-
-    def _delay(self) -> float:
-        return self.settings.latency + self._random.random() * self.settings.jitter
 
     def _draw_fault(self) -> str | None:
         draw = self._random.random()

@@ -13,7 +13,8 @@ def limit_headers(
     """The headers of one reply. `epoch + now` is the time in epoch seconds. Waits are rounded up."""
     if dialect == "none":
         return {}
-    headers = {} if decision.allowed else {"retry-after": str(max(1, _up(decision.retry_after)))}
+    wait = max(decision.retry_after, enforcer.window_s if dialect == "retry-after-window" else 0)
+    headers = {} if decision.allowed else {"retry-after": str(max(1, _up(wait)))}
     limit, left, reset = int(enforcer.limit), decision.remaining, _up(decision.reset_at - now)
     # The drafts allow only whole seconds for a window, and let it be left out.
     window = f";w={enforcer.window_s:.0f}" if enforcer.window_s % 1 == 0 else ""

@@ -1,8 +1,10 @@
 """How the sandbox behaves: the `[sandbox]` table of a config file, and the flags of `querymill sandbox`."""
 
+from functools import lru_cache
 from typing import Annotated, Literal, TypeAlias
 
 from msgspec import Meta, Struct
+from msgspec.structs import fields
 
 from querymill.stages.limit.rates import Rate
 
@@ -11,7 +13,15 @@ ORIGIN = "http://sandbox.invalid"
 
 EnforcerName: TypeAlias = Literal["token-bucket", "fixed-window", "sliding-counter", "sliding-log"]
 Dialect: TypeAlias = Literal[
-    "none", "retry-after", "ietf-6", "ietf-7", "ietf-8", "ietf-12", "x-ratelimit", "x-ratelimit-relative"
+    "none",
+    "retry-after",
+    "retry-after-window",
+    "ietf-6",
+    "ietf-7",
+    "ietf-8",
+    "ietf-12",
+    "x-ratelimit",
+    "x-ratelimit-relative",
 ]
 _Share: TypeAlias = Annotated[float, Meta(ge=0, le=1)]
 _Amount: TypeAlias = Annotated[float, Meta(ge=0, le=3600)]
@@ -39,23 +49,36 @@ class SandboxSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     key: str | None = None  # by default any key, or none, is accepted
     canned: bool = False  # made-up hits, which cost no CPU, instead of a real search
     seed: int = 0
+    # The settings from here on are left out of `repr` while they have their defaults.
+    latency_spread: Annotated[float, Meta(ge=0, le=3)] = 0.0  # log-normal sigma; `latency` is the median
+    refusal_latency: _Amount | None = None  # of a 429; by default `latency`
+    stray_rate: _Share = 0.0  # 429, whatever the pace
+    lockout: _Amount = 0.0  # passing the limit blocks every search for this long
+    edges: Annotated[int, Meta(ge=1, le=1000)] = (
+        1  # each search meets one at random, with its share of `rate`
+    )
+    second_rate: str | None = None  # a further limit, behind the first
+    later_rate: str | None = None  # replaces `rate`,
+    later_after: Annotated[float, Meta(ge=0)] = 60.0  # this long after the first search
+    neighbour: str | None = None  # the rate at which another program uses the same limit
+    neighbour_spell: Annotated[float, Meta(ge=0)] = 0.0  # it works and rests this long in turn; 0: no rest
+    workers: Annotated[int, Meta(ge=1)] | None = None  # searches served at once; the others queue
 
     def __post_init__(self) -> None:
-        self.limit()
+        for text in (self.rate, self.second_rate, self.later_rate, self.neighbour):
+            parse_limit(text)
         if sum(self.faults().values()) > 1 + 1e-9:
             raise ValueError("the fault rates add up to more than 1")
 
+    def __repr__(self) -> str:
+        """The embedded sandbox's cache and ledger are kept under this, so new settings must not alter it."""
+        every = fields(self)
+        always = [each.name for each in every].index("seed")
+        shown = [f.name for at, f in enumerate(every) if at <= always or getattr(self, f.name) != f.default]
+        return f"SandboxSettings({', '.join(f'{name}={getattr(self, name)!r}' for name in shown)})"
+
     def limit(self) -> Rate | None:
-        """The rate to enforce, with at least one request to a window, or None for no limit."""
-        if self.rate.strip().lower() == "unlimited":
-            return None
-        try:
-            rate = Rate.parse(self.rate)
-        except ValueError:
-            raise ValueError(
-                f'"{self.rate}" is not a rate. Write N/s, N/3s, N/min, N/h or "unlimited"'
-            ) from None
-        return rate if rate.count >= 1 else Rate(1, 1 / rate.per_second)
+        return parse_limit(self.rate)
 
     def faults(self) -> dict[str, float]:
         return {
@@ -65,3 +88,15 @@ class SandboxSettings(Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
             "hang": self.hang_rate,
             "garble": self.garble_rate,
         }
+
+
+@lru_cache(maxsize=16)
+def parse_limit(text: str | None) -> Rate | None:
+    """The rate to enforce, with at least one request to a window, or None for no limit."""
+    if text is None or text.strip().lower() == "unlimited":
+        return None
+    try:
+        rate = Rate.parse(text)
+    except ValueError:
+        raise ValueError(f'"{text}" is not a rate. Write N/s, N/3s, N/min, N/h or "unlimited"') from None
+    return rate if rate.count >= 1 else Rate(1, 1 / rate.per_second)
