@@ -3,10 +3,13 @@
 import math
 import tempfile
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from pathlib import Path
+from traceback import walk_tb
 from typing import Any
+from zipfile import ZipFile
 
 from rich.cells import cell_len
 
@@ -52,6 +55,7 @@ def write_xlsx(path: Path, names: Sequence[str], rows: Values) -> list[str]:
         try:
             book.close()
         except xlsxwriter.exceptions.FileCreateError as error:
+            _close_archive(error.args[0])
             raise error.args[0] from None
     if not sheet.cut:
         return []
@@ -60,6 +64,15 @@ def write_xlsx(path: Path, names: Sequence[str], rows: Values) -> list[str]:
         f"Cells cut at Excel's limit of {MAX_CELL:,} characters: {sheet.cut:,}, the first at {first}. "
         f'Each ends in "{_CUT.strip()}". The other formats keep them whole.'
     ]
+
+
+def _close_archive(error: OSError) -> None:
+    """XlsxWriter leaves its zip file open, which would fail again when collected, with a traceback."""
+    for frame, _ in walk_tb(error.__traceback__):
+        for value in frame.f_locals.values():
+            if isinstance(value, ZipFile):
+                with suppress(OSError, ValueError):
+                    value.close()
 
 
 class _Sheet:

@@ -157,18 +157,18 @@ def test_a_folder_in_use_with_searches_of_an_earlier_list(tmp_path):
         (None, 2, "pending"),
     ]
     assert "were left out: 1." in said
+    assert querymill.export(shutil.copy(out / "results.duckdb", tmp_path)).to_pylist() == rows
 
 
 def test_a_released_folder(tmp_path):
     shutil.unpack_archive(Path(__file__).parents[1] / "released/format-1.zip", tmp_path)
     with (tmp_path / "list.csv").open() as file:
         expected = [(each["id"], each["query"], each["note"]) for each in csv.DictReader(file)]
-    for source in ("finished", "finished/results.duckdb"):
-        rows, said = export(tmp_path / source, tmp_path / "a.csv", "--passages", 1)
-        assert [(each["id"], each["query"], each["note"]) for each in rows] == expected
-        assert column(rows, "status")[-3:] == ["ok", "empty", "failed"]
-        assert all(each["passage_1_1"] and each["heading_1_1"] for each in rows[:-2])
-        assert "no record of its list" in said
+    rows, said = export(tmp_path / "finished", tmp_path / "a.csv", "--passages", 1)
+    assert [(each["id"], each["query"], each["note"]) for each in rows] == expected
+    assert column(rows, "status")[-3:] == ["ok", "empty", "failed"]
+    assert all(each["passage_1_1"] and each["heading_1_1"] for each in rows[:-2])
+    assert "no record of its list" in said
     rows, _ = export(tmp_path / "killed", tmp_path / "a.jsonl")
     assert 0 < len(rows) < len(expected) and not (tmp_path / "killed/inputs").exists()
 
@@ -222,3 +222,12 @@ def test_a_replaced_file_keeps_its_permissions(folder, tmp_path):
     (file := tmp_path / "a.csv").touch(0o600)
     export(folder, file)
     assert file.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="needs /dev/full")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+@pytest.mark.parametrize("suffix", ["xlsx", "csv", "parquet"])
+def test_a_full_disk(folder, tmp_path, suffix):
+    (file := tmp_path / f"a.{suffix}").symlink_to("/dev/full")
+    ran = command("export", folder, "-o", file)
+    assert ran.code == 2 and "Free some disk space" in ran.err
