@@ -10,9 +10,11 @@ FROM (
     FROM (SELECT provider, count(*) AS requests FROM attempts GROUP BY provider)
 ), (
     SELECT strftime(max(started_at), '%Y-%m-%d %H:%M:%S') AS last_started,
-           arg_max(ended_at IS NULL, started_at) AS unended,
-           coalesce(arg_max_null(try(json_extract(summary, '$.queries_pending')::BIGINT), started_at), 0)
-               AS pending,
            bool_or(try(json_extract(summary, '$.simulated')::BOOLEAN)) AS declared
     FROM runs
+), (
+    SELECT bool_or(unended) AS unended, coalesce(sum(pending), 0) AS pending, coalesce(sum(unlisted), 0) AS unlisted
+    FROM snapshots
+), (
+    SELECT (SELECT snapshot FROM latest LIMIT 1) AS latest
 );

@@ -1,7 +1,8 @@
-"""What charts share. They are inline SVG, and hold no text of a user's or a provider's: legends do."""
+"""What charts share. They are inline SVG, and the only text of a user's in them is a snapshot's name."""
 
 import io
 import re
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -40,10 +41,10 @@ _STYLE = {
 
 
 @contextmanager
-def canvas(height: float) -> Iterator[Figure]:
+def canvas(height: float, width: float = 10) -> Iterator[Figure]:
     """Draw, and call `inline`, within this block."""
     with style.context(["default", _STYLE]):  # whatever the user's matplotlibrc says
-        yield Figure(figsize=(10, height))
+        yield Figure(figsize=(width, height))
 
 
 def time_axis(axes: Axes, start: float, end: float) -> None:
@@ -56,10 +57,13 @@ def time_axis(axes: Axes, start: float, end: float) -> None:
 def inline(figure: Figure, label: str) -> str:
     """The figure as HTML. `label` is for those who cannot see it."""
     metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
-    figure.savefig(buffer := io.StringIO(), format="svg", transparent=True, metadata=metadata)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # the browser's fonts draw the text, not matplotlib's
+        figure.savefig(buffer := io.StringIO(), format="svg", transparent=True, metadata=metadata)
     svg = buffer.getvalue()
-    svg = re.sub(r' id="[\w.]+_\d+"|font-family: [^;"]*;? ?', "", svg[svg.index("<svg") :])
+    svg = re.sub(r' id="[\w.]+_\d+"|font-family: [^;"<]*;? ?', "", svg[svg.index("<svg") :])
     for name, colour in COLOURS.items():
         svg = svg.replace(f": {colour}", f": var(--{name})")
     svg = re.sub(r"(\.\d\d)\d+(?=\s+[-\dMLz])", r"\1", re.sub(r"\s*\n\s*", " ", svg))
-    return f'<figure role="img" aria-label="{text(label)}">{svg}</figure>'
+    kind = "wide" if figure.get_figwidth() > 6 else ""
+    return f'<figure class="{kind}" role="img" aria-label="{text(label)}">{svg}</figure>'

@@ -17,7 +17,9 @@ _HEADINGS = {
     "mean_wait_ms": "Mean wait for a permit",
     "rate_limited": "429s",
     "started": "Started (UTC)",
+    "voice_pct": "Share of voice",
 }
+_INITIALS = re.compile(r"\b(url|mrr|ndcg|ai)\b")
 
 
 def text(words: str, most: int = 300) -> str:
@@ -27,8 +29,28 @@ def text(words: str, most: int = 300) -> str:
 
 def note(words: str) -> str:
     """A line of small print, in which `this` is code."""
-    html = re.sub("`(.+?)`", r"<code>\1</code>", text(words))
-    return f'<p class="note">{html}</p>'
+    return f'<p class="note">{_with_code(words)}</p>'
+
+
+def callout(words: str) -> str:
+    """What the reader must know to read the figures rightly."""
+    return f'<p class="callout">{_with_code(words)}</p>'
+
+
+def link(url: str, label: str) -> str:
+    if not url.startswith(("http://", "https://")):
+        return text(label, 120)
+    return f'<a href="{escape(printable(url))}" rel="noreferrer">{text(label, 120)}</a>'
+
+
+def pair(blocks: str) -> str:
+    """Blocks in two columns, or in one on a narrow page."""
+    return f'<div class="pair">{blocks}</div>'
+
+
+def small(*parts: str | None) -> str:
+    """Those of some details that there are, as small print in the line."""
+    return f'<span class="note">{" · ".join(text(part) for part in parts if part)}</span>'
 
 
 def legend(keys: Iterable[tuple[str, str, str]]) -> str:
@@ -75,6 +97,10 @@ def duration(seconds: float) -> str:
     return f"{hours} h {minutes} min" if hours else f"{seconds / 60:.1f} min"
 
 
+def _with_code(words: str) -> str:
+    return re.sub("`(.+?)`", r"<code>\1</code>", text(words, 600))
+
+
 def _kind(values: list[object]) -> str:
     if any(isinstance(value, int | float) for value in values):
         return "number"
@@ -83,7 +109,8 @@ def _kind(values: list[object]) -> str:
 
 def _heading(column: str) -> str:
     words = column.removesuffix("_usd").removesuffix("_ms").replace("_", " ")
-    return text(_HEADINGS.get(column, words.capitalize()))
+    words = _INITIALS.sub(lambda initials: initials[0].upper(), words)
+    return text(_HEADINGS.get(column, words[:1].upper() + words[1:]))
 
 
 def _cell(column: str, value: object) -> str:
@@ -93,4 +120,8 @@ def _cell(column: str, value: object) -> str:
         return usd(value)
     if column.endswith("_ms"):
         return f"{value:,.{int(value < 100)}f} ms"
+    if column == "voice_pct":
+        return f"{value:.2f}%"
+    if column.endswith("_position"):
+        return f"{value:.1f}"
     return f"{value:,}{'%' if column.endswith('_pct') else ''}"

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from playwright.sync_api import sync_playwright
-from support.folders import attempt, row, write_run
+from support.folders import attempt, row, search, write_run, write_snapshot
 from support.servers import program
 from typer.testing import CliRunner
 
@@ -43,6 +43,10 @@ def show(browser):
     assert (len(requests), messages) == (1, [])
 
 
+def cells(page, within):
+    return [each.locator("td").all_inner_texts() for each in page.locator(f"{within} tbody tr").all()]
+
+
 def throttled_attempts(enforcer, count=1500, start=0, **more):
     limit, chance, now, attempts = ENFORCERS[enforcer](20, 1), random.Random(1), start, []
     for n in range(count):
@@ -66,7 +70,17 @@ def test_a_known_run_in_a_browser(known, tmp_path, show):
     errors = page.locator("#errors tbody tr").first.locator("td").all_inner_texts()
     assert errors == ["server", "a", "1", "3", "box", "HTTP 500: down"]
     assert "Not enough evidence" in page.locator(".diagnosis").first.inner_text()
-    assert page.locator(".badge").count() == 0
+    assert page.locator(".badge, #positions, #warnings, .bounds").count() == 0
+    assert page.locator("#results h3").all_inner_texts() == [
+        "ash",
+        "elm",
+        "fir",
+        "yew",
+        "With no hits",
+        "Failed",
+    ]
+    assert page.locator("#results a").first.get_attribute("href") == "https://x.org/1"
+    assert cells(page, "#results") == [["oak", "a"], ["box", "server", "HTTP 500: down"]]
     for section in ("rate", "latency", "spend"):
         assert page.locator(f"#{section} svg").first.bounding_box()["height"] > 100
     assert page.locator('#rate path[style*="--bad"]').evaluate("e => getComputedStyle(e).fill") == (
@@ -134,3 +148,80 @@ def test_a_moved_database_gets_its_report_beside_it(known, tmp_path):
     moved = shutil.copy(known / "results.duckdb", tmp_path / "moved.duckdb")
     assert write_report(moved) == tmp_path / "moved.html"
     assert "HTTP 500: down" in (tmp_path / "moved.html").read_text()
+
+
+def test_positions_over_snapshots(tmp_path, show):
+    down, odd = Failure("server", "down"), {"location": HOSTILE, "device": "mobile"}
+    weeks = {
+        "week9": [
+            search("ash", "y.org/ z.org/ x.org/"),
+            search("ash", "x.org/ z.org/", **odd),
+            search("elm", "x.org/"),
+            search("oak", "x.org/"),
+            search("yew", "x.org/"),
+        ],
+        "week10": [
+            search(
+                "ash",
+                "x.org/ y.org/ z.org/",
+                7,
+                features=[("answer_box", "", "x.org/"), ("related_search", HOSTILE, None)],
+            ),
+            search("ash", "z.org/ z.org/2", 7, **odd),
+            search("elm", "x.org/", source="cache"),
+            search("oak", down),
+            search("yew", None),
+        ],
+    }
+    hostile = weeks["week10"][1].result
+    hostile.warnings, hostile.hits[0].title = ["a has no device option"], HOSTILE
+    for n, (name, rows) in enumerate(weeks.items()):
+        write_snapshot(tmp_path / "weeks" / name, 7 * n, rows)
+    report = write_report(tmp_path / "weeks/*", parameters={"domain": "y.org,x.org"})
+    assert report == tmp_path / "weeks/report.html"
+    page = show(report)
+    assert page.locator("main > .callout").inner_text() == "9 of 10 rows are finished."
+    assert page.locator("#positions li").all_inner_texts() == ["y.org", "x.org"]
+    assert {"week9", "week10"} < set(page.locator("#positions svg text").all_text_contents())
+    assert "in week10: 1 cached, 1 failed, 1 pending." in page.locator("#positions").inner_text()
+    assert cells(page, "#positions") == [
+        ["y.org", "2.0", "1", "1", "11.54%", "0", "1", "0", "0"],
+        ["x.org", "1.0", "2", "2", "46.15%", "1", "0", "0", "1"],
+    ]
+    assert [each[1:] for each in cells(page, "#gains")] == [
+        ["3 → 1", "▲ 2"],
+        ["1 → –", "lost"],
+        ["1 → 2", "▼ 1"],
+    ]
+    assert [each[2:] for each in cells(page, "#snapshots")] == [list("52111"), list("55000")]
+    assert cells(page, "#warnings") == [["a has no device option", "1"]]
+    assert "no device option" in page.locator("#places .callout").inner_text()
+    assert cells(page, "#cited") == [["x.org", "1", "100.0%", "1", "0", "ash"]]
+    assert page.locator("img, script").count() == 0
+    for section in ("gains", "places", "results", "questions"):
+        assert HOSTILE in page.locator(f"#{section}").inner_text()
+    page.set_viewport_size({"width": 375, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+def test_a_glob_with_no_domain_named_and_nothing_fresh(tmp_path):
+    write_snapshot(tmp_path / "<b>週", 0, [search("ash", "x.org/")])
+    write_snapshot(tmp_path / "2", 1, [search("ash", "x.org/", source="cache")])
+    html = write_report(tmp_path / "*").read_text()
+    assert "the domains with the most hits" in html and "--max-age 0" in html
+    assert "No position moved" not in html and "<b>週" not in html
+
+
+@pytest.mark.parametrize(
+    ("given", "said"), [({"domain": "a.org/b"}, "is not a domain"), ({"x": "1"}, "no parameter")]
+)
+def test_bad_parameters(known, given, said):
+    with pytest.raises(UsageError, match=said):
+        write_report(known, parameters=given)
+
+
+def test_what_held_the_run_back_goes_by_time(tmp_path):
+    attempts = [*(attempt(n, "1", bound="stated rate") for n in range(11)), attempt(40, "1", bound="pause")]
+    assert (
+        "pause (75%), stated rate (25%)" in write_report(write_run(tmp_path, attempts=attempts)).read_text()
+    )

@@ -10,7 +10,10 @@ from querymill.sinks.report.charts import COLOURS, MAX_SERIES, canvas, inline
 from querymill.sinks.report.markup import Record
 
 _MARKERS = "osD^v"  # tell providers apart once the colours repeat
-_AGAINST = {"cost_per_1000_usd": "US dollars for 1,000 queries", "p50_ms": "median latency (ms)"}
+_AGAINST = {
+    "cost_per_1000_usd": ("US dollars for 1,000 queries", "cost"),
+    "p50_ms": ("median latency (ms)", "latency"),
+}
 
 
 def colour(number: int) -> str:
@@ -18,16 +21,21 @@ def colour(number: int) -> str:
 
 
 def quality_chart(providers: Sequence[Record], metric: str, label: str) -> str:
+    shown = [against for against in _AGAINST if any(each[against] for each in providers)]
+    if not shown:
+        return ""
     with canvas(3.1) as figure:
-        panels = figure.subplots(1, 2, sharey=True)
-        for axes, (against, unit) in zip(panels, _AGAINST.items(), strict=True):
+        [panels] = figure.subplots(1, len(shown), sharey=True, squeeze=False)
+        for axes, against in zip(panels, shown, strict=True):
+            unit, _ = _AGAINST[against]
             for number, provider in enumerate(providers):
                 if provider[against] is not None:
                     _point(axes, provider, against, metric, number)
-            right = axes.get_xlim()[1] * 1.1 if any(each[against] for each in providers) else 1
+            right = axes.get_xlim()[1] * 1.1
             axes.set(xlabel=unit, xlim=(-0.03 * right, right))
         panels[0].set(ylabel=label, ylim=(0, min(1.02, panels[0].get_ylim()[1] * 1.15)))
-        return inline(figure, f"{label} against cost and against latency, with 95% intervals")
+        names = " and against ".join(_AGAINST[against][1] for against in shown)
+        return inline(figure, f"{label} against {names}, with 95% intervals")
 
 
 def _point(axes: Axes, provider: Record, across: str, up: str, number: int) -> None:

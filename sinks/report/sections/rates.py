@@ -20,12 +20,13 @@ def render(data: ReportData) -> str:
         if account["seconds"]:
             where = {name: account[name] for name in ("account", "provider", "first", "step_s", "steps")}
             html += _legend(account) + _chart(account, data.rows("report/rate_steps", **where), resumed_at)
+        html += _bounds(data.rows("report/bounds", account=account["account"], provider=account["provider"]))
         html += f'<p class="diagnosis"><b>Diagnosis:</b> {text(data.diagnose(account["account"]), 1000)}</p>'
     if len(accounts) > _CHARTED:
         html += "".join(map(_heading, accounts[_CHARTED:_LISTED]))
         html += note(f"Of {len(accounts):,} accounts, the {_CHARTED} busiest have a chart.")
     if resumed_at:
-        html += note("Runs are laid end to end. A dotted line marks each resume.")
+        html += note("Runs are laid end to end. A dotted line marks the start of each.")
     return html or note("No request was sent.")
 
 
@@ -38,6 +39,13 @@ def _heading(account: Record) -> str:
         account["last_pace"] and f"last pace {account['last_pace']:,.1f}/s",
     ]
     return f'<h3>{text(account["provider"])} <span class="note">{" · ".join(filter(None, facts))}</span></h3>'
+
+
+def _bounds(bounds: Sequence[Record]) -> str:
+    if not bounds:
+        return ""
+    parts = ", ".join(f"{text(each['bound'])} ({each['share_pct']:.0f}%)" for each in bounds)
+    return f'<p class="bounds"><b>Held back by,</b> as a share of the time: {parts}.</p>'
 
 
 def _legend(account: Record) -> str:

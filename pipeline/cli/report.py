@@ -1,0 +1,28 @@
+"""`querymill report`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from querymill.cli.analyse import parameters_of
+from querymill.stages.text import printable
+
+
+def report(
+    folder: Annotated[
+        Path, Argument(metavar="DIR", help='A run folder, its results.duckdb, or a quoted glob: "weeks/*".')
+    ],
+    output: Annotated[
+        Path | None,
+        Option("--output", "-o", metavar="FILE", help="By default report.html, in DIR or above a glob."),
+    ] = None,
+    settings: Annotated[
+        list[str] | None,
+        Option("--set", metavar="domain=A,B", help="The domains whose positions to show."),
+    ] = None,
+) -> None:
+    """Write one self-contained HTML page about a run folder, or several, and print its path."""
+    from querymill.runs.report import write_report
+
+    print(printable(str(write_report(folder, output, parameters_of(settings or [])))))
