@@ -1,7 +1,7 @@
 """The answers that a run folder holds, for later duplicates, and how often the plan asks for each search."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import compress
 from pathlib import Path
@@ -47,10 +47,9 @@ class FolderAnswers(Scratch):
         self._index.close()
         super().close()
 
-    def load(self, parts: Iterable[tuple[Numbers, Numbers]]) -> None:
-        """Take, in batches, the part that holds each search of an earlier run."""
-        for numbers, holders in parts:
-            self._index.put(numbers, holders * _PART)
+    def load(self, numbers: Numbers, parts: Numbers) -> None:
+        """Take the parts that hold some searches of an earlier run."""
+        self._index.put(numbers, parts * _PART)
 
     def first_of_their_search(self, queries: Sequence[Query]) -> list[Query]:
         """Count these into the plan, and return one for each search that is new to it and the folder."""

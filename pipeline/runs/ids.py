@@ -1,7 +1,7 @@
 """Which row is which, and which are done."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -42,13 +42,14 @@ class RowIds(HashIndex):
         self._dedup = dedup
         self._most = self._forget_at = most
         self._count = 0
-        self._empty_at: dict[str, tuple[str, ...]] = {}  # no more than were unfinished when a run stopped
+        # Who found nothing for a row, of those that were unfinished when a run stopped.
+        self.empty_at: dict[str, tuple[str, ...]] = {}
+        self.unmet = 0  # rows that earlier runs finished, and that the list has not had so far
 
-    def load(self, states: Iterable[tuple[Numbers, Numbers]], empty_at: dict[str, tuple[str, ...]]) -> None:
-        """Take, in batches, the state of each finished row; and who found nothing for an unfinished one."""
-        self._empty_at = empty_at
-        for batch in states:
-            self.put(*batch)
+    def load(self, numbers: Numbers, states: Numbers) -> None:
+        """Take some rows that earlier runs finished."""
+        self.put(numbers, states)
+        self.unmet += len(numbers)
 
     def identify(self, rows: Sequence[Row]) -> list[Query]:
         """Give each row its id, and return those that are still to be done."""
@@ -71,13 +72,14 @@ class RowIds(HashIndex):
             values[again] = self.get(numbers[again])
         else:
             self.put(numbers, values + _SEEN)
-        return (numbers ^ -(2**63)).astype(">i8").tobytes().hex(" ", 8).split(), (values % _SEEN).tolist()
+        self.unmet -= int(np.count_nonzero(states := values % _SEEN))
+        return (numbers ^ -(2**63)).astype(">i8").tobytes().hex(" ", 8).split(), states.tolist()
 
     def to_do(self, rows: Sequence[Row], ids: Sequence[str], states: Sequence[int]) -> list[Query]:
         """Queries for those that are still to be done. There may be fewer rows than ids."""
         if self._to_do.isdisjoint(states):
             return []
-        options, empty_at = self._options, self._empty_at
+        options, empty_at = self._options, self.empty_at
         queries = [
             Query(
                 query_id,

@@ -79,6 +79,7 @@ class Planner:
             self._survey(plan, rows, check)
             work.tally.rows_to_do = plan.rows - plan.rows_done - plan.beyond_limit
             work.tally.beyond_limit = plan.beyond_limit
+            work.tally.all_listed = not work.ids.unmet
             work.ids.close()
         if top := setup.config.pages.top:
             work.backlog.add(unread_hits(work, top, self.retry_failed))

@@ -1,7 +1,8 @@
 """What an existing folder means for the next run into it."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -9,13 +10,14 @@ import msgspec
 import numpy as np
 
 from querymill.config.setup import Setup
-from querymill.runs.ids import ANSWERED, EMPTY, FAILED
-from querymill.runs.index import Numbers
+from querymill.runs.ids import ANSWERED, EMPTY, FAILED, NOT_DONE
 from querymill.runs.workspace import Workspace
+from querymill.sinks.folder.catalog import read_catalog
 from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import parts, scan
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.errors import UsageError
+from querymill.stages.identity import from_id
 from querymill.stages.records import Options, PageRequest, Query, UrlQuery
 from querymill.stages.urls import as_url
 
@@ -25,15 +27,13 @@ FROM results JOIN queries USING (query_id)
 ANTI JOIN (FROM pages WHERE status = 'ok' OR NOT $retry_failed) USING (canonical_url)
 WHERE rank <= $top AND ($trial::VARCHAR[] IS NULL OR query_id IN (SELECT unnest($trial::VARCHAR[])))
 """
-_NUMBER = "(('0x' || left({}, 16))::UBIGINT::HUGEINT - 9223372036854775808)::BIGINT"  # `identity.from_id`
+_NUMBER = "xor(('0x' || {})::UBIGINT, 9223372036854775808::UBIGINT)"  # the bits of `identity.from_id`
 _FINISHED = f"""
 SELECT {_NUMBER.format("query_id")},
-       CASE status WHEN 'failed' THEN {FAILED} WHEN 'empty' THEN {EMPTY} ELSE {ANSWERED} END
+       CASE status WHEN 'failed' THEN {FAILED} WHEN 'empty' THEN {EMPTY} ELSE {ANSWERED} END AS state,
+       {_NUMBER.format("coalesce(nullif(search_key[:16], ''), '0')")},
+       CASE WHEN source IN ('provider', 'cache') THEN part ELSE 0 END
 FROM rows
-"""
-_ANSWERED = f"""
-SELECT {_NUMBER.format("search_key")}, part FROM rows
-WHERE (status = 'ok' OR status = 'empty' AND NOT {{retry_empty}}) AND source IN ('provider', 'cache')
 """
 # An empty answer is not believed if a later canary failed too.
 _EMPTY_AT = """
@@ -45,33 +45,44 @@ FROM (
         WHERE purpose = 'probe' AND outcome <> 'ok' GROUP BY ALL
     ) USING (provider)
     WHERE doubted_at IS NULL OR started_at > doubted_at
-) ANTI JOIN queries USING (query_id) GROUP BY ALL
+) GROUP BY ALL
 """
 _KNOWN_GOOD = """
-SELECT provider, unnest(arg_max(sent_query, finished_at, 3)) FROM queries
+SELECT provider, unnest(arg_max(sent_query, finished_at, 3)) FROM ({})
 WHERE status = 'ok' AND source IN ('provider', 'cache') AND sent_query NOT LIKE '%://%' GROUP BY provider
 """
+_LATEST_PARTS = 16
 
 
 def load(work: Workspace, *, retry_empty: bool) -> None:
     """Fill the scratch files from the parts, so that they cannot disagree with them."""
-    folder = work.folder
+    folder, empty_at = work.folder.path, work.ids.empty_at
+    with connect(folder, small=True) as db:
+        db.execute(f"CREATE VIEW rows AS {select_parts(folder, 'queries', parts(folder, 'queries'))}")
+        for batch in db.sql(_FINISHED).to_arrow_reader(50_000):
+            ids, states, keys, holders = (np.from_dlpack(column).astype(np.int64) for column in batch.columns)
+            work.ids.load(ids, states)
+            held = (holders > 0) & ((states == ANSWERED) | (states == EMPTY) & (not retry_empty))
+            work.answers.load(keys[held], holders[held])
+        db.execute(_EMPTY_AT)
+        while not retry_empty and (found := db.fetchmany(20_000)):
+            done = work.ids.get(np.array([from_id(query_id) for query_id, _ in found]))
+            empty_at |= {query_id: tuple(names) for query_id, names in compress(found, done == NOT_DONE)}
 
-    def batches(select: str) -> Iterator[tuple[Numbers, Numbers]]:
-        for batch in db.sql(select).to_arrow_reader(50_000):
-            yield np.from_dlpack(batch[0]).astype(np.int64), np.from_dlpack(batch[1]).astype(np.int64)
 
+def known_good(
+    folder: Folder, options: Options, names: Collection[str] | None = None
+) -> list[tuple[str, Query]]:
+    """The latest few searches that each provider answered with hits, to serve as canaries.
+
+    Older parts are left unread once there are some for each of `names`.
+    """
+    every = parts(folder.path, "queries")
     with connect(folder.path, small=True) as db:
-        db.execute(f"CREATE VIEW rows AS {select_parts(folder.path, 'queries', numbered=True)}")
-        empty_at = {query_id: tuple(providers) for query_id, providers in db.execute(_EMPTY_AT).fetchall()}
-        work.ids.load(batches(_FINISHED), {} if retry_empty else empty_at)
-        work.answers.load(batches(_ANSWERED.format(retry_empty=bool(retry_empty))))
-
-
-def known_good(folder: Folder, options: Options) -> list[tuple[str, Query]]:
-    """The latest few searches that each provider answered with hits, to serve as canaries."""
-    with connect(folder.path, small=True) as db:
-        found = db.execute(_KNOWN_GOOD).fetchall()
+        for paths in (every[-_LATEST_PARTS:], every):
+            found = db.execute(_KNOWN_GOOD.format(select_parts(folder.path, "queries", paths))).fetchall()
+            if paths == every or (names is not None and dict(found).keys() >= set(names)):
+                break
     return [(provider, Query("", text, options)) for provider, text in found if not as_url(text)]
 
 
@@ -115,6 +126,8 @@ def check_options(folder: Folder, setup: Setup, shown_as: Path | None = None) ->
 
 
 def spent_usd(folder: Folder) -> float:
+    if not (catalog := read_catalog(folder.path)).migrating:
+        return math.fsum(spent for stamp in catalog.parts.values() for spent in stamp.spent_usd.values())
     return math.fsum(
         sum(rows.to_pydict()["cost_usd"]) for rows in scan(folder.path, "attempts", ["cost_usd"])
     )

@@ -174,7 +174,7 @@ class Run:
             backlog=work.backlog,
             approve=self.approve,
             transport=self.transport,
-            known_good=resume.known_good(work.folder, self.setup.options),
+            known_good=resume.known_good(work.folder, self.setup.options, [e.name for e in self.setup.chain]),
             scope=work.folder.manifest["id"],
         )
         bulletin = Bulletin(self.out, run_id, listed=bool(work.spool), simulated=self._simulated)
@@ -212,7 +212,7 @@ class Run:
             simulated=self._simulated,
             duration_s=round(time.time() - started, 3),
         )
-        summary.count(folder.path)
+        summary.count(folder.path, all_listed=not self._work.ids.unmet)
         summary.stop(self._troubles)
         return summary
 

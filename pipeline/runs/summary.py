@@ -10,21 +10,31 @@ from duckdb import DuckDBPyConnection
 
 from querymill.sinks.folder.database import connect, records
 
+# One pass over the rows, which may be millions.
+_COUNTS = """
+CREATE TEMP TABLE counts AS
+SELECT status, source, provider, {listed} AS listed, count(*) AS n, sum(result_count) AS hits,
+       sum(saved_usd) AS saved, bool_or(len(warnings) > 0) AS warned
+FROM queries {join} GROUP BY ALL
+"""
+_BESIDE_LIST = {"listed": "inputs.query_id IS NOT NULL", "join": "LEFT JOIN inputs USING (query_id)"}
+_ALONE = {"listed": "true", "join": ""}
+_UNLISTED = "SELECT status, sum(n) FROM counts WHERE NOT listed GROUP BY 1"
 # Each column is a field of `Summary`.
 _TOTALS = """
 FROM (
-    SELECT count(*) AS queries_attempted,
-           count(*) FILTER (status <> 'failed') AS queries_succeeded,
-           count(*) FILTER (status = 'failed') AS queries_failed,
-           count(*) FILTER (status = 'empty') AS queries_empty,
-           count(*) FILTER (source = 'duplicate') AS duplicates,
-           count(*) FILTER (source = 'similar') AS "similar",
-           count(*) FILTER (source = 'cache') AS cache_hits,
-           round(cache_hits / greatest(1, count(*) FILTER (source IN ('cache', 'provider'))), 4)
+    SELECT coalesce(sum(n), 0) AS queries_attempted,
+           coalesce(sum(n) FILTER (status <> 'failed'), 0) AS queries_succeeded,
+           queries_attempted - queries_succeeded AS queries_failed,
+           coalesce(sum(n) FILTER (status = 'empty'), 0) AS queries_empty,
+           coalesce(sum(n) FILTER (source = 'duplicate'), 0) AS duplicates,
+           coalesce(sum(n) FILTER (source = 'similar'), 0) AS "similar",
+           coalesce(sum(n) FILTER (source = 'cache'), 0) AS cache_hits,
+           round(cache_hits / greatest(1, sum(n) FILTER (source IN ('cache', 'provider'))), 4)
                AS cache_hit_rate,
-           coalesce(sum(result_count), 0) AS total_results,
-           round(coalesce(sum(saved_usd), 0), 9) AS saved_usd
-    FROM queries
+           coalesce(sum(hits), 0) AS total_results,
+           round(coalesce(sum(saved), 0), 9) AS saved_usd
+    FROM counts
 ), (
     SELECT count(*) AS requests, count(*) FILTER (outcome = 'rate_limited') AS rate_limited,
            round(coalesce(sum(cost_usd), 0), 9) AS cost_usd
@@ -36,16 +46,13 @@ FROM (
 """
 _ERRORS = "SELECT query, kind || ': ' || message AS error, attempts FROM errors LIMIT 100"
 _ERRORS_BY_KIND = "SELECT kind, count(*) FROM errors GROUP BY 1 ORDER BY 2 DESC, 1"
-_ANSWERED_BY = "SELECT provider, count(*) FROM queries WHERE status <> 'failed' GROUP BY 1 ORDER BY 2 DESC, 1"
-_BY_STATUS = "SELECT status, count(*) FROM queries GROUP BY 1"
-_LISTED_BY_STATUS = "SELECT status, count(*) FROM inputs LEFT JOIN queries USING (query_id) GROUP BY 1"
-# These hide the folder's own tables. A failure whose row has been corrected or removed no longer counts.
+_ANSWERED_BY = "SELECT provider, sum(n) FROM counts WHERE status <> 'failed' GROUP BY 1 ORDER BY 2 DESC, 1"
+# The views hide the folder's own tables. A failure whose row was corrected or removed no longer counts.
 _WITHOUT_OLD_FAILURES = """
 CREATE TEMP VIEW errors AS FROM memory.errors SEMI JOIN inputs USING (query_id);
-CREATE TEMP VIEW queries AS FROM memory.queries
-WHERE status <> 'failed' OR query_id IN (SELECT query_id FROM errors)
+DELETE FROM counts WHERE status = 'failed' AND NOT listed
 """
-_ONLY_LISTED = "CREATE OR REPLACE TEMP VIEW queries AS FROM memory.queries SEMI JOIN inputs USING (query_id)"
+_ONLY_LISTED = "CREATE TEMP VIEW queries AS FROM memory.queries SEMI JOIN inputs USING (query_id)"
 _MOST_WARNING_KINDS = 20
 
 
@@ -68,6 +75,7 @@ class Tally:
     retries: int = 0  # requests that failed in a way that is tried again
     beyond_limit: int = 0  # rows that are not done, and that a trial leaves
     waiting_for: str | None = None
+    all_listed: bool = False  # the list is read, and has every row that the folder holds
 
 
 @dataclass(slots=True)
@@ -121,39 +129,47 @@ class Summary:
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
 
-    def count(self, folder: Path) -> None:
-        """Fill in what the folder's tables say. The pending counts must be set already."""
-        with connect(folder, small=True) as db:
-            self.read(db)
+    def count(self, folder: Path, *, all_listed: bool = False) -> None:
+        """Fill in what the folder's tables say. The pending counts must be set already.
 
-    def read(self, db: DuckDBPyConnection) -> None:
+        `all_listed` says that no row is of an earlier list alone, which takes long to find out.
+        """
+        with connect(folder, small=True) as db:
+            self.read(db, all_listed=all_listed)
+
+    def read(self, db: DuckDBPyConnection, *, all_listed: bool = False) -> None:
         """`count`, on a connection of its own to the folder."""
-        if self.listed:
-            self._compare_with_list(db)
+        in_list = _number(db, "SELECT count(*) FROM inputs") if self.listed else 0
+        self.listed = bool(in_list)
+        db.execute(_COUNTS.format(**(_BESIDE_LIST if in_list and not all_listed else _ALONE)))
+        if in_list:
+            self.queries_pending = in_list - _number(db, "SELECT sum(n) FROM counts WHERE listed")
+            self.unlisted = dict(db.execute(_UNLISTED).fetchall())
         if "failed" in self.unlisted:
             db.execute(_WITHOUT_OLD_FAILURES)
         [totals] = records(db.execute(_TOTALS))
         self.errors = records(db.execute(_ERRORS))
         self.errors_by_kind = dict(db.execute(_ERRORS_BY_KIND).fetchall())
         self.answered_by = dict(db.execute(_ANSWERED_BY).fetchall())
-        if self.unlisted:
-            db.execute(_ONLY_LISTED)
-        warnings = db.execute(files("querymill.queries").joinpath("warnings.sql").read_text("utf-8"))
-        self.warnings_by_kind = {kind: rows for kind, rows, _ in warnings.fetchmany(_MOST_WARNING_KINDS)}
+        if _number(db, "SELECT count(*) FROM counts WHERE warned AND listed"):
+            self._count_warnings(db)
         for name, value in totals.items():
             setattr(self, name, value)
         self.queries_total = self.queries_attempted + self.queries_pending
         self.stop([])
 
-    def _compare_with_list(self, db: DuckDBPyConnection) -> None:
-        listed = Counter(dict(db.execute(_LISTED_BY_STATUS).fetchall()))
-        self.listed = bool(listed)
-        if listed:
-            self.queries_pending = listed[None]
-            self.unlisted = dict(Counter(dict(db.execute(_BY_STATUS).fetchall())) - listed)
+    def _count_warnings(self, db: DuckDBPyConnection) -> None:
+        if self.unlisted:
+            db.execute(_ONLY_LISTED)
+        warnings = db.execute(files("querymill.queries").joinpath("warnings.sql").read_text("utf-8"))
+        self.warnings_by_kind = {kind: rows for kind, rows, _ in warnings.fetchmany(_MOST_WARNING_KINDS)}
 
     def stop(self, reasons: list[str]) -> None:
         """Add the troubles that stopped the run, if there were any, and give the verdict."""
         self.stopped |= bool(reasons)
         self.pending_reasons = list(dict.fromkeys(reasons + self.pending_reasons))
         self.status = "success" if not self.exit_code else "partial" if self.queries_succeeded else "failed"
+
+
+def _number(db: DuckDBPyConnection, select: str) -> int:
+    return db.execute(select).fetchall()[0][0] or 0

@@ -5,14 +5,15 @@ Every table is read in the shape that `SCHEMAS` gives: what an older folder lack
 
 import tempfile
 import uuid
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
 from querymill.sinks.folder.catalog import DATABASE as NAME
+from querymill.sinks.folder.catalog import read_catalog
 from querymill.sinks.folder.engine import literal, open_duckdb, parquet, plain, union
-from querymill.sinks.folder.parts import parts
 from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
 from querymill.sinks.folder.segment import read_segment
 from querymill.sinks.folder.snapshots import snapshots
@@ -57,10 +58,10 @@ def add_tables(connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str
         raise read_error(folder, error) from None
 
 
-def select_parts(folder: Path, table: str, *, numbered: bool = False) -> str:
-    """A query for a table's parts; if `numbered`, with each row's part number as the column `part`."""
-    more = ", parse_filename(filename, true)::INTEGER AS part" if numbered else ""
-    return union(table, parquet(folder, parts(folder, table), filename=numbered), more)
+def select_parts(folder: Path, table: str, paths: Iterable[Path]) -> str:
+    """A query for some of a table's parts, with each row's part number as the column `part`."""
+    sources = parquet(folder, paths, mixed=read_catalog(folder).migrating, filename=True)
+    return union(table, sources, ", filename[-16:-9]::INTEGER AS part")
 
 
 def records(result: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
@@ -94,7 +95,7 @@ def _parts_and_journal(connection: duckdb.DuckDBPyConnection, folder: Path) -> d
     """The parts, and the journal segments that a live or killed run has not yet rolled."""
     found = survey(folder)
     found.require_sound()
-    sources = {table: parquet(folder, found.paths(table)) for table in SCHEMAS}
+    sources = {table: parquet(folder, found.paths(table), mixed=found.catalog.migrating) for table in SCHEMAS}
     for number in sorted(found.journal):
         data = found.journal.pop(number)
         for table, rows in read_segment(data, last=not found.journal).items():
