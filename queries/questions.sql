@@ -8,21 +8,27 @@ WITH kinds AS (
                 THEN error('kind must be people_also_ask or related_search') END AS kind
     FROM (VALUES ('people_also_ask'), ('related_search')) known(kind)
 ), texts AS (
-    SELECT trim(regexp_replace(title, '[\s\pZ]+', ' ', 'g')) AS words, kind, query AS seed
+    -- Folding is the slow part, so each distinct text is folded once.
+    SELECT title AS text, min(kind) AS kind, list(hash(lower(query))) AS seeds, min(query) AS seed
     FROM (SELECT *, '' AS snapshot FROM features)
     SEMI JOIN kinds USING (kind)
     JOIN (SELECT *, '' AS snapshot FROM queries) USING (snapshot, query_id)
+    GROUP BY title
     UNION ALL
-    SELECT query, NULL, NULL FROM (SELECT query FROM queries UNION SELECT query FROM inputs)
+    SELECT query, NULL, NULL, NULL
+    FROM (SELECT query FROM queries UNION SELECT query FROM inputs)
+    WHERE EXISTS (FROM features)
 ), folded AS (
-    SELECT *, trim(regexp_replace(
-        translate(lower(nfc_normalize(words)), '“”„‘’', '"""'''''), '[.,;:?!。、؟،？！]*(?:[\s\pZ]+|$)|[¿¡]', ' ', 'g'
-    )) AS same
+    SELECT *,
+           trim(regexp_replace(text, '[\s\pZ]+', ' ', 'g')) AS words,
+           trim(regexp_replace(
+               translate(lower(nfc_normalize(words)), '“”„‘’¿¡', '"""'''''), '[.,;:?!。、؟،？！]+( |$)', ' ', 'g'
+           )) AS same
     FROM texts
 )
 SELECT min(words) AS query,
        min(kind) AS kind,
-       count(DISTINCT lower(seed)) AS seen_for,
+       list_unique(flatten(list(seeds))) AS seen_for,
        min(seed) AS seen_with
 FROM folded
 WHERE same <> ''
