@@ -1,10 +1,11 @@
 """The pages that a run has yet to read, and the rows that name them, kept on disk."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from hashlib import blake2b
 from pathlib import Path
 
 import msgspec
+import trio
 
 from querymill.stages.pages.hosts import host_of
 from querymill.stages.records import PRIORITIES, PageRequest, UrlQuery
@@ -47,6 +48,8 @@ class Backlog:
 
     def __init__(self, path: Path) -> None:
         self.added = 0  # distinct pages
+        # Holds the next page back while those that were read are still being stored.
+        self.caught_up: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint_if_cancelled
         self._taken = 0
         self._path = path
         with writing(path):

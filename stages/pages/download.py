@@ -16,6 +16,7 @@ from querymill.stages.pages import guard
 from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.pool import Pool
 from querymill.stages.pages.settings import PageSettings
+from querymill.stages.pages.uplink import Uplink
 from querymill.stages.pages.worker import Chore
 from querymill.stages.records import Deferral, Failure, FailureKind
 
@@ -29,6 +30,7 @@ _ROBOTS_BYTES = 512 * 1024  # RFC 9309 lets a crawler ignore the rest
 _CONNECT_TIMEOUT = 10.0
 _ADDRESSES_TRIED = 3
 _IDLE_CONNECTIONS = 64
+_OFFLINE = Deferral("outage", "The network is down: sites that had answered can no longer be reached.")
 
 
 class Hop(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -50,6 +52,7 @@ class Downloader:
         self._settings = settings
         self.pool = Pool(workers)
         self._resolver = guard.Resolver()
+        self._uplink = Uplink(settings.cooldown)
         self._connections = Connections(max_bytes=settings.max_bytes, most_idle=_IDLE_CONNECTIONS)
 
     async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult:
@@ -64,7 +67,8 @@ class Downloader:
         landed()
         seconds = trio.current_time() - started
         if isinstance(reply, Failure):
-            return reply
+            doubtful = reply.kind in ("network", "timeout") and not hop.trusted
+            return _OFFLINE if doubtful and await self._uplink.is_down() else reply
         result = _judge_head(reply) or await self._read(hop, reply)
         return Redirect(result.url, seconds) if isinstance(result, Redirect) else result
 
@@ -83,7 +87,7 @@ class Downloader:
         request = Request("GET", target, {"user-agent": self._settings.user_agent, "accept": _ACCEPT})
         while routes and (left := deadline - trio.current_time()) > 0:
             try:
-                return await self._connections.exchange(
+                reply = await self._connections.exchange(
                     request,
                     left,
                     route=routes[0],
@@ -96,6 +100,11 @@ class Downloader:
                     del routes[0]
                 elif error.fault != "stale":  # after which the same route gets a fresh connection
                     raise
+            else:
+                if (address := routes[0].address) and not hop.trusted:
+                    port = url.port or (443 if url.scheme == "https" else 80)
+                    self._uplink.answered(url.raw_host.decode(), port, address)
+                return reply
         raise NoReply("timeout", "")
 
     async def _routes(self, hop: Hop, host: str) -> list[Route] | Failure:

@@ -73,6 +73,7 @@ class Schedule:
                 if backlog.waiting and self._has_room() and (request := backlog.take(self._host_has_room)):
                     self._reads += 1
                     nursery.start_soon(take_turn, request, Turn(self, host_of(request.canonical_url)))
+                    await backlog.caught_up()
                     continue
                 for sleeper in self.asleep if self._stopped else ():
                     if sleeper.host is not None:  # so no service has been paid for it
