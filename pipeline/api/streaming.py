@@ -30,6 +30,7 @@ from querymill.runs.similar import open_similar
 from querymill.sources import open_source, search_reader
 from querymill.stages.approval import Approve
 from querymill.stages.errors import UsageError
+from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import log
 from querymill.stages.records import Outcome, Query, Row
@@ -46,7 +47,7 @@ async def stream(
     budget: float | None = None,
     cache: bool = True,
     approve: Approve | None = None,
-    ahead: int = 256,
+    ahead: int | None = None,
     transport: httpx.AsyncBaseTransport | None = None,
     limit: int | None = None,
     max_age: Age = None,
@@ -56,15 +57,17 @@ async def stream(
     """Under asyncio or trio, give one `Result` for each row as it finishes, in any order, with no folder.
 
     `queries` is anything that `run` takes, or an async iterable. At most `ahead` rows are searched that
-    the caller has not yet received, so a slow reader slows the spending.
+    the caller has not yet received, so a slow reader slows the spending. The default is 256, and far more
+    for a provider with a queue.
     """
-    if ahead < 1:
+    if ahead is not None and ahead < 1:
         raise UsageError(f"ahead is {ahead}; it must be 1 or more.")
     check_limit(limit)
     reading, searching = split(options)
     setup = setup_for(providers, config, budget, cache, searching, max_age=max_age)
     reading["configured"] = setup.config.queries
     setup.require_keys()
+    ahead = ahead or (30_000 if any(queue_of(each.provider) for each in setup.chain) else 256)
     bridge = Bridge()
     results = _Stream(bridge, queries, reading, approve_on(bridge.caller, approve), ahead, limit or math.inf)
     async with bridge.open(results.pipeline(setup, transport_on(bridge.caller, transport), retry_empty)):

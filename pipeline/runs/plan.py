@@ -56,6 +56,7 @@ class Plan:
     warnings: list[str] = field(default_factory=list)
     input_rows: int = 0
     beyond_limit: int = 0  # rows that are not done, and that a trial leaves
+    paid_for: int = 0  # of the distinct ones: tasks that wait in a provider's queue
     first_queries: list[dict[str, Any]] = field(default_factory=list)  # `query`, `label` and own `options`
 
     @property
@@ -107,6 +108,9 @@ class Planner:
             plan.distinct += len(searches)
             plan.cached += len(cached)
             to_buy = [query for query in searches if query.key not in cached] if cached else searches
+            if work.tickets:
+                to_buy = [query for query in to_buy if query.key not in work.tickets]
+                plan.paid_for += len(searches) - len(cached) - len(to_buy)
             own = [query.options for query in to_buy if query.options is not self.setup.options]
             by_options.update(own)
             if len(own) < len(to_buy):  # hashing these for each row would be slow

@@ -32,6 +32,7 @@ from querymill.runs.repair import repair
 from querymill.runs.similar import open_similar
 from querymill.runs.spool import Spool
 from querymill.runs.summary import Summary
+from querymill.runs.tickets import open_tickets
 from querymill.runs.watcher import Watcher
 from querymill.runs.workspace import Workspace
 from querymill.sinks.folder import database
@@ -40,6 +41,7 @@ from querymill.sinks.folder.writer import open_folder, view_folder
 from querymill.stages.approval import Approve
 from querymill.stages.dedup import FindSimilar
 from querymill.stages.errors import QuerymillError, StorageError, UsageError, write_error
+from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import Notices
 from querymill.stages.pages.backlog import Backlog
@@ -159,6 +161,8 @@ class Run:
             Inputs(folder),
         )
         resume.load(work, retry_empty=self.retry_empty)
+        if any(queue_of(each.provider) for each in setup.chain):
+            work.tickets = open_tickets(folder.path)
         return work
 
     def _dispatch(self, run_id: str, find_similar: FindSimilar | None) -> None:
@@ -175,6 +179,7 @@ class Run:
             approve=self.approve,
             transport=self.transport,
             known_good=resume.known_good(work.folder, self.setup.options, [e.name for e in self.setup.chain]),
+            tickets=work.tickets,
             scope=work.folder.manifest["id"],
         )
         bulletin = Bulletin(self.out, run_id, listed=bool(work.spool), simulated=self._simulated)

@@ -12,6 +12,7 @@ from querymill.sinks.folder.writer import Folder
 from querymill.stages.cache.stage import Cache
 from querymill.stages.limit.budget import Budget
 from querymill.stages.pages.backlog import Backlog
+from querymill.stages.records import Ticket
 
 
 @dataclass(slots=True)
@@ -26,6 +27,7 @@ class Workspace:
     budget: Budget
     inputs: Inputs
     tally: Tally = field(default_factory=Tally)
+    tickets: dict[str, list[Ticket]] = field(default_factory=dict)  # paid for by earlier runs, by search key
     trial: list[str] | None = None  # with a limit, the ids of the rows within it
 
     def drop_scratch(self) -> None:

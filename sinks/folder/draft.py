@@ -4,14 +4,14 @@ import os
 import uuid
 from collections.abc import Iterable
 from contextlib import closing
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from querymill.sinks.folder.arrays import array
 from querymill.sinks.folder.parts import installing, part_name
 from querymill.sinks.folder.schema import SCHEMAS
 
@@ -36,13 +36,15 @@ class TableDraft:
     def add(self, rows: Iterable[dict[str, Any]]) -> None:
         left = iter(rows)
         while some := list(islice(left, _ROWS_AT_ONCE)):
-            self._gather(pa.Table.from_pylist(some, SCHEMAS[self._table]))
+            self.add_columns(**{name: [row.get(name) for row in some] for name in SCHEMAS[self._table].names})
 
     def add_columns(self, **columns: list[Any]) -> None:
-        """A quicker way, for a table of text and whole numbers. Only text may be None."""
         schema = SCHEMAS[self._table]
-        arrays = [_array(columns[field.name], field.type) for field in schema]
-        self._gather(pa.Table.from_arrays(arrays, schema=schema))
+        arrays = [array(columns[field.name], field.type) for field in schema]
+        self._group.append(rows := pa.Table.from_arrays(arrays, schema=schema))
+        self._group_bytes += rows.get_total_buffer_size()
+        if self._group_bytes > _GROUP_BYTES:
+            self._flush()
 
     def commit(self) -> None:
         self._flush()
@@ -56,30 +58,7 @@ class TableDraft:
         with closing(self._file):
             self._writer.close()
 
-    def _gather(self, rows: pa.Table) -> None:
-        self._group.append(rows)
-        self._group_bytes += rows.get_total_buffer_size()
-        if self._group_bytes > _GROUP_BYTES:
-            self._flush()
-
     def _flush(self) -> None:
         if self._group_bytes:
             self._writer.write_table(pa.concat_tables(self._group))
         self._group, self._group_bytes = [], 0
-
-
-def _array(values: list[Any], kind: pa.DataType) -> "pa.Array[Any]":
-    """As `pa.array`, which would take a second to import pandas."""
-    count, present = len(values), None
-    if kind == pa.int64():
-        return pa.Array.from_buffers(kind, count, [None, pa.py_buffer(np.array(values, np.int64).data)])
-    try:
-        text = "".join(values)
-    except TypeError:
-        if values.count(None) == count:
-            return pa.nulls(count, pa.string())
-        present = pa.py_buffer(np.packbits([value is not None for value in values], bitorder="little").data)
-        text = "".join(values := [value or "" for value in values])
-    sizes = map(len, values if text.isascii() else map(str.encode, values))
-    ends = np.fromiter(chain([0], sizes), np.int32, count + 1).cumsum(dtype=np.int32)
-    return pa.Array.from_buffers(kind, count, [present, pa.py_buffer(ends.data), pa.py_buffer(text.encode())])

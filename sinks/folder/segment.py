@@ -1,21 +1,24 @@
 """One journal segment as Arrow tables. Arrow does the work, so a thread can do it beside the event loop."""
 
-import struct
+from collections.abc import Iterable
 from contextlib import suppress
+from itertools import groupby
 from typing import Any
 
+import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from querymill.sinks.folder.arrays import array
 from querymill.sinks.folder.journal import is_altered, whole_lines
 from querymill.sinks.folder.schema import SCHEMAS, TIME, columns_of
 
 _BLOCK_BYTES = 2**20
+_LONGEST_LINE = 900_000  # pyarrow 27 refuses one of 1 MB, whatever the size of its blocks
 _LINE_START = b'{"run_id":'
 _EPOCH_SECONDS = {"started_at", "finished_at", "ended_at", "reset_at", "fetched_at"}
-# Made from bytes because Arrow imports pandas, which takes a second, to convert its first Python object.
-_MILLION = pa.Array.from_buffers(pa.float64(), 1, [None, pa.py_buffer(struct.pack("d", 1e6))])[0]
+_MILLION = array([1e6], pa.float64())[0]
 
 
 def _entry(table: str, *more: "pa.Field[Any]") -> pa.StructType:
@@ -73,7 +76,7 @@ def is_sound(data: bytes) -> bool:
     if any(map(is_altered, data.split(b"\n"))):
         return False
     with suppress(pa.ArrowInvalid):
-        parsed = parse_lines(data, pa.schema(_LINE), _BLOCK_BYTES)
+        parsed = _parsed(data)
         parsed.validate(full=True)
         if not parsed["run_id"].null_count:
             return True
@@ -93,19 +96,29 @@ def is_sound(data: bytes) -> bool:
 
 def _lines(data: bytes) -> pa.Table:
     try:
-        return parse_lines(data, pa.schema(_LINE), _BLOCK_BYTES)
-    except pa.ArrowInvalid:  # a line is longer than a block, or a write was cut short
-        whole = b"\n".join(line for line, _ in whole_lines(data))
-        return parse_lines(whole, pa.schema(_LINE), len(data) + 2)
+        return _parsed(data)
+    except pa.ArrowInvalid:  # a line is too long, or a write was cut short
+        runs = groupby((line for line, _ in whole_lines(data)), lambda line: len(line) > _LONGEST_LINE)
+        tables = [_decoded(lines) if long else _parsed(b"\n".join(lines)) for long, lines in runs]
+        return pa.concat_tables(tables or [_parsed(b"")])
 
 
-def parse_lines(data: bytes, schema: pa.Schema, block_bytes: int) -> pa.Table:
+def _parsed(data: bytes) -> pa.Table:
     data = data if data and not data.isspace() else b"{}"
     return pyarrow.json.read_json(
         pa.BufferReader(data),  # type: ignore[arg-type]
-        pyarrow.json.ReadOptions(use_threads=False, block_size=block_bytes),
-        pyarrow.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="ignore"),
+        pyarrow.json.ReadOptions(use_threads=False, block_size=_BLOCK_BYTES),
+        pyarrow.json.ParseOptions(explicit_schema=pa.schema(_LINE), unexpected_field_behavior="ignore"),
     )
+
+
+def _decoded(lines: Iterable[bytes]) -> pa.Table:
+    try:
+        entries = list(map(msgspec.json.decode, lines))
+        columns = [array([entry.get(name) for entry in entries], kind) for name, kind in _LINE.items()]
+    except (ValueError, TypeError, AttributeError, OverflowError) as error:
+        raise pa.ArrowInvalid(str(error)) from None
+    return pa.Table.from_arrays(columns, schema=pa.schema(_LINE))
 
 
 def _entries(lines: pa.Table, name: str) -> pa.Table:

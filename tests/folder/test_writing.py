@@ -1,12 +1,14 @@
 """Replaced tables, the growing `results.duckdb`, and the bounds in bytes."""
 
+from datetime import UTC, datetime
+
 import duckdb
 import pytest
 from support.folders import row, select, write_run
 
-from querymill.sinks.folder import database, draft, standalone, writer
-from querymill.sinks.folder.journal import segments
-from querymill.stages.records import Failure, Feature
+from querymill.sinks.folder import database, draft, segment, standalone, writer
+from querymill.sinks.folder.journal import Journal, segments
+from querymill.stages.records import Attempt, Failure, Feature, Page, ReaderTry
 
 
 def inputs(count):
@@ -75,3 +77,25 @@ def test_no_segment_grows_with_the_batch(tmp_path, monkeypatch):
     write_run(tmp_path, [row(str(number), "x" * 50_000, "") for number in range(60)], ended=False)
     assert max(path.stat().st_size for path in segments(tmp_path / "journal")) < 2.5 * 2**20
     assert select(tmp_path, "SELECT count(DISTINCT query_id) FROM queries") == [(60,)]
+
+
+def test_a_line_of_megabytes_is_read_as_a_short_one_is(tmp_path, monkeypatch):
+    def written(name, text):
+        (place := tmp_path / name).mkdir()
+        journal, when = Journal(place, 1, "run", 2**30), datetime(2026, 3, 4, 5, 6, 7, 890, UTC)
+        journal.sent(attempt := Attempt("1", ["a"], "p", "search", "", "", 1.5, 0, 1, 0.1, "ok", False))
+        journal.landed(attempt, text)
+        found = row("a", "größe", "a.org/1 b.org/2")
+        found.result.hits[0].text, found.result.hits[1].published_at = text, when
+        found.result.features.append(Feature("ad", 1, ""))
+        journal.rows([row("b", "none", ""), found, row("c", "bad", Failure("invalid", "no"))], 2.0)
+        journal.page(Page("u", "u", "ok", text=text, published_at=when, tried=[ReaderTry("a", "b")]), 3.0)
+        journal.close()
+        data = segments(place)[0].read_bytes()
+        assert segment.is_sound(data)
+        return {table: rows.to_pylist() for table, rows in segment.read_segment(data, last=True).items()}
+
+    short, long = written("short", "é!"), written("long", "é!" * 500_000)
+    assert repr(long).replace("é!" * 500_000, "é!") == repr(short)
+    monkeypatch.setattr(segment, "_LONGEST_LINE", 0)
+    assert written("every line", "é!" * 500_000) == long
