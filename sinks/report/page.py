@@ -33,7 +33,7 @@ _SECTIONS: _Sections = {
     "Results": results.render,
     "Top domains": lambda data: data.table("report/top_domains"),
     "Cited in answer boxes and AI overviews": results.citations,
-    "Questions not yet in the list": lambda data: data.table("questions"),
+    "Questions not yet in the list": lambda data: data.table("questions") if data.tracks else "",
     "Rate and limits": rates.render,
     "Latency": latency.render,
     "Errors": lambda data: data.table("errors_by_kind") or note("No request or row failed."),

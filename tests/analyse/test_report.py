@@ -71,7 +71,7 @@ def test_a_known_run_in_a_browser(known, tmp_path, show):
     assert errors == ["server", "a", "1", "3", "box", "HTTP 500: down"]
     assert "Not enough evidence" in page.locator(".diagnosis").first.inner_text()
     assert page.locator(".badge, #positions, #warnings, .bounds").count() == 0
-    assert page.locator("#results h3").all_inner_texts() == [
+    assert [each.split("\n")[0] for each in page.locator("#results h3").all_inner_texts()] == [
         "ash",
         "elm",
         "fir",
