@@ -67,6 +67,7 @@ class Dispatch:
                 self.work.inputs.commit()
             brake.connect(stop)
             self.journal.on_trouble = brake.pull
+            self.work.backlog.caught_up = lambda: self.work.folder.caught_up(self.journal)
             to_mill, source = trio.open_memory_channel[list[Query]](1)
             nursery.start_soon(self.work.folder.keep, self.journal)
             nursery.start_soon(self._watch, mill, feeding)

@@ -1,7 +1,7 @@
 """The pool of keep-alive connections, and the verdict on a request that fails."""
 
 import math
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Awaitable, Callable
 from importlib.metadata import version
 from typing import TypeAlias
 
@@ -65,6 +65,7 @@ class Connections:
         connect_timeout: float = math.inf,
         on_sent: Callable[[], None] = lambda: None,
         wants_body: Callable[[Reply], bool] = lambda head: True,
+        raw_body_to: Callable[[AsyncIterable[bytes]], Awaitable[None]] | None = None,  # not to `Reply.body`
     ) -> Reply:
         """Send one request. Raises `NoReply`, or `ConfigError` for a bad proxy or certificate file."""
         url, route = parse_url(request.url), route or self._route
@@ -86,7 +87,9 @@ class Connections:
             with trio.move_on_at(started + opening) as limit:
                 reply, stream = await connection.send(request, transit)
                 try:
-                    if wants_body(reply):
+                    if (wanted := wants_body(reply)) and raw_body_to:
+                        await raw_body_to(stream)
+                    elif wanted:
                         encoding = reply.headers.get("content-encoding", "")
                         reply.body = await read_body(stream, encoding, self._max_bytes)
                 finally:
