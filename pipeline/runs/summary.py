@@ -75,6 +75,7 @@ class Tally:
     retries: int = 0  # requests that failed in a way that is tried again
     beyond_limit: int = 0  # rows that are not done, and that a trial leaves
     waiting_for: str | None = None
+    bound: str | None = None  # what holds the pace back
     all_listed: bool = False  # the list is read, and has every row that the folder holds
 
 

@@ -88,27 +88,42 @@ def _fill(
     ) as db:
         db.execute(f"CREATE OR REPLACE TABLE querymill AS SELECT {FORMAT_VERSION} AS format_version")
         for table in SCHEMAS:
-            if table not in kept:
+            paths, held = [folder / name for name in names[table][kept.get(table, 0) :]], 0
+            if table not in kept and not (kept and (held := _start_held(db, folder, table, paths))):
                 db.execute(f"CREATE OR REPLACE TABLE {table} AS {union(table, [])}")
-            paths = [folder / name for name in names[table][kept.get(table, 0) :]]
-            for sources, full in _loads(folder, paths):
+            for sources, full in _loads(folder, paths, held):
                 db.execute(f"INSERT INTO {table} {union(table, sources)}")
                 if full:  # DuckDB holds a group of rows in memory; this ends one, and none are merged later
                     db.execute("CHECKPOINT")
         db.execute("CHECKPOINT")
 
 
-def _loads(folder: Path, paths: list[Path]) -> Iterator[tuple[list[str], bool]]:
-    """Sources for the parts' rows, about `_LOAD_BYTES` at a time, and whether each has as many."""
+def _start_held(db: duckdb.DuckDBPyConnection, folder: Path, table: str, paths: list[Path]) -> int:
+    """How many rows the table has, if they are the start of its one part, as when a list has grown."""
+    if len(paths) != 1:
+        return 0
+    digest = f"""count(*), sum(hash(at_row, "{'", "'.join(SCHEMAS[table].names)}"))"""
+    [held] = db.execute(f"SELECT {digest} FROM (SELECT *, rowid AS at_row FROM {table})").fetchall()
+    [source] = parquet(folder, paths)
+    start = f"SELECT *, file_row_number AS at_row FROM {source} WHERE file_row_number < {held[0]}"
+    return held[0] if db.execute(f"SELECT {digest} FROM ({start})").fetchall() == [held] else 0
+
+
+def _loads(folder: Path, paths: list[Path], skip: int) -> Iterator[tuple[list[str], bool]]:
+    """Sources for the parts' rows, about `_LOAD_BYTES` at a time, and whether each has as many.
+
+    If there is one part, its first `skip` rows are left out.
+    """
     waiting: list[Path] = []
     size = 0
     for path in paths:
         with open_part(path) as file:
             groups = [file.metadata.row_group(number) for number in range(file.num_row_groups)]
-        if len(groups) > 1:  # a table that is one long file
-            start = end = 0
+        if len(groups) > 1 or skip:  # a table that is one long file
+            start, end = skip, 0
             for group in groups:
-                end, size = end + group.num_rows, size + group.total_byte_size
+                end += group.num_rows
+                size += group.total_byte_size if end > skip else 0
                 if size >= _LOAD_BYTES or group is groups[-1]:
                     [source] = parquet(folder, [path])
                     rows = f"{source} WHERE file_row_number >= {start} AND file_row_number < {end}"

@@ -30,12 +30,26 @@ def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
         assert select(path, numbers) == [(number,) for number in range(1, 101)]
 
 
+def test_the_database_follows_a_list_that_grows_changes_and_is_reordered(tmp_path, monkeypatch):
+    monkeypatch.setattr(draft, "_GROUP_BYTES", 500)
+    monkeypatch.setattr(standalone, "_LOAD_BYTES", 1500)
+    rows = list(inputs(210))
+    changed = [rows[0] | {"label": "new"}, *rows[1:]]
+    with writer.open_folder(tmp_path) as folder:
+        for listed in (rows[:3], rows[:5], rows[:200], rows, changed, changed[::-1]):
+            (table := folder.draft("inputs")).add(listed)
+            table.commit()
+            database.build(tmp_path)
+            stored = select(tmp_path / database.NAME, "SELECT row_number, label FROM inputs")
+            assert stored == [(each["row_number"], each.get("label")) for each in listed]
+
+
 def test_the_database_takes_only_new_parts_unless_it_or_an_old_part_has_changed(tmp_path, monkeypatch):
     loaded, stored = [], tmp_path / database.NAME
 
-    def loads(folder, paths, real=standalone._loads):
+    def loads(folder, paths, skip, real=standalone._loads):
         loaded.extend(int(path.stem) for path in paths if path.parent.name == "queries")
-        return real(folder, paths)
+        return real(folder, paths, skip)
 
     def add(number):
         loaded.clear()
