@@ -73,4 +73,5 @@ WITH RECURSIVE snapshots AS (
 )
 SELECT nullif(snapshot, '') AS snapshot, cluster, size, query, location, device, country, language
 FROM clustered JOIN snapshots USING (snapshot)
-ORDER BY started, length(clustered.snapshot), clustered.snapshot, size DESC, head, keyword;
+ORDER BY started, length(clustered.snapshot), clustered.snapshot,
+         concat_ws(' ', country, language, location, device), size DESC, head, keyword;
