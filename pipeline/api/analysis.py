@@ -6,8 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from querymill.sinks.export import check_output
-from querymill.sinks.sql import prepared
+from querymill.sinks.sql import is_name, prepared
 
 
 def sql(
@@ -21,17 +20,24 @@ def sql(
 
     `parameters` are the command's `--set`, and `other` is a second folder to compare with.
     """
+    if parameters and is_name(query):  # an analysis takes several values as one text
+        parameters = {
+            name: ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+            for name, value in parameters.items()
+        }
     with prepared(Path(out), query, parameters, None if other is None else Path(other)) as (db, statement):
         rows = db.sql(statement)
         table = None if rows is None else rows.to_arrow_table()  # a COPY, say, has no rows
     return pa.table({}) if table is None else table
 
 
-def report(out: str | os.PathLike[str], file: str | os.PathLike[str] | None = None) -> Path:
+def report(
+    out: str | os.PathLike[str],
+    file: str | os.PathLike[str] | None = None,
+    *,
+    parameters: Mapping[str, object] | None = None,
+) -> Path:
     """Write the HTML report of a run folder or a glob of them, and return its path."""
     from querymill.runs.report import write_report  # it takes a while to import
 
-    if file is None:
-        return write_report(Path(out))
-    check_output(Path(file), Path(out))
-    return write_report(Path(out), Path(file))
+    return write_report(Path(out), None if file is None else Path(file), parameters)

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, ask, bench, export, providers, run, sandbox, state
+from querymill.cli import analyse, ask, bench, export, providers, report, run, sandbox, state
 from querymill.cli.folders import FolderCommand
 from querymill.cli.streams import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
@@ -28,7 +28,7 @@ for command in (
     export.export,
     ask.search,
     analyse.sql,
-    analyse.report,
+    report.report,
     bench.bench,
     state.quota,
     providers.providers,

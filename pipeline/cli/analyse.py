@@ -1,4 +1,4 @@
-"""`querymill sql` and `querymill report`."""
+"""`querymill sql`."""
 
 import os
 import shutil
@@ -22,7 +22,7 @@ _BY_SUFFIX: dict[str, Format] = {
     ".txt": "table",
     ".xlsx": "xlsx",
 }
-_FOLDER_HELP = "A run folder, or its results.duckdb."
+_FOLDER_HELP = 'A run folder, its results.duckdb, or a quoted glob such as "weeks/*".'
 
 
 def sql(
@@ -63,21 +63,6 @@ def sql(
         elif format not in ("parquet", "xlsx"):
             width = shutil.get_terminal_size().columns if sys.stdout.isatty() else None
             _show(as_text(connection.execute(statement), format, width))
-
-
-def report(
-    folder: Annotated[Path, Argument(metavar="DIR", help=_FOLDER_HELP)],
-    output: Annotated[
-        Path | None, Option("--output", "-o", metavar="FILE", help="By default, DIR/report.html.")
-    ] = None,
-) -> None:
-    """Write one self-contained HTML page about a run folder, and print its path."""
-    from querymill.runs.report import write_report
-    from querymill.sinks.export import check_output
-
-    if output:
-        check_output(output, folder)
-    print(printable(str(write_report(folder, output))))
 
 
 def _list_analyses(folder: Path | None) -> None:

@@ -23,6 +23,8 @@ def test_sql_and_report(tmp_path):
         {"snapshot": "b"}
     ]
     assert querymill.sql(out, "FROM other.results", other=tmp_path / "a")["domain"].to_pylist() == ["a.org"]
+    history = querymill.sql(out, "rank_history", parameters={"domain": ["a.org", "b.org"]})
+    assert {each["domain"]: each["position"] for each in history.to_pylist()} == {"a.org": None, "b.org": 1}
     with pytest.raises(querymill.UsageError, match="nope"):
         querymill.sql(out, "SELECT nope")
     assert "b.org" in querymill.report(out, tmp_path / "b.html").read_text()
