@@ -22,7 +22,8 @@ WITH kinds AS (
     SELECT *,
            trim(regexp_replace(text, '[\s\pZ]+', ' ', 'g')) AS words,
            trim(regexp_replace(
-               translate(lower(nfc_normalize(words)), '“”„‘’¿¡', '"""'''''), '[.,;:?!。、؟،？！]+( |$)', ' ', 'g'
+               translate(lower(nfc_normalize(words)), '“”„‘’¿¡', '"""'''''),
+               '[.,;:?!。、؟،？！]+( |$)', ' ', 'g'
            )) AS same
     FROM texts
 )

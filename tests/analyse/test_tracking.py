@@ -6,6 +6,8 @@ import duckdb
 import pytest
 from support.folders import DAY, START, analysis, columns, row, search, write_run, write_snapshot
 
+from querymill.sinks.folder.database import build
+from querymill.sinks.folder.writer import open_folder
 from querymill.sinks.sql import analyses
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Failure
@@ -101,6 +103,8 @@ def test_searches_that_differ_in_another_option_are_kept_apart(history):
 def test_domains_are_a_list_and_a_bad_one_is_refused(weeks):
     rows = analysis(weeks / "week9", "rank_history", domain=" https://WWW.x.org/, none.org,x.org")
     assert columns(rows[:2], "snapshot domain position") == [(None, "none.org", None), (None, "x.org", 2)]
+    with open_folder(weeks / "week9"):
+        build(weeks / "week9")
     with duckdb.connect(weeks / "week9/results.duckdb", read_only=True) as plain:
         assert len(plain.execute(analyses()["rank_history"].sql).fetchall()) == 14 * 5
     for bad in ("x.org/blog", "münchen.de", "x.org y.org", ""):

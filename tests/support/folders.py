@@ -89,14 +89,14 @@ def search(text, result, day=0, *, source="provider", provider="a", features=(),
 
 
 def write_snapshot(path, day, rows, attempts=()):
-    """A folder that was run on that day, with its list of `search` rows."""
+    """A folder that was run on that day, with its list of `search` rows, and no results.duckdb."""
     with open_folder(path) as folder:
         inputs, queries = Inputs(folder), [each.query for each in rows]
         listed = [Row(query.text, number=n) for n, query in enumerate(queries, 1)]
         inputs.add(listed, [query.query_id for query in queries])
         inputs.commit()
     finished = [each for each in rows if each.result is not None]
-    return write_run(path, finished, attempts, run_id=path.name, at=day * DAY)
+    return write_run(path, finished, attempts, run_id=path.name, at=day * DAY, built=False)
 
 
 def attempt(at, query_ids, outcome="ok", provider="a", cost=0.0, latency=10.0, **more):
@@ -122,7 +122,7 @@ def attempt(at, query_ids, outcome="ok", provider="a", cost=0.0, latency=10.0, *
     )
 
 
-def write_run(path, rows=(), attempts=(), *, ended=True, pending=0, run_id="first", at=0):
+def write_run(path, rows=(), attempts=(), *, ended=True, pending=0, run_id="first", at=0, built=True):
     """Add a run to the folder. One that has not `ended` is left as a killed run leaves it."""
     with open_folder(path) as folder:
         run = {"started_at": START + at, "version": "1"}
@@ -137,7 +137,8 @@ def write_run(path, rows=(), attempts=(), *, ended=True, pending=0, run_id="firs
             convert_all(path)
             summary = json.dumps({"queries_pending": pending})
             folder.record_run(run_id, run | {"ended_at": run["started_at"], "summary": summary})
-            database.build(path)
+            if built:
+                database.build(path)
     return path
 
 
