@@ -43,6 +43,7 @@ _BUILT_IN = {
     30 * DAY: "history historical definition define meaning etymology biography invented who_was when_was",
 }
 _TTL_OF = {word: ttl for ttl, words in _BUILT_IN.items() for word in words.split()}
+_PAIR_STARTS = {pair.rpartition("_")[0] for pair in _TTL_OF if "_" in pair}
 _WORD = re.compile(r"[^\W_]+")
 _TICKER = re.compile(r"\$[A-Za-z]{1,5}\b|[A-Z]{3}/[A-Z]{3}\b|\A[A-Z]{2,5}\Z")
 
@@ -83,5 +84,6 @@ class Freshness:
         if _TICKER.search(text):
             return min(_BUILT_IN)
         words = _WORD.findall(text.lower())
-        found = _TTL_OF.keys() & (*words, *map("_".join, pairwise(words)))
-        return min(map(_TTL_OF.__getitem__, found), default=self._settings.ttl)
+        pairs = [f"{first}_{second}" for first, second in pairwise(words) if first in _PAIR_STARTS]
+        found = [_TTL_OF[word] for word in words + pairs if word in _TTL_OF]
+        return min(found) if found else self._settings.ttl

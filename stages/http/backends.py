@@ -67,7 +67,7 @@ class Connection:
             received[name] = f"{received[name]}, {value}" if name in received else value
         return Reply(response.status, received, b""), response.stream
 
-    def reusable(self) -> bool:
+    def reusable(self, *, rested: bool) -> bool:
         return self._http.is_idle() and not self._http.has_expired()
 
     def close(self) -> None:
@@ -100,7 +100,7 @@ class GivenTransport:
         )
         return Reply(response.status_code, dict(response.headers.items()), b""), response.stream
 
-    def reusable(self) -> bool:
+    def reusable(self, *, rested: bool) -> bool:
         return False
 
     def close(self) -> None:

@@ -107,7 +107,7 @@ class Connections:
                 fault = "stale" if trio.current_time() - started <= TURNED_AWAY_S else "broken"
             raise NoReply(fault, _root_cause(error)) from error
         finally:
-            if whole and self._may_reuse(server, connection):
+            if whole and self._may_reuse(server, connection, rested=False):
                 self._idle.append((server, connection))
                 if len(self._idle) > self._most_idle:
                     self._idle.pop(0)[1].close()
@@ -129,14 +129,14 @@ class Connections:
         for index in reversed(range(len(self._idle))):
             if self._idle[index][0] == server:
                 _, connection = self._idle.pop(index)
-                if self._may_reuse(server, connection):
+                if self._may_reuse(server, connection, rested=True):
                     return connection
                 connection.close()
         return None
 
-    def _may_reuse(self, server: object, connection: Backend) -> bool:
-        until, _ = self._no_reuse.get(server, _NEVER)
-        return until <= trio.current_time() and connection.reusable()
+    def _may_reuse(self, server: object, connection: Backend, *, rested: bool) -> bool:
+        stopped = server in self._no_reuse and self._no_reuse[server][0] > trio.current_time()
+        return not stopped and connection.reusable(rested=rested)
 
     def _stop_reuse(self, server: object) -> None:
         now = trio.current_time()

@@ -8,6 +8,7 @@ import re
 import time
 from collections import deque
 from contextlib import suppress
+from functools import lru_cache
 
 import httptools
 import httpx
@@ -15,6 +16,7 @@ import trio
 
 from querymill.stages.http.messages import NoReply, Reply, Request, Transit
 from querymill.stages.http.routes import KEEPALIVE_S, parse_url, tls_context
+from querymill.stages.http.tcp import TcpStream
 
 MAX_HEAD_BYTES = 100 * 1024
 _TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
@@ -28,14 +30,14 @@ class PlainConnection:
         self._host = url.raw_host.decode()
         self._tls = tls_context() if url.scheme == "https" else None
         self._port = url.port or (443 if self._tls else 80)
-        self._socket: trio.socket.SocketType | None = None
+        self._tcp: TcpStream | None = None
         self._stream: trio.abc.Stream
         self._body: _Body | None = None
 
     async def send(self, request: Request, transit: Transit) -> tuple[Reply, "_Body"]:
         """Return the reply's head, and its body as a stream to read and close."""
         message = _encoded(request)
-        if not self._socket:
+        if not self._tcp:
             await self._open()
         transit.sent = True
         transit.on_sent()
@@ -45,32 +47,35 @@ class PlainConnection:
             await self._stream.send_all(message)
         return await body.head(), body
 
-    def reusable(self) -> bool:
+    def reusable(self, *, rested: bool) -> bool:
         """A socket that is readable between requests has been closed, or holds bytes that answer nothing."""
         fresh = self._body and time.monotonic() < self._body.keep_until
-        return bool(fresh and self._socket and self._socket.fileno() >= 0 and not self._socket.is_readable())
+        return bool(fresh and self._tcp and (not rested or self._tcp.is_quiet()))
 
     def close(self) -> None:
-        if self._socket:
-            self._socket.close()
+        if self._tcp:
+            self._tcp.close()
 
     async def _open(self) -> None:
-        self._stream = tcp = await trio.open_tcp_stream(self._host, self._port)
-        self._socket = tcp.socket
+        self._stream = self._tcp = tcp = await TcpStream.open(self._host, self._port)
         if self._tls:
             self._stream = trio.SSLStream(tcp, self._tls, server_hostname=self._host, https_compatible=True)
             await self._stream.do_handshake()
 
 
 def _encoded(request: Request) -> bytes:
-    lines = [f"{name}: {value}" for name, value in request.headers.items()]
-    if not all(map(_HEADER.fullmatch, lines)) or not re.fullmatch(_TOKEN, request.method):
-        raise NoReply("unsendable", "the method or a header has characters that HTTP does not allow")
-    body = request.body or b""
+    head, body = _head(request.method, request.url, *request.headers.items()), request.body or b""
     if body or request.method != "GET":
-        lines.append(f"content-length: {len(body)}")
-    start = f"{request.method} {parse_url(request.url).raw_path.decode()} HTTP/1.1"
-    return "\r\n".join((start, *lines, "\r\n")).encode() + body
+        return b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body)
+    return head + b"\r\n"
+
+
+@lru_cache(maxsize=16)
+def _head(method: str, url: str, *headers: tuple[str, str]) -> bytes:
+    lines = [f"{name}: {value}" for name, value in headers]
+    if not all(map(_HEADER.fullmatch, lines)) or not re.fullmatch(_TOKEN, method):
+        raise NoReply("unsendable", "the method or a header has characters that HTTP does not allow")
+    return "\r\n".join((f"{method} {parse_url(url).raw_path.decode()} HTTP/1.1", *lines, "")).encode()
 
 
 class _Body:

@@ -24,7 +24,10 @@ def redact_body(body: bytes, secret: str | None, shortest: int) -> bytes:
 
 def _may_hold(data: bytes, secret: str, shortest: int) -> bool:
     """Most replies hold no trace of the key, which is a hundred times quicker to see than to search them."""
-    return any(trace in data for trace in _traces(secret, shortest))
+    for first, traces in _traces(secret, shortest).items():
+        if first in data and any(map(data.__contains__, traces)):  # one byte is found quickest of all
+            return True
+    return False
 
 
 def _forms(secret: str, shortest: int) -> list[str]:
@@ -64,9 +67,12 @@ def _spellings(char: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def _traces(secret: str, shortest: int) -> set[bytes]:
-    """Escaping leaves letters and digits alone, or else changes them all."""
+def _traces(secret: str, shortest: int) -> dict[bytes, set[bytes]]:
+    """Escaping leaves letters and digits alone, or else changes them all. They are by their first byte."""
     runs = [max(re.split("[^A-Za-z0-9]", form), key=len)[:16] for form in _forms(secret, shortest)]
     styles = ("\\u{:04x}", "\\u{:04X}", "%{:02x}", "%{:02X}", "&#{};", "&#x{:x};", "&#x{:X};")
     escaped = ["".join(style.format(ord(char)) for char in run) for run in runs[:1] for style in styles]
-    return {trace.encode() for trace in runs + escaped}
+    found: dict[bytes, set[bytes]] = {}
+    for trace in runs + escaped:
+        found.setdefault(trace[:1].encode(), set()).add(trace.encode())
+    return found
