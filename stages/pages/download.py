@@ -1,13 +1,14 @@
 """One guarded HTTP request, and the extraction of its body."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from contextlib import closing
 from typing import TypeAlias
 
 import trio
 from msgspec import Struct
 
-from querymill.stages.errors import ConfigError
+from querymill.stages.errors import ConfigError, StorageError
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import NoReply, Reply, Request
 from querymill.stages.http.routes import Route, parse_url, proxy_for
@@ -16,6 +17,7 @@ from querymill.stages.pages import guard
 from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.pool import Pool
 from querymill.stages.pages.settings import PageSettings
+from querymill.stages.pages.spill import Spill
 from querymill.stages.pages.uplink import Uplink
 from querymill.stages.pages.worker import Chore
 from querymill.stages.records import Deferral, Failure, FailureKind
@@ -49,34 +51,48 @@ class Downloader:
     """Carries out hops on this machine."""
 
     def __init__(self, settings: PageSettings, workers: int) -> None:
+        self.has_room: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint_if_cancelled  # for more text
         self._settings = settings
-        self.pool = Pool(workers)
+        self._pool = Pool(workers)
+        self._unpacked = trio.CapacityLimiter(workers + 1)  # whole bodies in memory
         self._resolver = guard.Resolver()
         self._uplink = Uplink(settings.cooldown)
-        self._connections = Connections(max_bytes=settings.max_bytes, most_idle=_IDLE_CONNECTIONS)
+        self._connections = Connections(most_idle=_IDLE_CONNECTIONS)
+
+    @property
+    def behind(self) -> bool:
+        """Whether bodies are queued for extraction."""
+        return not self._unpacked.available_tokens
 
     async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult:
         """Call `sent` as the request leaves and `landed` once the host has done its part."""
         started = trio.current_time()
         try:
-            reply = await self._download(hop, sent, started + hop.timeout)
+            with closing(Spill(self._settings.max_bytes)) as body:
+                try:
+                    reply = await self._download(hop, sent, started + hop.timeout, body)
+                finally:
+                    landed()
+                seconds = trio.current_time() - started
+                if isinstance(reply, Failure):
+                    return reply
+                result = _judge_head(reply) or await self._read(hop, reply, body)
         except NoReply as error:
-            reply = self._failure(hop, error)
+            doubtful = error.fault in ("unreachable", "broken", "timeout") and not hop.trusted
+            return _OFFLINE if doubtful and await self._uplink.is_down() else self._failure(hop, error)
+        except StorageError as error:
+            return Deferral("outage", str(error))
         except ConfigError as error:
-            reply = unreadable(str(error))
-        landed()
-        seconds = trio.current_time() - started
-        if isinstance(reply, Failure):
-            doubtful = reply.kind in ("network", "timeout") and not hop.trusted
-            return _OFFLINE if doubtful and await self._uplink.is_down() else reply
-        result = _judge_head(reply) or await self._read(hop, reply)
+            return unreadable(str(error))
         return Redirect(result.url, seconds) if isinstance(result, Redirect) else result
 
     async def aclose(self) -> None:
         await self._connections.aclose()
-        await self.pool.aclose()
+        await self._pool.aclose()
 
-    async def _download(self, hop: Hop, sent: Callable[[], None], deadline: float) -> Reply | Failure:
+    async def _download(
+        self, hop: Hop, sent: Callable[[], None], deadline: float, body: Spill
+    ) -> Reply | Failure:
         url = parse_url(hop.url)
         target = str(parse_url(hop.via).copy_with(raw_path=url.raw_path)) if hop.via else hop.url
         routes: list[Route] | Failure = []
@@ -94,6 +110,7 @@ class Downloader:
                     connect_timeout=_CONNECT_TIMEOUT / (_ADDRESSES_TRIED if routes[1:] else 1),
                     on_sent=sent,
                     wants_body=lambda head: not _judge_head(head),
+                    raw_body_to=body.fill,
                 )
             except NoReply as error:
                 if error.fault == "unreachable" and routes[1:]:
@@ -119,12 +136,17 @@ class Downloader:
         # The request goes to the very address that was checked, so a second answer from DNS changes nothing.
         return [Route(address=address) for address in _spread(addresses)]
 
-    async def _read(self, hop: Hop, reply: Reply) -> HopResult:
+    async def _read(self, hop: Hop, reply: Reply, body: Spill) -> HopResult:
+        encoding = reply.headers.get("content-encoding", "")
         if hop.robots:
-            return Document(reply.body[:_ROBOTS_BYTES].decode("utf-8-sig", "replace"), "text/plain")
+            rules = (await body.read(encoding))[:_ROBOTS_BYTES]
+            return Document(rules.decode("utf-8-sig", "replace"), "text/plain")
         content_type = reply.headers.get("content-type", "")[:200]
         least, timeout = self._settings.min_length, self._settings.extract_timeout
-        return await self.pool.extract(Chore(reply.body, content_type, hop.url, least, hop.forum, timeout))
+        async with self._unpacked:
+            await self.has_room()
+            chore = Chore(await body.read(encoding), content_type, hop.url, least, hop.forum, timeout)
+            return await self._pool.extract(chore)
 
     def _failure(self, hop: Hop, error: NoReply) -> Failure:
         match error.fault:

@@ -53,10 +53,6 @@ class Pool:
         self._idle: list[_Worker] = []
         self._closed = False
 
-    @property
-    def behind(self) -> bool:
-        return self._slots.statistics().tasks_waiting > 0
-
     async def extract(self, job: Chore) -> Document | Failure | Redirect | Deferral:
         async with self._slots:
             try:

@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
@@ -10,9 +9,8 @@ from typing import Any
 import msgspec
 import trio
 
-from querymill.stages.pages.content import Document
 from querymill.stages.pages.crawl import Crawl, Verdict
-from querymill.stages.pages.download import Downloader, Hop, HopResult
+from querymill.stages.pages.download import Downloader, Hop
 from querymill.stages.pages.link import Link, Pause
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import Deferral
@@ -31,10 +29,11 @@ class Station:
         self._scope.relative_deadline = SILENCE
         self._settings = settings
         self._downloader = downloader
-        self._crawl = Crawl(settings, self, elsewhere=self._ask)
+        self._crawl = Crawl(settings, downloader, elsewhere=self._ask)
         self._link = Link(nursery, self._crawl.follow, self._inherit)
         self._crawl.hosts.on_pause = lambda host, seconds: self._link.send(Pause(host, seconds))
         self._exchanges = self._room = 0
+        downloader.has_room = lambda: self._link.drained(self._room)
 
     async def exchange(self, number: int, batch: bytes, slots: int, room: int) -> bytes | None:
         """Take a batch and give one. `slots` and `room` are this worker's shares of pages and bytes."""
@@ -47,15 +46,9 @@ class Station:
         for _ in range(_BUSY_LINGERS):
             with trio.move_on_after(LINGER) as lingering:
                 await self._link.ripe(room)
-            if not (lingering.cancelled_caught and self._downloader.pool.behind):
+            if not (lingering.cancelled_caught and self._downloader.behind):
                 break
         return self._link.take(room)
-
-    async def get(self, hop: Hop, sent: Callable[[], None], landed: Callable[[], None]) -> HopResult:
-        result = await self._downloader.get(hop, sent, landed)
-        if isinstance(result, Document):  # it keeps its slot while the coordinator is behind
-            await self._link.drained(self._room)
-        return result
 
     async def _ask(self, hop: Hop) -> Verdict | Hop:
         return await self._link.ask(hop) or Deferral("outage", "the coordinator is gone")
