@@ -79,6 +79,12 @@ async def test_slow_and_paced_hosts_hold_up_no_other(backlog, autojump_clock):
     assert (len(done), last(done, "quick"), last(done, "paced")) == (221, 5, 29 * 20)
 
 
+async def test_no_page_starts_while_the_folder_is_behind(backlog, autojump_clock):
+    backlog.add(pages("a", 3))
+    backlog.caught_up = lambda: trio.sleep_until(9)
+    assert sorted((await finish_times(backlog, reader_of(Web(), host_delay=0))).values()) == [0, 9, 9]
+
+
 async def test_cached_pages_take_no_turn(backlog, autojump_clock):
     backlog.add(pages("a", 200))
     cached = {page.url for page in pages("a", 200)[3:]}

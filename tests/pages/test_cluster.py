@@ -75,6 +75,25 @@ async def test_a_lost_cluster_leaves_pages_pending(tmp_path, monkeypatch):
             assert (await reader.read(request(f"{server.origin}/page"))).kind == "outage"
 
 
+async def test_workers_apply_the_guard_and_stop_with_their_coordinator(tmp_path):
+    dropped = threading.Event()
+
+    def stall(handler):
+        token.run_sync_soon(reading.cancel)
+        handler.rfile.read(1)
+        dropped.set()
+
+    token, reading = trio.lowlevel.current_trio_token(), trio.CancelScope()
+    with dask_cluster(tmp_path, 1) as dask, site({"/": stall}) as server:
+        async with open_reader(PageSettings(cluster=dask.address), {}) as reader:
+            assert "private address" in (await reader.read(request(server.origin))).error
+        assert not server.seen
+        with reading:
+            async with opened(dask.address) as reader:
+                await reader.read(request(server.origin))
+        assert await trio.to_thread.run_sync(dropped.wait, 10)
+
+
 async def test_a_new_worker_takes_over_from_the_only_one(tmp_path):
     asked = threading.Event()
 

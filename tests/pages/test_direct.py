@@ -8,10 +8,11 @@ import subprocess
 import pytest
 import trio
 from support.servers import program
-from support.site import article, reply, request, site
+from support.site import article, prose, reply, request, site
 
 from querymill.stages.pages.reader import open_reader
 from querymill.stages.pages.settings import PageSettings
+from querymill.stages.pages.spill import IN_MEMORY
 
 
 def opened(**settings):
@@ -75,6 +76,18 @@ async def test_failures_say_why(route, error, requests):
             page = await reader.read(request(server.origin))
     assert (page.status, page.text, server.paths.count("/")) == ("failed", None, requests)
     assert error in page.error
+
+
+async def test_a_large_body_waits_on_disk_and_a_full_disk_leaves_its_page_pending(tmp_path, monkeypatch):
+    text = prose("tides", 4000)
+    assert len(text) > IN_MEMORY
+    with site({"/": reply(text, type="text/plain")}) as server:
+        async with opened() as reader:
+            assert (await reader.read(request(server.origin))).text == text
+            monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "missing"))
+            deferral = await reader.read(request(server.origin))
+    assert deferral.kind == "outage"
+    assert "missing: cannot write" in deferral.message
 
 
 async def test_a_refused_connection_says_so():

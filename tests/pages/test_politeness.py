@@ -90,6 +90,16 @@ async def test_retry_after_pauses_the_whole_host(autojump_clock):
     assert web.starts() == [0, 20, 20.5]
 
 
+async def test_retry_after_stops_a_request_that_was_only_waiting_for_a_slot(autojump_clock):
+    web = Web({f"{A}/1": [Failure("rate_limited", "HTTP 429", 20), GOOD]}, lambda url: 2 * (url == f"{A}/1"))
+    reader = reader_of(web, concurrency=1)
+    async with trio.open_nursery() as nursery:
+        nursery.start_soon(reader.read, request(f"{A}/1"))
+        await trio.sleep(0.1)
+        nursery.start_soon(reader.read, request(f"{A}/2"))
+    assert web.starts()[:2] == [0, 22]
+
+
 async def test_a_long_retry_after_is_obeyed_without_waiting(autojump_clock):
     web = Web({f"{A}/1": Failure("rate_limited", "HTTP 429", 3600)})
     reader = reader_of(web)
