@@ -14,6 +14,7 @@ from querymill.runs.workspace import Workspace
 from querymill.stages.batch import in_windows
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.fetcher import NO_PROVIDER
+from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.records import Options, Query, Row, UrlQuery
 
 _CHUNK = 2048  # rows that are gone over many times, and stay in the processor's cache meanwhile
@@ -171,6 +172,8 @@ def _complete(plan: Plan, setup: Setup, unread_hits: int, spent_usd: float) -> N
     plan.pages_cost_usd = (
         None if None in reader_prices else plan.pages * max(filter(None, reader_prices), default=0)
     )
+    if plan.duration_s and (queue := queue_of(setup.chain[0].provider)):
+        plan.duration_s += queue.terms.usual_s
     if config.budget is not None:
         plan.budget_left_usd = max(0, config.budget - spent_usd)
     used = (setup.chain if plan.searches or plan.streaming else []) + (

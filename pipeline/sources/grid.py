@@ -102,6 +102,7 @@ class _Grid:
         rows = [first] if layout.header else block
         spaced = sum("".join(cells[after : after + 1]).startswith(" ") for cells in rows) * 2 > len(rows)
         self._after = after if delimiter == "," and after < self._width and not spaced else 0
+        self._quotes_commas = any(map(_has_quoted_comma, block))  # so a program wrote it
         gaps = sum(not filled(cells) for _, cells in body)
         self._spaced = gaps > 3 and gaps * 3 > len(body)  # a gap that follows every row ends nothing
         above = sample[layout.start - 1][1] if layout.start else [""]
@@ -171,7 +172,8 @@ class _Grid:
             doubt = f"{shown(rest.strip())} may be the rest of the query. If so, put quotes around the query"
             if after in self._measures:
                 return line, (), Unreadable(",".join(cells), doubt)
-            reading.warn("comma", f"{doubt}.", line)
+            if len(cells) != width or not (self._quotes_commas or _has_quoted_comma(cells)):
+                reading.warn("comma", f"{doubt}.", line)
         if any(n >= len(cells) and n not in self._padding for n in self._carried):
             message = f"the row has {len(cells)} of {width} cells; the rest count as empty."
             reading.warn("short", message, line)
@@ -300,6 +302,10 @@ class _Grid:
 
 def _at(cells: list[str], n: int | None) -> str:
     return "" if n is None or n >= len(cells) else cells[n].strip()
+
+
+def _has_quoted_comma(cells: list[str]) -> bool:
+    return type(cells) is list and "," in "".join(cells)
 
 
 def _shown(cells: list[str]) -> str:

@@ -3,9 +3,10 @@
 import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from datetime import datetime, time
-from typing import Any, BinaryIO
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from datetime import datetime, time, timedelta
+from typing import Any, BinaryIO, TypeAlias
 from xml.etree.ElementTree import ParseError
 
 from querymill.config.options import shown
@@ -16,9 +17,11 @@ from querymill.sources.formats import formatted
 from querymill.sources.grid import read_grid, take_sample
 from querymill.sources.layout import find_layout, has_wanted
 from querymill.sources.reading import Reading
-from querymill.sources.xlsx import cell_formats, check_size
+from querymill.sources.xlsx import cell_formats, check_size, odd_values
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, ParseError)
+_DAY_ZERO = datetime(1899, 12, 30)
+_ByPlace: TypeAlias = Mapping[tuple[int, int], str]  # by row and column, from 1
 _PADDED = "00+"  # the format code of an id or a postcode
 
 
@@ -34,7 +37,9 @@ def read_workbook(reading: Reading, file: BinaryIO) -> Table:
         with calamine.CalamineWorkbook.from_filelike(file) as book:
             name, sheet = _choose(reading, book)
         wanted = ".*" if reading.templated else _PADDED
-        records = _records(sheet, cell_formats(archive, name, wanted) if archive else {})
+        xlsx = archive if archive and "xl/workbook.xml" in archive.namelist() else None
+        found = (cell_formats(xlsx, name, wanted), odd_values(xlsx, name)) if xlsx else ({}, {})
+        records = _records(sheet, *found)
     except calamine.PasswordError:
         raise reading.error("is protected by a password. Save a copy without one.") from None
     except (calamine.CalamineError, *_DAMAGE) as error:
@@ -58,7 +63,9 @@ def _choose(reading: Reading, book: Any) -> tuple[str, Any]:
         usual = (SheetTypeEnum.WorkSheet, SheetVisibleEnum.Visible)
         candidates = [sheet.name for sheet in book.sheets_metadata if (sheet.typ, sheet.visible) == usual]
     loaded = {name: book.get_sheet_by_name(name) for name in candidates}
-    sheets = {name: sample for name, sheet in loaded.items() if (sample := take_sample(_records(sheet, {})))}
+    sheets = {
+        name: sample for name, sheet in loaded.items() if (sample := take_sample(_records(sheet, {}, {})))
+    }
     if not sheets:
         raise reading.error(f"has no queries (sheets: {listed(names)}). For a hidden sheet, use --sheet.")
     chosen = list(sheets)
@@ -75,10 +82,13 @@ def _choose(reading: Reading, book: Any) -> tuple[str, Any]:
     return chosen[0], loaded[chosen[0]]
 
 
-def _records(sheet: Any, formats: dict[tuple[int, int], str]) -> Iterator[Record]:
+def _records(sheet: Any, formats: _ByPlace, odd: _ByPlace) -> Iterator[Record]:
     if sheet.start is None:
         return
     for number, values in enumerate(sheet.iter_rows(), 1):
+        for n, value in enumerate(values if odd else ()):
+            if stored := odd.get((number, sheet.start[1] + n + 1)):
+                values[n] = _as_stored(value, stored)
         cells = [value if type(value) is str else _cell(value) for value in values]
         for n, cell in enumerate(cells if formats else ()):
             # Rows start at the top, and columns at the first that is used.
@@ -87,6 +97,15 @@ def _records(sheet: Any, formats: dict[tuple[int, int], str]) -> Iterator[Record
                 if cell.isdigit() and re.fullmatch(_PADDED, code):
                     cells[n] = cell.zfill(len(code))  # with its zeros it is text, like a typed id
         yield number, cells
+
+
+def _as_stored(value: object, stored: str) -> object:
+    if stored.startswith("#"):
+        return value or stored
+    with suppress(ValueError, OverflowError):
+        if isinstance(value, time):  # a date before 1900
+            return _DAY_ZERO + timedelta(seconds=round(float(stored) * 86400))
+    return value
 
 
 def _cell(value: object) -> SheetCell:

@@ -1,4 +1,4 @@
-"""What calamine does not tell about an xlsx file: its size before it is loaded, and its cells' formats."""
+"""What calamine does not tell about an xlsx file: its size before it is loaded, its formats and errors."""
 
 import re
 from collections.abc import Iterator
@@ -15,6 +15,9 @@ MAX_CELLS = 50_000_000  # from A1 to the farthest cell with a value; calamine ho
 _CELL = rb'<(?:\w+:)?c r="(%s)(\d{1,9})"%s[^>]*(?<!/)>'
 _WIDE_CELL = re.compile(_CELL % (b"[A-Z]{2,3}", b""))
 _SHARED = re.compile(rb"""\st=["']s["'][^<>]*>\s*<(?:\w+:)?v>\s*(\d{1,10})""")
+_ODD_VALUE = re.compile(
+    _CELL % (b"[A-Z]{1,3}", b"") + rb"\s*(?:<(?:\w+:)?f\b[^<]*(?:</[^>]*>)?\s*)?<(?:\w+:)?v>(#[^<]+|-[\d.]+)<"
+)
 _LAST_CELL = re.compile(b"(?s).*" + _CELL % (b"[A-Z]{1,3}", b""))
 
 
@@ -83,6 +86,18 @@ def cell_formats(archive: ZipFile, sheet: str, wanted: str) -> dict[tuple[int, i
     }
 
 
+def odd_values(archive: ZipFile, sheet: str) -> dict[tuple[int, int], str]:
+    """Error values, which calamine reads as empty, and negative numbers, which as dates it reads as times."""
+    if (part := _part(archive, sheet)) not in archive.namelist():
+        return {}
+    return {
+        (int(row), _column(letters)): value.decode(errors="replace")
+        for xml in _pieces(archive, part)
+        if b"v>#" in xml or b"v>-" in xml
+        for letters, row, value in _ODD_VALUE.findall(xml)
+    }
+
+
 def _part(archive: ZipFile, sheet: str) -> str:
     sheets = ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind("{*}sheets/*")
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
@@ -92,12 +107,12 @@ def _part(archive: ZipFile, sheet: str) -> str:
 
 
 def _pieces(archive: ZipFile, name: str) -> Iterator[bytes]:
-    """A part in pieces that overlap, so that every cell's tag is whole in one of them."""
+    """A part in pieces that overlap, so that a cell with its formula is whole in one of them."""
     with archive.open(name) as part:
         tail = b""
         while chunk := part.read(1 << 20):
             yield tail + chunk
-            tail = chunk[-200:]
+            tail = chunk[-10_000:]
 
 
 def _column(letters: bytes) -> int:

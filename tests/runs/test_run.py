@@ -240,6 +240,14 @@ def test_a_newer_format_is_refused(job, provider, home, store):
     assert (job.out / "results.duckdb").exists()
 
 
+def test_a_damaged_ledger_is_named_and_nothing_is_sent(job, provider, home):
+    home.mkdir(exist_ok=True)
+    (home / "ledger.sqlite").write_bytes(b"not a database" * 500)
+    ran = job.provider(provider.url).queries(1).run()
+    assert ran.code == 2 and "ledger.sqlite" in ran.err and "damaged" in ran.err and "disk" not in ran.err
+    assert job.sql("FROM {attempts}") == []
+
+
 def test_no_key_reaches_a_file(job, provider, home):
     ran = job.provider(provider.url).queries(3).run("--keep-raw")
     assert len(job.sql("FROM {replies} JOIN {attempts} USING (attempt_id)")) == 3

@@ -1,5 +1,6 @@
 """A run that is watched from outside, and that loses its terminal or its pipe."""
 
+import os
 import signal
 import subprocess
 
@@ -24,6 +25,13 @@ def test_a_lost_pipe_costs_no_answer_and_changes_no_exit_code(job, provider, num
         assert process.wait(60) == 130
     assert job.sql("SELECT DISTINCT outcome FROM {attempts}") == [("ok",)]
     assert job.sql("SELECT count(*) FROM {attempts}") == job.sql("SELECT count(*) FROM {queries}")
+
+
+def test_closed_output_changes_no_exit_code(job, provider):
+    job.provider(provider.url).queries(3)
+    with spawned(*job.arguments(), preexec_fn=lambda: os.closerange(1, 3)) as process:
+        assert process.wait(60) == 0
+    assert job.sql("SELECT count(*) FROM {queries}") == [(3,)]
 
 
 def test_status_and_a_dry_run_see_a_live_run_and_then_a_killed_one(job, provider):

@@ -40,6 +40,13 @@ def test_cells_are_read_as_they_are_shown(read):
     assert "list.xlsx, row 8: the query is stored as a date" in got.rows[3].problem
 
 
+def test_error_values_and_old_dates_are_not_lost(read):
+    rows = [["Keyword", "Founded"], ["oak", date(1889, 1, 2)], ["#NAME?", -3], ["elm", "#N/A"], ["#REF!"]]
+    got = read(workbook(Plan=rows), "list.xlsx")
+    assert got.queries == ["oak", None, "elm", None] and "error value" in got.rows[1].problem
+    assert [json.loads(row.cells)["Founded"] for row in got.rows] == ["1889-01-02", -3, "#N/A", ""]
+
+
 def test_zeros_that_only_a_format_shows_are_kept(read):
     def pad(book):
         book["Plan"]["B3"].number_format = "000"

@@ -181,6 +181,11 @@ def test_a_finished_question_has_no_rest(read):
     assert read("question,answer\nwho?,a b\nwhere?, c d\n").warnings == ""
 
 
+def test_a_file_that_quotes_its_commas_has_no_rest(read):
+    assert "may be the rest" in read("query,answer\noak,a tree\nelm, a tree\n").warnings
+    assert read('query,answer\noak,"a tree, tall"\nelm, a tree\n').warnings == ""
+
+
 def test_header_flags(read):
     assert read("Thema\noak\n", header=True).queries == ["oak"]
     assert read("query\noak\n", header=False).queries == ["query", "oak"]
