@@ -177,8 +177,9 @@ def test_positions_over_snapshots(tmp_path, show):
     hostile.warnings, hostile.hits[0].title = ["a has no device option"], HOSTILE
     for n, (name, rows) in enumerate(weeks.items()):
         write_snapshot(tmp_path / "weeks" / name, 7 * n, rows)
-    report = write_report(tmp_path / "weeks/*", parameters={"domain": "y.org,x.org"})
-    assert report == tmp_path / "weeks/report.html"
+    command = ["report", str(tmp_path / "weeks/*"), "--set", "domain=y.org,x.org"]
+    report = tmp_path / "weeks/report.html"
+    assert CliRunner().invoke(app, command, catch_exceptions=False).stdout == f"{report}\n"
     page = show(report)
     assert page.locator("main > .callout").inner_text() == "9 of 10 rows are finished."
     assert page.locator("#positions li").all_inner_texts() == ["y.org", "x.org"]
