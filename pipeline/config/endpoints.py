@@ -15,6 +15,7 @@ from querymill.sandbox.settings import ORIGIN
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import provider_class
 from querymill.stages.fetch.providers.base import Provider, ProviderSettings, Search
+from querymill.stages.fetch.providers.queues import QueueSettings, queue_of
 from querymill.stages.limit.account import Key
 from querymill.stages.limit.quota import Quota
 from querymill.stages.limit.rates import Policy, Rate
@@ -57,7 +58,9 @@ class Endpoint:
     def search_settings(self) -> dict[str, Any]:
         """The settings that can change an answer."""
         settings = msgspec.to_builtins(self.provider.settings, order="deterministic")
-        return {name: value for name, value in settings.items() if name not in _OF_THE_ACCOUNT and value}
+        queued = isinstance(self.provider.settings, QueueSettings)  # its mode does not change an answer
+        left_out = _OF_THE_ACCOUNT | (set(QueueSettings.__struct_fields__) - {"params"} if queued else set())
+        return {name: value for name, value in settings.items() if name not in left_out and value}
 
     @property
     def cache_scopes(self) -> list[str]:
@@ -76,7 +79,8 @@ class Endpoint:
         """At the stated limit, or None if there is none."""
         if not self.policy.ceiling:
             return None
-        per_permit = self.batch_size if self.provider.profile.limit_counts == "requests" else 1
+        batched = self.provider.profile.limit_counts == "requests" and not queue_of(self.provider)
+        per_permit = self.batch_size if batched else 1  # a queued task takes a call to collect
         return self.policy.ceiling.per_second * self.policy.headroom * per_permit * len(self.groups)
 
 

@@ -35,6 +35,7 @@ class Claim(Struct, gc=False):
     priority: Priority
     tenant: str | None
     cost_usd: float
+    free: bool = False  # a poll: it takes a permit, but no quota
 
 
 class Shared(Struct):
@@ -258,6 +259,8 @@ class Account:
         """Charge the claims that every quota allows, and return the others by position."""
         refused, today = {}, day_of(deal.now)
         for position, claim in enumerate(claims):
+            if claim.free:
+                continue
             refusal = standing and self._rules.refuse(self.label, standing, claim.priority)
             if not refusal and claim.tenant and (cap := self._rules.tenants.get(claim.tenant)):
                 of_tenant = Standing.of(cap.quota, [deal.ledgers[f"tenant:{claim.tenant}"]], deal.now)
