@@ -95,7 +95,8 @@ class Dedup:
                 continue
             answer, failure = (result, None) if isinstance(result, Answer) else (None, result)
             finished.append(done := Finished(leader.key, leader.query_id, outcome.provider, answer, failure))
-            rows += [_copy(done, query) for query in followers]
+            if followers:
+                rows += [_copy(done, query) for query in followers]
         self._release(rows)
         if self._memory and finished:
             self._memory.remember(finished)
@@ -155,9 +156,11 @@ class Dedup:
     def _release(self, rows: list[Outcome]) -> None:
         if rows:
             self._unfinished -= len(rows)
-            self._load -= sum(weight(row.query) for row in rows)
+            for row in rows:
+                self._load -= weight(row.query)
             self._deliver(rows)
-            self._landed.unpark_all()
+            if self._landed:
+                self._landed.unpark_all()
 
 
 def _copy(done: Finished, query: Query) -> Outcome:

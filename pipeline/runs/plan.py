@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
+from pathlib import Path
 from typing import Any, Protocol
 
 from querymill.config.setup import Setup
@@ -26,6 +27,8 @@ _QUICK_LOOK_UPS = 50_000  # a plan that nobody is asked about should not hold a 
 class Rows(Protocol):
     """A query list, as `sources.open_source` gives it."""
 
+    @property
+    def path(self) -> Path | None: ...
     @property
     def streaming(self) -> bool: ...
     @property

@@ -1,7 +1,9 @@
 """What an existing folder means for the next run into it."""
 
 import math
+import os
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from itertools import compress
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ from querymill.sinks.folder.writer import Folder
 from querymill.stages.errors import UsageError
 from querymill.stages.identity import from_id
 from querymill.stages.records import Options, PageRequest, Query, UrlQuery
+from querymill.stages.text import storable
 from querymill.stages.urls import as_url
 
 _UNREAD = """
@@ -107,6 +110,14 @@ def providers_used(folder: Folder) -> set[str]:
 
 def keep_options(folder: Folder, setup: Setup) -> None:
     folder.describe({"options": folder.manifest.get("options", {}) | _search_options(setup)})
+
+
+def keep_place(folder: Folder, listed_at: Path) -> None:
+    """Note where the list is, so that no export overwrites it. Either may move, or both together."""
+    places = [str(listed_at)]
+    with suppress(ValueError):  # another drive
+        places.append(os.path.relpath(listed_at, folder.path.resolve()))
+    folder.describe({"list": list(map(storable, places))})
 
 
 def check_options(folder: Folder, setup: Setup, shown_as: Path | None = None) -> None:

@@ -106,6 +106,8 @@ class Run:
         folder, used_before = work.folder, resume.providers_used(work.folder)
         with open_similar(self.setup, folder.scratch, folder.path) as find_similar:
             resume.keep_options(folder, self.setup)
+            if self.source.path:
+                resume.keep_place(folder, self.source.path)
             if self.retry_failed or self.retry_empty:
                 resume.forget_redone(work, self.setup.config.pages.top, retry_failed=self.retry_failed)
             started, settings = time.time(), self.setup.without_secrets()

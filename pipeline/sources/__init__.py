@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain, count
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Self
 
 from querymill.config.options import shown
@@ -48,6 +48,7 @@ class RowSource:
         self._reading, self._stack = reading, stack
         rows = watched(reading, table, to_rows(reading, table, searches))
         self._rows = chain(self._up_to_a_usable(rows), rows, iter(stack.close, None))  # closes at the end
+        self.path: Path | None = None  # if the list is a regular file
         self.table = table  # its cells are read through once: as `Row`s, or from here
         self.streaming = reading.streaming  # stdin or a pipe: the rows come as they arrive
         self.labels = [template.label for template in searches.templates] or [None]
@@ -116,7 +117,10 @@ def open_source(
     reading.needed, reading.templated = [*searches.columns, *needed], bool(searches.templates)
     with ExitStack() as stack:
         table = _read_object(reading, source) if path is None else _read_file(reading, path, stack)
-        return RowSource(reading, table, searches, stack.pop_all())
+        rows = RowSource(reading, table, searches, stack.pop_all())
+    if path and path != "-" and os.path.isfile(path):
+        rows.path = Path(os.path.realpath(path))
+    return rows
 
 
 def search_reader(

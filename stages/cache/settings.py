@@ -43,7 +43,7 @@ _BUILT_IN = {
     30 * DAY: "history historical definition define meaning etymology biography invented who_was when_was",
 }
 _TTL_OF = {word: ttl for ttl, words in _BUILT_IN.items() for word in words.split()}
-_PAIR_STARTS = {pair.rpartition("_")[0] for pair in _TTL_OF if "_" in pair}
+_FIRST_WORDS = {phrase.partition("_")[0] for phrase in _TTL_OF}
 _WORD = re.compile(r"[^\W_]+")
 _TICKER = re.compile(r"\$[A-Za-z]{1,5}\b|[A-Z]{3}/[A-Z]{3}\b|\A[A-Z]{2,5}\Z")
 
@@ -81,9 +81,12 @@ class Freshness:
                 return ttl
         if not self._settings.built_in_rules:
             return self._settings.ttl
-        if _TICKER.search(text):
+        lower = text.lower()
+        if (lower != text or "$" in text) and _TICKER.search(text):
             return min(_BUILT_IN)
-        words = _WORD.findall(text.lower())
-        pairs = [f"{first}_{second}" for first, second in pairwise(words) if first in _PAIR_STARTS]
+        words = lower.split() if lower.replace(" ", "").isalnum() else _WORD.findall(lower)
+        if _FIRST_WORDS.isdisjoint(words):
+            return self._settings.ttl
+        pairs = [f"{first}_{second}" for first, second in pairwise(words) if first in _FIRST_WORDS]
         found = [_TTL_OF[word] for word in words + pairs if word in _TTL_OF]
         return min(found) if found else self._settings.ttl

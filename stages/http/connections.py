@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import AsyncIterable, Awaitable, Callable
+from functools import lru_cache
 from importlib.metadata import version
 from typing import TypeAlias
 
@@ -68,11 +69,10 @@ class Connections:
         raw_body_to: Callable[[AsyncIterable[bytes]], Awaitable[None]] | None = None,  # not to `Reply.body`
     ) -> Reply:
         """Send one request. Raises `NoReply`, or `ConfigError` for a bad proxy or certificate file."""
-        url, route = parse_url(request.url), route or self._route
-        host = url.netloc.decode()
+        (url, scheme, host), route = _place(request.url), route or self._route
         headers = {"host": host, **self._headers, **request.headers}
-        request.headers = {self._spell(name): value for name, value in headers.items()}
-        server = (url.scheme, host, route)
+        request.headers = dict(zip(map(self._spell, headers), headers.values(), strict=True))
+        server = (scheme, host, route)
         kept = self._take(server)
         connection = kept or self._given or self._new(url, route)
         started, opening = trio.current_time(), min(timeout, connect_timeout)
@@ -147,6 +147,12 @@ class Connections:
         if until <= now:
             times = min(times + 1, len(NO_REUSE_S) - 1)
             self._no_reuse[server] = (now + NO_REUSE_S[times], times)
+
+
+@lru_cache(maxsize=64)
+def _place(text: str) -> tuple[httpx.URL, str, str]:
+    url = parse_url(text)
+    return url, url.scheme, url.netloc.decode()
 
 
 def _root_cause(error: BaseException) -> str:
