@@ -22,6 +22,7 @@ from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
+from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.fetch.sending import AttemptLog, Context, Sender
 from querymill.stages.groups import plain_errors
 from querymill.stages.http.connections import Connections
@@ -34,6 +35,7 @@ from querymill.stages.pages.stage import PageLog, Pages
 from querymill.stages.records import Answer, Outcome, Query, Ticket, UrlQuery
 
 CLOSING_GRACE_S = 2  # for answers that nobody waits for any more to reach the cache
+QUEUED_WINDOW = 30_000  # rows under way where they wait in a provider's queue: 30 a second for 1,000 s
 
 _channel = partial(trio.open_memory_channel[list[Query]], 4)
 
@@ -72,6 +74,8 @@ class Mill:
         self._sink, self._cache, self._nursery = wiring.sink, wiring.cache, nursery
         in_flight = sum(e.policy.concurrency * e.batch_size * len(e.groups) for e in setup.chain)
         capacity = min(max(2 * in_flight, 2000), 20_000) if wiring.bounded else math.inf
+        if any(queue_of(each.provider) for each in setup.chain):
+            capacity = max(capacity, QUEUED_WINDOW)
         self.pages = pages
         self.dedup = Dedup(self._deliver, capacity, wiring.memory, wiring.find_similar)
         self.fetcher = Fetcher(
@@ -81,6 +85,7 @@ class Mill:
             self.dedup.demand,
             spread=config.spread,
             fallback_on_empty=config.fallback_on_empty,
+            tickets=wiring.tickets,
         )
         for provider, query in wiring.known_good:
             self.fetcher.vouch(provider, query)

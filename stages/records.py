@@ -25,6 +25,10 @@ FailureKind: TypeAlias = Literal[
     "refused",
     "unreadable",
     "misconfigured",
+    "expired",
+]
+DeferralKind: TypeAlias = Literal[
+    "auth", "quota", "budget", "tenant", "tier", "outage", "misconfigured", "stopped"
 ]
 FeatureKind: TypeAlias = Literal[
     "answer_box",
@@ -153,7 +157,7 @@ class Answer(Struct, omit_defaults=True, gc=False):
 class Deferral(Struct, frozen=True, tag=True):
     """Why a search stays pending."""
 
-    kind: Literal["auth", "quota", "budget", "tenant", "tier", "outage", "misconfigured", "stopped"]
+    kind: DeferralKind
     message: str
 
 
@@ -202,13 +206,22 @@ class Ticket(Struct, frozen=True, omit_defaults=True, gc=False):
 
     search_key: str
     provider: str
-    tag: str  # our name for the task, which is chosen before it is submitted
+    submit: str  # the id of the attempt that paid
+    number: int  # its place in that request
     holder: str  # the fingerprint of the key that paid
     bought_at: float
     cost_usd: float
     page: int = 0
     id: str | None = None  # the provider's name for it. None until the provider is known to have it
+    arrived: bool = False  # it has no id, but another task of its request has been seen
     void: bool = False  # nothing can be collected with it
+    text: str | None = None  # as sent, if that is not the query's own
+    params: str = ""  # a hash of the provider's `params`, if it has any
+
+    @property
+    def tag(self) -> str:
+        """Our name for the task, which is known before it is submitted."""
+        return f"querymill-{self.submit}-{self.number}"
 
 
 class PageRequest(Struct, frozen=True):

@@ -15,7 +15,8 @@ SELECT ticket FROM (
     FROM (SELECT unnest(tickets::JSON[]) AS ticket FROM attempts WHERE tickets IS NOT NULL)
     QUALIFY 1 = row_number() OVER (
         PARTITION BY search_key, ticket->>'provider', ticket->>'page'
-        ORDER BY bought_at DESC, (ticket->>'void') IS NULL, (ticket->>'id') IS NULL
+        ORDER BY bought_at DESC, (ticket->>'void') IS NULL, (ticket->>'id') IS NULL,
+                 (ticket->>'arrived') IS NULL
     )
 ) AS last
 ANTI JOIN queries ON queries.search_key = last.search_key AND epoch(finished_at) >= bought_at

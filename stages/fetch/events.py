@@ -5,8 +5,9 @@ from typing import Literal, TypeAlias
 from msgspec import Struct
 
 from querymill.stages.fetch.providers.base import Found, Provider
+from querymill.stages.fetch.providers.queues import Receipt
 from querymill.stages.fetch.retry import RetrySettings
-from querymill.stages.records import Deferral, Failure, Priority
+from querymill.stages.records import Deferral, Failure, Priority, Ticket
 
 # What a provider has just shown of itself.
 Sign: TypeAlias = Literal[
@@ -19,16 +20,17 @@ Sign: TypeAlias = Literal[
 # Events that need no details.
 Prompt: TypeAlias = Literal[
     "submitted",
-    "taken",  # by a lane, for its next request
+    "taken",  # by a lane, for its next request, or for a poll
     "given back",  # there was no permit for that request
     "due",  # the time that its state names has come
+    "listed",  # its task is among those that the provider says are ready
     "changed",  # a provider has gone away, come back or closed, or the chain is halted
 ]
 
 
 class Replied(Struct, frozen=True):
     lane: str
-    item: Found | Failure
+    item: Found | Failure | Receipt
     cost_usd: float = 0
     latency_s: float = 0
     retry_after: float | None = None
@@ -37,6 +39,20 @@ class Replied(Struct, frozen=True):
     status: int | None = None
     cut: bool = False  # by a suspension of this process, or on a stale connection
     unreachable: bool = False
+    submitted: bool = False  # to the provider's queue, so the search itself has not been tried
+    ticket: Ticket | None = None  # for a task that the queue has, or may have
+
+
+class Polled(Struct, frozen=True):
+    item: Found | Failure | Receipt
+    of_task: bool = True  # false if only the poll has failed
+    stale: bool = False
+
+
+class Traced(Struct, frozen=True):
+    """There is news of a ticket whose reply was lost."""
+
+    ticket: Ticket
 
 
 class Heard(Struct, frozen=True):
@@ -61,7 +77,7 @@ class Promoted(Struct, frozen=True):
     priority: Priority
 
 
-Event: TypeAlias = Prompt | Replied | Heard | TurnedAway | Dropped | Promoted
+Event: TypeAlias = Prompt | Replied | Polled | Traced | Heard | TurnedAway | Dropped | Promoted
 
 
 class LaneStanding(Struct, frozen=True):

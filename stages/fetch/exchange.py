@@ -1,20 +1,24 @@
 """One request to a provider, from building it to a verdict on each search in it. It never raises."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import httpx
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.base import Found, Provider, Search
+from querymill.stages.fetch.providers.queues import Receipt
 from querymill.stages.fetch.providers.screening import build_request, read_reply
 from querymill.stages.http.connections import Connections
-from querymill.stages.http.messages import Fault, NoReply, Reply
+from querymill.stages.http.messages import Fault, NoReply, Reply, Request
 from querymill.stages.http.redaction import redact as redact
 from querymill.stages.http.redaction import redact_body
 from querymill.stages.records import Failure, FailureKind
 from querymill.stages.text import printable
+
+T = TypeVar("T")
 
 MAX_MESSAGE = 500
 # The kind of each fault, its words, and whether it may have been billed.
@@ -31,14 +35,14 @@ _FAULTS: dict[Fault, tuple[FailureKind, str, bool]] = {
 
 
 @dataclass(slots=True)
-class Exchange:
-    result: Sequence[Found | Failure] | Failure
+class Exchange(Generic[T]):
+    result: Sequence[T | Failure] | Failure
     reply: Reply | None = None
     possibly_billed: bool = False  # the provider may have done the work, though we have no answer
     unreachable: bool = False
     stale: bool = False  # nobody's fault: send it again at once, and it gets a fresh connection
 
-    def tidied(self, secret: str | None) -> "Exchange":
+    def tidied(self, secret: str | None) -> "Exchange[T]":
         """With messages that are short, safe to print and free of the key."""
 
         def tidy(failure: Failure) -> Failure:
@@ -58,12 +62,35 @@ async def exchange(
     secret: str | None,
     timeout: float,
     identity: str,
-) -> Exchange:
-    """`identity` is the same whenever the same rows are sent again; the idempotency key is made from it."""
-    try:
-        request = build_request(provider, searches, secret)
+    tags: Sequence[str] = (),
+) -> Exchange[Found | Receipt]:
+    """`identity` is the same whenever the same rows are sent again; the idempotency key is made from it.
+
+    With `tags`, the searches are submitted to the provider's queue.
+    """
+
+    def build() -> Request:
+        request = build_request(provider, searches, secret, tags)
         if header := provider.settings.idempotency_header:
             request.headers[header] = hashlib.sha256(identity.encode() + (request.body or b"")).hexdigest()
+        return request
+
+    def read(request: Request, reply: Reply) -> Sequence[Found | Receipt | Failure] | Failure:
+        return read_reply(provider, request, searches, reply, tags)
+
+    return await send(provider, connections, build, read, secret, timeout)
+
+
+async def send(
+    provider: Provider,
+    connections: Connections,
+    build: Callable[[], Request],
+    read: Callable[[Request, Reply], Sequence[T | Failure] | Failure],
+    secret: str | None,
+    timeout: float,
+) -> Exchange[T]:
+    try:
+        request = build()
         reply = await connections.exchange(request, timeout)
     except (NoReply, httpx.InvalidURL, ValueError) as error:
         fault = error.fault if isinstance(error, NoReply) else "unsendable"
@@ -74,7 +101,7 @@ async def exchange(
     succeeded = 200 <= reply.status < 300
     reply.body = redact_body(reply.body, secret, 16 if succeeded else 8)
     try:
-        result = read_reply(provider, request, searches, reply)
+        result = read(request, reply)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         detail = f"it has no {error}" if isinstance(error, KeyError) else error
         why = f"HTTP {reply.status}, but not a reply of {provider.kind}'s: {detail}"

@@ -9,23 +9,38 @@ from typing import get_args
 import trio
 from msgspec.structs import replace
 
-from querymill.stages.fetch.events import Dropped, Event, Heard, Promoted, Replied, Sign, TurnedAway, View
+from querymill.stages.fetch.events import (
+    Dropped,
+    Event,
+    Heard,
+    Polled,
+    Promoted,
+    Replied,
+    Sign,
+    TurnedAway,
+    View,
+)
 from querymill.stages.fetch.jobs import (
     CANARY,
     BackingOff,
     Done,
     Doubt,
+    InFlight,
     Job,
+    Polling,
     Queue,
     Queued,
+    State,
     Waiting,
     most_urgent,
 )
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.providers.base import Search
+from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.fetch.routing import step
 from querymill.stages.fetch.sending import Context, Landing
-from querymill.stages.records import Deferral, Failure, Outcome, Priority, Query
+from querymill.stages.fetch.tickets import KEPT
+from querymill.stages.records import Deferral, Failure, Options, Outcome, Priority, Query, Ticket
 
 STOPPED = Deferral("stopped", "Stopped before it was sent.")
 NO_PROVIDER = Deferral(
@@ -34,6 +49,7 @@ NO_PROVIDER = Deferral(
     "-p wikipedia needs no key, and -p sandbox is a simulated one to try things on.",
 )
 REJECTIONS_FOR_A_CANARY = 3  # at the end of a list
+_SCOUT = Query("", "weather", Options())  # a canary for a queue that has answered nothing yet
 
 
 class Fetcher:
@@ -43,6 +59,7 @@ class Fetcher:
     `demand` gives the priority of whoever wants a query most, or None once nobody does.
     Queries are told apart by `key`, so no two unfinished ones may share it.
     With `single_try` the caller has other ways, so nothing is retried and no outage is waited out.
+    `tickets` are those that earlier runs left open, by search key. Each is taken out when its query comes.
     """
 
     def __init__(
@@ -55,6 +72,7 @@ class Fetcher:
         spread: bool = False,
         fallback_on_empty: bool = True,
         single_try: bool = False,
+        tickets: dict[str, list[Ticket]] | None = None,
     ) -> None:
         self.lanes = lanes
         self.halted: Deferral | None = None if lanes else NO_PROVIDER
@@ -63,6 +81,7 @@ class Fetcher:
         self._now = context.store.now
         self._finish = finish
         self._demand = demand
+        self._tickets = tickets or {}
         self._view = View({}, None, context.retry, spread, fallback_on_empty, single_try)
         self._access: object = None  # the part of the view that says where jobs can go
         self._jobs: dict[str, Job] = {}
@@ -88,6 +107,8 @@ class Fetcher:
                 for lane in self.lanes:
                     for account in lane.accounts:
                         nursery.start_soon(lane.schedule, account, self, nursery)
+                    for collector in lane.collectors.values():
+                        nursery.start_soon(collector.run, self, nursery)
                 task_status.started()
                 await self._ring_alarms()
         finally:
@@ -100,6 +121,8 @@ class Fetcher:
         now = self._now()
         for query in queries:
             job = Job(query.key, query, self._demand(query) or query.priority, Queued(None, now), ref)
+            if held := self._tickets.pop(query.key, None):
+                job = replace(job, tickets=tuple(filter(self._can_collect, held)))
             self._move(None, step(job, "submitted", now, self._view))
         self._hand_over()
 
@@ -116,6 +139,9 @@ class Fetcher:
 
     def halt(self, why: Deferral = STOPPED) -> None:
         """Send nothing more. Requests in flight land, and all else stays pending."""
+        for lane in () if self.halted else self.lanes:
+            if lane.tickets:
+                self._context.notify(f"{lane.name}: {lane.tickets:,} tasks are left in its queue. {KEPT}")
         self.halted = self.halted or why
         self.review()
 
@@ -129,7 +155,7 @@ class Fetcher:
 
     async def landed_all(self) -> None:
         """Wait until no request is in flight."""
-        while any(account.in_flight for lane in self.lanes for account in lane.accounts):
+        while any(each.in_flight for lane in self.lanes for each in lane.accounts) or self._polls_out():
             await self._landed.park()
 
     # What the lanes ask and tell.
@@ -146,10 +172,10 @@ class Fetcher:
         if not health.wants_canary(self._untried) or self.halted:
             return None
         waiting = self._waiting[lane.name].values()
-        if not has_work and not any(waiting):
+        if not (has_work or any(waiting) or lane.tickets) or (lane.collectors and CANARY in self._jobs):
             return None
         urgent = most_urgent([*waiting, lane.queue, self._untried]) == "interactive"
-        known = health.canaries[-1]
+        known = health.canaries[-1] if health.canaries else _SCOUT
         query = Query("", known.text, known.options)
         return Job(CANARY, query, "interactive" if urgent else "normal", Queued(lane.name, self._now()))
 
@@ -176,7 +202,7 @@ class Fetcher:
             self.tell(job, TurnedAway(lane.name, why))
 
     def tell(self, job: Job, event: Event) -> Job | None:
-        """Every change of state goes through here. A canary is no row's job, and has none."""
+        """Every change of state goes through here. A canary has none, unless it holds a ticket."""
         if not (before := self._jobs.get(job.key)):
             return None
         if (after := step(before, event, self._now(), self._view)) is not before:
@@ -184,14 +210,12 @@ class Fetcher:
         return after
 
     def landed(self, lane: Lane, landing: Landing) -> None:
-        sign = lane.observe(landing)
-        if lane.health.in_doubt:  # bad queries come in blocks, so try one from further on
-            self._untried.bring_last_forward()
-        self._look()
-        if sign and any(self._waiting[lane.name].values()):
-            self._announce(lane, sign, landing.sent_at)
+        self._weigh(lane, landing)
         draw, batch = self._random.random(), len(landing.jobs) if landing.failed_as_one else 1
-        for job, item, cost in zip(landing.jobs, landing.items, landing.costs, strict=True):
+        tickets = landing.tickets or [None] * len(landing.jobs)
+        if landing.canary and tickets[0] and CANARY not in self._jobs:
+            self._move(None, replace(landing.jobs[0], state=InFlight(Queued(lane.name, landing.sent_at))))
+        for job, item, cost, ticket in zip(landing.jobs, landing.items, landing.costs, tickets, strict=True):
             reply = Replied(
                 lane.name,
                 item,
@@ -203,12 +227,26 @@ class Fetcher:
                 landing.status,
                 landing.cut,
                 landing.exchange.unreachable,
+                bool(landing.tickets),
+                ticket,
             )
             self.tell(job, reply)
-        if lane.health.spell.given_up:
-            self._give_up(lane)
-        self._landed.unpark_all()
-        self._hand_over()
+        self._settle(lane)
+
+    def collected(self, job: Job, polled: Polled, landing: Landing | None) -> None:
+        assert isinstance(job.state, Polling)
+        lane = self._named[job.state.lane]
+        if landing:
+            landing.in_doubt = lane.health.in_doubt
+            self._weigh(lane, landing)
+        else:
+            self._look()
+        self.tell(job, polled)
+        self._settle(lane)
+
+    def scout(self, lane: str) -> None:
+        """Have a canary submitted, to learn how long the provider's queue takes."""
+        self._named[lane].health.canary_due |= queue_of(self._named[lane].provider) is not None
 
     def idle(self, lane: Lane) -> None:
         """The lane has nothing in flight and nothing to send, so no evidence is on its way."""
@@ -228,14 +266,39 @@ class Fetcher:
 
     def review(self) -> None:
         self._look()
+        self._landed.unpark_all()
         self._hand_over()
 
     # The machine.
+
+    def _weigh(self, lane: Lane, landing: Landing) -> None:
+        sign = lane.observe(landing)
+        if lane.health.in_doubt:  # bad queries come in blocks, so try one from further on
+            self._untried.bring_last_forward()
+        self._look()
+        if sign and any(self._waiting[lane.name].values()):
+            self._announce(lane, sign, landing.sent_at)
+
+    def _settle(self, lane: Lane) -> None:
+        if lane.health.spell.given_up:
+            self._give_up(lane)
+        self._landed.unpark_all()
+        self._hand_over()
+
+    def _can_collect(self, ticket: Ticket) -> bool:
+        lane = self._named.get(ticket.provider)
+        return bool(lane and lane.collectors and ticket.params == lane.sender.params_hash)
+
+    def _polls_out(self) -> bool:
+        return any(each.in_flight for lane in self.lanes for each in lane.collectors.values())
 
     def _move(self, before: Job | None, after: Job) -> None:
         if before and (queue := self._place(before)) is not None:
             queue.remove(before)
         state = after.state
+        if after.key == CANARY and before and not isinstance(state, Polling):
+            self._canary_ended(before, state)
+            return
         if isinstance(state, Done):
             self._jobs.pop(after.key, None)
             outcome = Outcome(after.query, state.result, "provider", state.provider, after.attempts)
@@ -250,6 +313,14 @@ class Fetcher:
                 self._alarm_clock.cancel()
             heapq.heappush(self._alarms, (until, after.key))
 
+    def _canary_ended(self, canary: Job, state: State) -> None:
+        """If its task cannot be had, no verdict can, and another would fare no better."""
+        del self._jobs[CANARY]
+        if isinstance(canary.state, Polling) and not self.halted:
+            lane = self._named[canary.state.lane]
+            if isinstance(state, Done) and isinstance(state.result, Deferral) and lane.health.canary_due:
+                lane.retire(state.result)
+
     def _place(self, job: Job) -> Queue | None:
         match job.state:
             case Queued(lane):
@@ -258,6 +329,8 @@ class Fetcher:
                 return self._backing_off[lane]
             case Waiting(lane, doubt):
                 return self._waiting[lane][doubt]
+            case Polling(lane, ticket, stage=stage):
+                return self._named[lane].collector(ticket.holder).queues[stage]
         return None
 
     def _tell_all(self, queues: Iterable[Queue], event: Event) -> None:
@@ -275,6 +348,8 @@ class Fetcher:
                 self._tell_all(
                     [lane.queue, self._backing_off[name], *self._waiting[name].values()], "changed"
                 )
+                for collector in lane.collectors.values() if self.halted else ():
+                    self._tell_all(collector.queues.values(), "changed")
             if self.exhausted:
                 self._tell_all([self._untried], "changed")
 
@@ -329,4 +404,7 @@ class Fetcher:
 
 
 def _due_at(job: Job) -> float:
-    return job.state.until if isinstance(job.state, (BackingOff, Waiting)) else math.inf
+    match job.state:
+        case BackingOff(until=until) | Waiting(until=until) | Polling(until=until, stage="waiting"):
+            return until
+    return math.inf

@@ -10,6 +10,7 @@ from msgspec import Struct
 from querymill.stages.fetch.events import Sign
 from querymill.stages.fetch.jobs import Queue
 from querymill.stages.fetch.providers.base import Found
+from querymill.stages.fetch.providers.queues import Receipt
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, RetrySettings
 from querymill.stages.fetch.sending import Landing
 from querymill.stages.limit.pacer import LONGEST_BACKOFF_S
@@ -45,6 +46,7 @@ class Spell(Struct):
 
     failures: float = 0
     rejections: float = 0
+    of_tasks: bool = False  # a queue takes tasks and then fails them, so a receipt is no recovery
     probes: int = 0  # that have failed
     probe_at: float | None = None  # set while the breaker is open
     down: Stopwatch = msgspec.field(default_factory=Stopwatch)
@@ -132,7 +134,10 @@ class Health:
         items = landing.items
         if landing.cut:
             return None
-        if landing.canary:
+        if any(isinstance(item, Receipt) for item in items):
+            self._accepted(now)
+            return None
+        if landing.canary and not isinstance(items[0], Receipt):
             return self._canary_landed(landing, items[0], now)
         failures = [item for item in items if isinstance(item, Failure) and not item.specific]
         if len(failures) < len(items):
@@ -145,6 +150,14 @@ class Health:
         elif failure.kind in ("rejected", "invalid"):
             self._rejected(landing, failure)
         return None
+
+    def _accepted(self, now: float) -> None:
+        self.proven = True
+        if not (self.spell.of_tasks or self.hollow):
+            self.spell = Spell()
+        elif self.open:
+            self.spell.probes += 1
+            self._cool_down(now)
 
     def _answered(self, landing: Landing) -> Sign | None:
         hits = False
@@ -210,6 +223,7 @@ class Health:
         spell, unreachable = self.spell, landing.exchange.unreachable
         evidence = min(self._evidence(landing), TRIP_AFTER / 2)
         spell.failures += max(evidence, unreachable or len(landing.jobs) > 1)
+        spell.of_tasks |= landing.collected
         self._failed_queries += min(evidence, 1)
         self._paced_by_503 = failure.kind == "overloaded"
         probe = landing.canary or (landing.probe and self.open)

@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.base import RawFeature, RawHit
-from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Priority, Query
+from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Priority, Query, Ticket
 
 CANARY = "canary"  # the key of a job that is no row's
 
@@ -18,6 +18,12 @@ Doubt: TypeAlias = Literal[
     "rejected",  # a rejection. Does it accept others?
     "last try",  # failures. Is it up, so that the last try is a fair one?
     "failed",  # failures to the last. Do nearly all others succeed?
+]
+PollStage: TypeAlias = Literal[
+    "waiting",  # until its time comes, or the provider lists its task as ready
+    "due",  # its time has come
+    "ready",  # it is listed or inherited, and goes before those that are only due
+    "out",  # a poll is in flight
 ]
 
 
@@ -49,12 +55,24 @@ class Waiting(Struct, frozen=True):
     canaries: int = 0
 
 
+class Polling(Struct, frozen=True, gc=False):
+    """Its task is paid for, and in the provider's queue. A ticket with no id needs the ready list."""
+
+    lane: str
+    ticket: Ticket
+    since: float
+    until: float
+    stage: PollStage = "waiting"
+    misses: int = 0  # polls that have failed in a row
+    inherited: bool = False  # from an earlier run
+
+
 class Done(Struct, frozen=True):
     result: Answer | Failure | Deferral
     provider: str | None = None
 
 
-State: TypeAlias = Queued | InFlight | BackingOff | Waiting | Done
+State: TypeAlias = Queued | InFlight | BackingOff | Waiting | Polling | Done
 
 
 class Progress(Struct, frozen=True, gc=False):
@@ -76,6 +94,8 @@ class Progress(Struct, frozen=True, gc=False):
     first_failed_at: float = 0  # in this round
     rounds: int = 0  # of tries that were given back
     bad_luck: float = 1  # the chance that a sound query would have failed those rounds
+    submits: int = 0  # that have failed, which are no tries
+    lapses: int = 0  # tickets that came to nothing
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -93,6 +113,7 @@ class Job(Struct, frozen=True, gc=False):
     failure: tuple[str, Failure] | None = None
     blocked: Deferral | None = None
     fallback_answer: Answer | None = None  # empty or cut short: it stands if nobody does better
+    tickets: tuple[Ticket, ...] = ()  # of earlier runs, and not used yet
 
     def at(self, provider: str) -> Progress:
         return self.progress.get(provider) or Progress(self.query.text)

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Protocol
 
 import trio
 
+from querymill.stages.fetch.collector import Collector
 from querymill.stages.fetch.events import Event, LaneStanding, Sign
 from querymill.stages.fetch.health import Health
 from querymill.stages.fetch.jobs import CANARY, Job, Queue, Queued, most_urgent
 from querymill.stages.fetch.providers.base import Search
+from querymill.stages.fetch.providers.queues import QueuedProvider, queue_of
 from querymill.stages.fetch.sending import Context, Landing, Sender
 from querymill.stages.limit.account import Account, Claim, Grant, Key
 from querymill.stages.limit.quota import utc
@@ -59,6 +62,21 @@ class Lane:
         self._full_at: float | None = None
         self._eased_until = dict.fromkeys(accounts, 0.0)
         self._canary_out = False
+        self.collectors = {  # also in live mode, for the tickets of an earlier run
+            key.fingerprint: Collector(sender, provider, account, key, context, partial(self._busy, account))
+            for account in accounts
+            for key in account.keys
+            if isinstance(provider := self.provider, QueuedProvider)
+        }
+
+    def collector(self, holder: str) -> Collector:
+        """A key that is no longer set may be an old password of the same account."""
+        return self.collectors[holder if holder in self.collectors else next(iter(self.collectors))]
+
+    @property
+    def tickets(self) -> int:
+        """How many jobs wait for a task in the provider's queue."""
+        return sum(map(len, self.collectors.values()))
 
     @property
     def closed(self) -> Deferral | None:
@@ -128,10 +146,14 @@ class Lane:
         for account in self.accounts:
             for key in account.keys:
                 key.retired = None
+        for collector in self.collectors.values():
+            collector.revive()
 
     def wake(self) -> None:
         while self._sleepers:
             self._sleepers.popitem()[1].cancel()
+        for collector in self.collectors.values():
+            collector.wake()
 
     async def aclose(self) -> None:
         await self.sender.connections.aclose()
@@ -170,7 +192,7 @@ class Lane:
         if tier == "bulk" and off_peak and (opens := off_peak.opens_at(now)) > now:
             context.notify(f"Bulk queries wait for the off-peak window, which opens at {utc(opens)}.")
             tier, look_at = None, min(opens, now + 60)
-        if tier is None and not self.in_flight:
+        if tier is None and not self.in_flight and not self.tickets:
             router.idle(self)
         if canary := router.canary(self, has_work=tier is not None):
             queues, tier, free = [Queue()], canary.priority, 1
@@ -210,6 +232,8 @@ class Lane:
     ) -> _Draft | float | None:
         """Take the next request's jobs out of their queues, or say when to look again."""
         budget, size = self._context.budget, account.batch_size()
+        if self.health.open and queue_of(self.provider):  # it may take a whole batch, bill it and fail it
+            size = 1
         heads: list[Job] = []
         for job in (job for queue in queues for job in queue.tiers[tier].values()):
             size = min(size, max(len(heads), job.at(self.name).max_batch or size))
@@ -288,12 +312,18 @@ class Lane:
         self._canary_out &= not landing.canary
         router.landed(self, landing)
 
+    def _busy(self, account: Account) -> int:
+        polls = (each.in_flight for each in self.collectors.values() if each.account is account)
+        return account.in_flight + sum(polls)
+
     def _free_connections(self, account: Account) -> int:
         if self._canary_out or self.health.spell.misconfigured:  # those in flight may yet show otherwise
             return 0
         free = (
             math.ceil(account.state.pacer.concurrency(account.policy) * self.health.ease) - account.in_flight
         )
+        if self.collectors:
+            free = min(free, account.policy.concurrency - self._busy(account))
         if self.health.open or (not self.health.proven and self._context.budget.limit_usd is not None):
             return min(free, 1 - self.in_flight)  # one probe; or one request to learn the real price from
         return free if self.health.proven else min(free, FIRST_REQUESTS - account.in_flight)

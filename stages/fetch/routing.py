@@ -13,15 +13,29 @@ from querymill.stages.fetch.events import (
     Event,
     Heard,
     LaneStanding,
+    Polled,
     Promoted,
     Replied,
+    Traced,
     TurnedAway,
     View,
 )
-from querymill.stages.fetch.jobs import BackingOff, Done, Doubt, InFlight, Job, Queued, Waiting
+from querymill.stages.fetch.jobs import (
+    BackingOff,
+    Done,
+    Doubt,
+    InFlight,
+    Job,
+    Polling,
+    PollStage,
+    Queued,
+    Waiting,
+)
 from querymill.stages.fetch.providers.base import Found
+from querymill.stages.fetch.providers.queues import QueuedProvider, QueueTerms, Receipt
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, simplified
-from querymill.stages.records import Answer, Deferral, Failure, Hit
+from querymill.stages.fetch.tickets import KEPT, LONGEST_REST_S, MOST_MISSES, concludes, next_poll_s
+from querymill.stages.records import Answer, Deferral, Failure, Hit, Ticket
 from querymill.stages.urls import covered
 from querymill.stages.validate import joined, validate, validate_features
 
@@ -31,6 +45,7 @@ BEYOND_DOUBT = 1e-6  # the chance that a sound query fails as often, below which
 STRIKES_AMONG_MANY = 4  # where many fail, only retries show whether it is always the same queries
 LEAST_FLAKINESS = 0.3  # assumed for tries that are given back, since a brownout shows only with a lag
 MOST_ROUNDS = 40  # of tries given back. Then there is no telling, and the job stays pending
+MOST_LAPSES = 2  # tickets that are bought again in one run
 
 
 def step(job: Job, event: Event, now: float, view: View) -> Job:
@@ -68,11 +83,26 @@ def step(job: Job, event: Event, now: float, view: View) -> Job:
             until = min(waiting.until, now + PATIENCE_S[priority])
             return replace(job, priority=priority, state=replace(waiting, until=until))
 
+        case Polling(stage="waiting") as polling, "due" if polling.ticket.id:
+            return replace(job, state=replace(polling, stage="due"))
+        case Polling(stage="waiting" | "due", misses=0) as polling, "listed":
+            return replace(job, state=replace(polling, stage="ready"))
+        case Polling(stage="due" | "ready") as polling, "taken":
+            return replace(job, state=replace(polling, stage="out"))
+        case Polling(stage="out") as polling, Polled() as polled:
+            return _polled(job, polling, polled, now, view)
+        case Polling() as polling, Traced(ticket):
+            if ticket.void:
+                return _lapsed(job, polling.lane, _LOST, now, view)
+            return replace(job, state=replace(polling, ticket=ticket))
+        case Polling(stage="waiting" | "due" | "ready"), "changed" if view.halted:
+            return _defer(job, view.halted)
+
         case _, Promoted(priority):
             return replace(job, priority=priority)
         case Queued() | InFlight() | Waiting(), TurnedAway(lane, why):
             return _turned_away(job, lane, why, now, view)
-        case Queued() | InFlight(), Dropped(why):
+        case Queued() | InFlight() | Polling(), Dropped(why):
             return _defer(job, why)
     return job
 
@@ -82,6 +112,9 @@ def _replied(job: Job, reply: Replied, now: float, view: View) -> Job:
     match reply.item:
         case Found() as found:
             return _found(job, lane, found, now, view)
+        case item if reply.ticket or isinstance(item, Receipt):
+            assert reply.ticket
+            return _hold(job, reply.ticket, now, view)
         case _ if reply.cut:
             return _route(job, now, view, lane.name)
         case Failure("rate_limited"):
@@ -92,8 +125,9 @@ def _replied(job: Job, reply: Replied, now: float, view: View) -> Job:
             return _route(job, now, view, lane.name)
         case _ if reply.batch > 1:
             return _route(_halved(job, reply), now, view, lane.name)
-        case failure:
+        case Failure() as failure:
             return _rejected(job, lane, failure, reply, now, view)
+    return job
 
 
 def _heard(job: Job, waiting: Waiting, heard: Heard, now: float, view: View) -> Job:
@@ -131,7 +165,7 @@ def _submitted(job: Job, now: float, view: View) -> Job:
     for name in view.lanes if job.query.empty_at else ():
         if name in job.query.empty_at:
             job = _found_nothing(job, name, view)
-    if job.progress or view.single_try or view.halted or not _candidates(job, view):
+    if job.progress or job.tickets or view.single_try or view.halted or not _candidates(job, view):
         return _route(job, now, view)
     return job
 
@@ -219,12 +253,16 @@ def _retry(job: Job, lane: LaneStanding, failure: Failure, reply: Replied, now: 
     if lane.open and not view.single_try:  # an outage uses up no tries
         return _route(_halved(job, reply) if progress.suspect else job, now, view, name, front=False)
     tries, first_failed_at = progress.tries + 1, progress.first_failed_at if progress.tries else now
-    delay = view.retry.backoff(failure.kind, tries, reply.draw)
+    delay = view.retry.backoff(failure.kind, tries + progress.submits, reply.draw)
     if failure.kind != "overloaded":  # that pauses the whole account instead
         delay = max(delay, reply.retry_after or 0)
     job = replace(job, trying_s=job.trying_s + reply.latency_s + delay)
     last_resort = len(_candidates(job, view)) <= 1 and not view.single_try
-    if last_resort and reply.unreachable:  # never the query's fault
+    if last_resort and reply.submitted:  # only a task's own failure is evidence against its query
+        if job.trying_s >= view.retry.ceiling and reply.batch == 1:
+            return _defer(job, Deferral("outage", f"{name} does not take tasks ({failure.message})."))
+        job = (_halved(job, reply) if progress.suspect else job).having(name, submits=progress.submits + 1)
+    elif last_resort and reply.unreachable:  # never the query's fault
         job = job.having(name, tries=tries, first_failed_at=math.inf)
     elif last_resort and reply.batch > 1:  # nor is it known yet whose fault it is
         job = _halved(job, reply) if progress.suspect else job
@@ -250,12 +288,19 @@ def _rejected(job: Job, lane: LaneStanding, failure: Failure, reply: Replied, no
     job = job.having(name, suspect=True)
     plain = simplified(progress.text) if failure.kind == "invalid" and lane.provider.searches else ""
     if plain and plain != progress.text and progress.text == job.query.text:
-        warning = f"{name} found the query invalid, so a simplified one was sent"
-        return _route(job.having(name, text=plain, warnings=(*progress.warnings, warning)), now, view, name)
+        return _route(_simplified(job, name, plain), now, view, name)
     if reply.status in WRONG_PLACE and not lane.proven and progress.tries < 2:
         # No row fails for what looks like a wrong URL; the lane is about to retire.
         return _route(job.having(name, tries=progress.tries + 1), now, view, name, front=False)
     return _leave(job, name, failure, now, view)
+
+
+def _simplified(job: Job, lane: str, text: str) -> Job:
+    return _warned(job.having(lane, text=text), lane, "found the query invalid, so a simplified one was sent")
+
+
+def _warned(job: Job, lane: str, warning: str) -> Job:
+    return job.having(lane, warnings=(*job.at(lane).warnings, f"{lane} {warning}"))
 
 
 def _turned_away(job: Job, lane: str, why: Deferral | Failure | None, now: float, view: View) -> Job:
@@ -275,6 +320,67 @@ def _leave(job: Job, lane: str, failure: Failure, now: float, view: View) -> Job
     job = job.having(lane, left=True, unjudged=None if failure.specific or view.single_try else failure)
     job = job.noting(lane, f"{lane}: {failure.kind}, {failure.message}")
     return _route(replace(job, failure=(lane, failure)), now, view)
+
+
+# Tickets.
+
+_LOST = "had no trace of a task whose reply was lost, so it was bought again"
+
+
+def _terms(lane: LaneStanding) -> QueueTerms:
+    assert isinstance(lane.provider, QueuedProvider)
+    return lane.provider.terms
+
+
+def _hold(job: Job, ticket: Ticket, now: float, view: View, *, inherited: bool = False) -> Job:
+    """An inherited task is asked for at once: if it was collected and then lost, no list shows it."""
+    name, terms = ticket.provider, _terms(view.lanes[ticket.provider])
+    if view.halted:
+        return _defer(job, view.halted)
+    if not ticket.id and not terms.list_rate:
+        return _lapsed(job, name, _LOST, now, view)
+    until = now + next_poll_s(terms, 0) if ticket.id else math.inf
+    stage: PollStage = "ready" if inherited and ticket.id else "waiting"
+    return replace(job, state=Polling(name, ticket, now, until, stage, inherited=inherited))
+
+
+def _inherit(job: Job, ticket: Ticket, now: float, view: View) -> Job:
+    others = tuple(each for each in job.tickets if each is not ticket)
+    job = replace(job, tickets=others, attempts=job.attempts + 1, cost_usd=job.cost_usd + ticket.cost_usd)
+    if ticket.text:
+        job = _simplified(job, ticket.provider, ticket.text)
+    return _hold(job, ticket, now, view, inherited=True)
+
+
+def _polled(job: Job, polling: Polling, polled: Polled, now: float, view: View) -> Job:
+    name, ticket, item, misses = polling.lane, polling.ticket, polled.item, polling.misses
+    if concludes(polling, polled):
+        if isinstance(item, Found):
+            job = job.having(name, fetched_at=job.at(name).fetched_at or ticket.bought_at)
+        elif isinstance(item, Failure) and item.kind == "expired":
+            why = f"let a ticket expire, so its task was bought again ({item.message})"
+            return _lapsed(job, name, why, now, view)
+        return _replied(job, Replied(name, item), now, view)
+    if view.halted:
+        return _defer(job, view.halted)
+    if not isinstance(item, Failure):
+        terms = _terms(view.lanes[name])
+        if now - polling.since > terms.longest_s + view.retry.max_pause:
+            return _defer(job, Deferral("outage", f"{name} is far behind with its queue. {KEPT}"))
+        misses, rest_s = 0, next_poll_s(terms, now - ticket.bought_at)
+    elif polled.stale or item.kind == "rate_limited":
+        return replace(job, state=replace(polling, stage="due"))
+    elif (misses := misses + 1) >= MOST_MISSES:
+        return _defer(job, Deferral("outage", f"{name} does not hand over a task ({item.message}). {KEPT}"))
+    else:
+        rest_s = min(2.0 ** (misses - 1), LONGEST_REST_S)
+    return replace(job, state=replace(polling, until=now + rest_s, stage="waiting", misses=misses))
+
+
+def _lapsed(job: Job, lane: str, warning: str, now: float, view: View) -> Job:
+    if (lapses := job.at(lane).lapses + 1) > MOST_LAPSES:
+        return _defer(job, Deferral("outage", f"{lane} keeps losing tasks, so they are not bought again."))
+    return _route(_warned(job.having(lane, lapses=lapses), lane, warning), now, view, lane)
 
 
 # Verdicts.
@@ -332,6 +438,9 @@ def _candidates(job: Job, view: View) -> list[LaneStanding]:
 
 
 def _route(job: Job, now: float, view: View, prefer: str | None = None, *, front: bool = True) -> Job:
+    for ticket in job.tickets:  # even at a provider that can be sent nothing more
+        if ticket.page == job.at(ticket.provider).page and not job.has_left(ticket.provider):
+            return _inherit(job, ticket, now, view)
     if not (lanes := _candidates(job, view)):
         return _conclude(job, now, view)
     if view.halted:

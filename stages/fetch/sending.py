@@ -1,17 +1,22 @@
 """One granted request: record it, send it, settle its cost, and tell the limiter what was heard."""
 
+import hashlib
 import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from querymill.stages.fetch.exchange import Exchange, exchange, redact
 from querymill.stages.fetch.jobs import CANARY, Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
+from querymill.stages.fetch.providers.queues import Receipt, queue_of
 from querymill.stages.fetch.retry import RetrySettings
+from querymill.stages.fetch.tickets import journaled
 from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Claim, Key
 from querymill.stages.limit.budget import Budget
@@ -21,9 +26,10 @@ from querymill.stages.limit.quota import utc
 from querymill.stages.limit.rules import Rules
 from querymill.stages.limit.signals import Signals
 from querymill.stages.limit.store import Store
-from querymill.stages.records import Attempt, Deferral, Failure
+from querymill.stages.records import Attempt, Deferral, Failure, Ticket
 
 SUSPENDED_S = 2  # a timeout that fires so much too late shows that the process was not running
+_GATEWAY_GAVE_UP = (502, 504)  # perhaps after it had passed the request on
 _VERDICTS: dict[str, Literal["accepted", "throttled", "overloaded", "unknown"]] = {
     "ok": "accepted",
     "rate_limited": "throttled",
@@ -56,8 +62,8 @@ class Landing(Struct):
 
     lane: str
     jobs: list[Job]
-    exchange: Exchange
-    items: Sequence[Found | Failure]  # one for each job
+    exchange: Exchange[Found | Receipt]
+    items: Sequence[Found | Failure | Receipt]  # one for each job
     costs: list[float]
     sent_at: float
     latency_s: float
@@ -67,6 +73,8 @@ class Landing(Struct):
     searches: bool
     probe: bool = False  # how the provider stood when it was sent
     in_doubt: bool = False
+    tickets: Sequence[Ticket | None] = ()  # one for each job, if they were submitted to a queue
+    collected: bool = False  # from a queue
 
     @property
     def canary(self) -> bool:
@@ -81,11 +89,19 @@ class Landing(Struct):
         return isinstance(self.exchange.result, Failure)
 
 
+def feedback(permit: Permit, now: float, outcome: str, signals: Signals) -> Feedback:
+    return Feedback(permit, now, _VERDICTS.get(outcome, "unknown"), signals)
+
+
 class Sender:
     def __init__(self, name: str, provider: Provider, connections: Connections, context: Context) -> None:
         self.name = name
         self.provider = provider
         self.connections = connections
+        params = provider.settings.params
+        encoded = msgspec.json.encode(params, order="deterministic")
+        self.params_hash = hashlib.sha256(encoded).hexdigest()[:8] if params else ""
+        self._queue = queue_of(provider)
         self._context = context
         self._dearest: dict[float, float] = {}  # the highest real cost seen for each list price
 
@@ -120,6 +136,8 @@ class Sender:
             pace=account.state.pacer.rate(account.policy),
             in_flight=account.in_flight,
         )
+        blanks = self._blank_tickets(attempt, key, jobs, searches, claims)
+        attempt.tickets = journaled(blanks)
         context.log.sent(attempt)
         identity = ""
         if self.provider.settings.idempotency_header:
@@ -127,40 +145,42 @@ class Sender:
                 attempt.attempt_id if canary else attempt.query_ids
             )  # a replayed answer would prove nothing
             identity = f"{context.scope} {rows} {[(s.text, s.page) for s in searches]}"
-        done = await exchange(self.provider, self.connections, searches, key.secret, timeout, identity)
+        tags = [ticket.tag for ticket in blanks]
+        done = await exchange(self.provider, self.connections, searches, key.secret, timeout, identity, tags)
         done = done.tidied(key.secret)
 
         now = context.store.now()
-        signals = self._signals(done, now)
+        signals = self.signals(done, now)
         items = [done.result] * len(jobs) if isinstance(done.result, Failure) else done.result
-        costs = []
+        costs, attempt.possibly_billed = [], False
+        tickets: list[Ticket | None] = []
         for job, item, search, claim in zip(jobs, items, searches, claims, strict=True):
             if isinstance(item, Found) and not item.hits and not search.page and self.provider.searches:
                 attempt.empty_query_ids.append(job.query.query_id)
-            costs.append(cost := self._cost(item, search, claim, done.possibly_billed))
-            account.settle(
-                key, claim, permit, isinstance(item, Found) or done.possibly_billed or cost > 0, cost
-            )
+            lost = self._may_be_queued(done, item)
+            attempt.possibly_billed |= (unsure := done.possibly_billed or lost)
+            costs.append(cost := self._cost(item, search, claim, unsure))
+            account.settle(key, claim, permit, not isinstance(item, Failure) or unsure or cost > 0, cost)
+            if blanks:
+                ticket = replace(blanks[len(tickets)], cost_usd=cost)
+                if isinstance(item, Receipt):
+                    tickets.append(replace(ticket, id=item.id))
+                else:
+                    tickets.append(replace(ticket, bought_at=now) if lost and not canary else None)
         context.budget.settle(attempt.cost_usd, sum(costs))
 
         failures = [item for item in items if isinstance(item, Failure)]
         failure = failures[0] if len(failures) == len(items) else None
         attempt.outcome, attempt.message = (failure.kind, failure.message) if failure else ("ok", None)
-        attempt.cost_usd, attempt.possibly_billed = sum(costs), done.possibly_billed
-        attempt.latency_ms, attempt.retry_after = (now - started) * 1000, signals.retry_after_s
-        attempt.http_status = done.reply.status if done.reply else None
-        if counted := [window for window in signals.windows if window.remaining is not None]:
-            tightest = min(counted, key=lambda window: window.remaining or 0)
-            attempt.remaining, attempt.reset_at = min(tightest.remaining or 0, 2**62), tightest.reset_at
+        attempt.cost_usd, attempt.tickets = sum(costs), journaled(tickets)
         heard = "ok" if failure and failure.specific else attempt.outcome
         if canary and attempt.empty_query_ids:
             attempt.outcome, attempt.empty_query_ids = "empty", []
-        raw = done.reply.body.decode(errors="replace") if context.keep_raw and done.reply else None
-        context.log.landed(attempt, raw and redact(raw, key.secret, 8))
+        self.record(attempt, done, signals, key)
 
         if any(each.kind == "rate_limited" for each in failures):
             heard = "rate_limited"
-        account.report(Feedback(permit, now, _VERDICTS.get(heard, "unknown"), signals))
+        account.report(feedback(permit, now, heard, signals))
         if why := self._spent(key, failures, signals):
             account.retire(why, [key])
         cut = done.stale or (not done.reply and now - started > timeout + SUSPENDED_S)
@@ -176,9 +196,24 @@ class Sender:
             attempt.http_status,
             cut,
             self.provider.searches,
+            tickets=tickets,
         )
 
-    def _signals(self, done: Exchange, now: float) -> Signals:
+    def record(
+        self, attempt: Attempt, done: Exchange[Any], signals: Signals, key: Key, *, keep: bool = True
+    ) -> None:
+        """Journal the end of a request. `keep` says whether `keep_raw` covers its reply."""
+        context = self._context
+        attempt.latency_ms = (context.store.now() - attempt.started_at) * 1000
+        attempt.retry_after = signals.retry_after_s
+        attempt.http_status = done.reply.status if done.reply else None
+        if counted := [window for window in signals.windows if window.remaining is not None]:
+            tightest = min(counted, key=lambda window: window.remaining or 0)
+            attempt.remaining, attempt.reset_at = min(tightest.remaining or 0, 2**62), tightest.reset_at
+        raw = done.reply.body.decode(errors="replace") if keep and context.keep_raw and done.reply else None
+        context.log.landed(attempt, raw and redact(raw, key.secret, 8))
+
+    def signals(self, done: Exchange[Any], now: float) -> Signals:
         if not done.reply:
             return Signals()
         signals = read_signals(self.provider.limit_headers(done.reply.headers), now)
@@ -186,7 +221,38 @@ class Sender:
             return Signals(done.result.retry_after, signals.windows, signals.too_concurrent)
         return signals
 
-    def _cost(self, item: Found | Failure, search: Search, claim: Claim, possibly_billed: bool) -> float:
+    def _blank_tickets(
+        self, attempt: Attempt, key: Key, jobs: list[Job], searches: list[Search], claims: list[Claim]
+    ) -> list[Ticket]:
+        """They are journaled before the request, so that a crash during it leaves their tags."""
+        if not self._queue:
+            return []
+        return [
+            Ticket(
+                job.key,
+                self.name,
+                attempt.attempt_id,
+                number,
+                key.fingerprint,
+                attempt.started_at,
+                claim.cost_usd,
+                search.page,
+                text=None if search.text == job.query.text else search.text,
+                params=self.params_hash,
+            )
+            for number, (job, search, claim) in enumerate(zip(jobs, searches, claims, strict=True))
+        ]
+
+    def _may_be_queued(self, done: Exchange[Any], item: Found | Failure | Receipt) -> bool:
+        """Whether a task that has no receipt is worth looking for in the ready list."""
+        if not (self._queue and self._queue.terms.list_rate and isinstance(item, Failure)):
+            return False
+        unanswered = done.reply is not None and done.reply.status in _GATEWAY_GAVE_UP
+        return done.possibly_billed or done.stale or unanswered or item.kind == "bad_response"
+
+    def _cost(
+        self, item: Found | Failure | Receipt, search: Search, claim: Claim, possibly_billed: bool
+    ) -> float:
         if isinstance(item, Failure):
             return claim.cost_usd if possibly_billed else item.cost_usd
         price = self.provider.cost(search) or 0.0

@@ -4,21 +4,24 @@ import re
 from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
+from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import places, wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
+from querymill.stages.fetch.providers.batches import by_echo
 from querymill.stages.fetch.providers.builtin import BuiltIn
 from querymill.stages.fetch.providers.dataforseo_page import read_page
 from querymill.stages.fetch.providers.failures import error_body, words
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, without
+from querymill.stages.fetch.providers.queues import Items, QueuedProvider, QueueSettings, QueueTerms, Receipt
 from querymill.stages.records import Failure, FailureKind, Options
 from querymill.stages.text import load_json
 
 _PATH = "/v3/serp/google/organic"
 _DONE, _SOME_PAGES_MISSING, _NOTHING_FOUND, _GOOGLE_FAILED, _BAD_FIELD = 20000, 40106, 40102, 40101, 40501
-_DUPLICATES = (40205, 40206)
+_DUPLICATES, _UNDER_WAY, _GONE = (40205, 40206), (20100, 40601, 40602), (40401, 40403)
 _KINDS: dict[int, FailureKind] = {
     **dict.fromkeys((40100, 40104, 40201, 40204, 40207), "auth"),
     **dict.fromkeys((40200, 40203, 40210), "quota"),
@@ -41,7 +44,7 @@ def _cannot_stop(options: Options, params: object) -> bool:
     return options.num_results > 10 and (len(options.stop_at) > 10 or "/" in "".join(options.stop_at))
 
 
-class DataForSEO(BuiltIn):
+class DataForSEO(QueuedProvider, BuiltIn):
     kind = "dataforseo"
     honours = wire.DATES | {"country", "language", "location", "device"}
     closed_lists = (
@@ -65,8 +68,15 @@ class DataForSEO(BuiltIn):
         limit_counts="requests",
     )
 
+    terms = QueueTerms(usual_s=300, longest_s=2700, list_rate="20/min")
+
+    def __init__(self, settings: QueueSettings) -> None:
+        super().__init__(settings)
+        if self.queued:
+            self.profile, self.max_results = replace(self.profile, max_batch=100, batch_size=100), 700
+
     def price(self, search: Search) -> float:
-        page_usd = 0.002
+        page_usd = (0.0012 if self.settings.params.get("priority") == 2 else 0.0006) if self.queued else 0.002
         return (
             page_usd
             * -(-self._depth(search.options) // 10)
@@ -84,6 +94,49 @@ class DataForSEO(BuiltIn):
             return tasks
         item = self._answer(searches[0], tasks[0])
         return item if isinstance(item, Failure) else [item]
+
+    def submit(self, searches: Sequence[Search], tags: Sequence[str], key: str | None) -> Request:
+        tasks = [self._task(search) | {"tag": tag} for search, tag in zip(searches, tags, strict=True)]
+        return self._post(f"{self._path}/task_post", key, tasks)
+
+    def receipts(self, searches: Sequence[Search], tags: Sequence[str], reply: Reply) -> Items:
+        if isinstance(tasks := _tasks(reply), Failure):
+            return tasks
+        if len(tasks) == 1 and not wire.dig(tasks[0], "data", "tag") and _is_refusal(tasks[0]):
+            return _failure(tasks[0])
+        own = by_echo(tasks, [task.get("data") for task in tasks], [{"tag": tag} for tag in tags], "tag")
+        return [
+            (_receipt(task) or self._answer(search, task))
+            if task
+            else Failure("bad_response", "the reply has no task with this one's tag")
+            for search, task in zip(searches, own, strict=True)
+        ]
+
+    def poll(self, task_id: str, key: str | None) -> Request:
+        return self._get(f"{self._path}/task_get/advanced/{quote(task_id, safe='')}", key, {})
+
+    def collect(self, search: Search, reply: Reply) -> Items:
+        if isinstance(tasks := _tasks(reply), Failure):
+            return [replace(tasks, kind="expired")] if self.declares_expired(reply) else tasks
+        if tasks[0].get("status_code") in _UNDER_WAY:
+            return [Receipt(str(tasks[0].get("id")))]
+        if tasks[0].get("status_code") in _GONE:
+            return [replace(_failure(tasks[0]), kind="expired")]
+        return [self._answer(search, tasks[0])]
+
+    def declares_expired(self, reply: Reply) -> bool:
+        return wire.dig(error_body(reply.body), "status_code") in _GONE
+
+    def ready_list(self, key: str | None) -> Request:
+        return self._get(f"{self._path}/tasks_ready", key, {})
+
+    def ready(self, reply: Reply) -> list[Receipt] | Failure:
+        if isinstance(tasks := _tasks(reply), Failure):
+            return tasks
+        if tasks[0].get("status_code") not in (_DONE, _NOTHING_FOUND):
+            return _failure(tasks[0])
+        listed = [] if tasks[0].get("result") is None else wire.objects(tasks[0], "result")
+        return [Receipt(str(each["id"]), tag=str(each.get("tag"))) for each in listed if each.get("id")]
 
     def classify(self, reply: Reply) -> Failure:
         failure = super().classify(reply)
@@ -160,6 +213,22 @@ def _tasks(reply: Reply) -> list[dict[str, Any]] | Failure:
     if wire.dig(data, "status_code") not in (None, _DONE):
         return _failure(data)
     return wire.objects(data, "tasks") or Failure("bad_response", str(wire.no_results(data, "tasks")))
+
+
+def _receipt(task: dict[str, Any]) -> Receipt | Failure | None:
+    if task.get("status_code") not in _UNDER_WAY:
+        return None
+    if not task.get("id"):
+        return Failure("bad_response", "the task was taken, but has no id")
+    return Receipt(str(task["id"]), wire.amount(task.get("cost")))
+
+
+def _is_refusal(task: dict[str, Any]) -> bool:
+    return type(code := task.get("status_code")) is int and _KINDS.get(code) in (
+        "auth",
+        "quota",
+        "rate_limited",
+    )
 
 
 def _failure(part: dict[str, Any]) -> Failure:

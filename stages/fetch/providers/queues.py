@@ -73,6 +73,10 @@ class QueuedProvider(Provider):
         A `Receipt` says that it is not ready, and a failure of the kind "expired" that it never will be.
         """
 
+    def declares_expired(self, reply: Reply) -> bool:
+        """Whether a poll's reply with some other status says that the task is gone."""
+        return False
+
     def ready_list(self, key: str | None) -> Request:
         """Build the request for the tasks that are ready and not collected. Goes with `terms.list_rate`."""
         raise NotImplementedError

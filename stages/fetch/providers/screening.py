@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from querymill.stages.fetch.providers.base import Found, Provider, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import error_body, shorten
 from querymill.stages.fetch.providers.fitting import SiteLists
+from querymill.stages.fetch.providers.queues import Items, QueuedProvider, Receipt
 from querymill.stages.fetch.providers.refusals import refused_parameter
 from querymill.stages.records import Failure
 from querymill.stages.urls import destination, is_opaque
@@ -14,22 +15,45 @@ from querymill.stages.urls import destination, is_opaque
 _TITLES = frozenset({"title", "name", "heading", "headline"})
 
 
-def build_request(provider: Provider, searches: Sequence[Search], key: str | None) -> Request:
+def build_request(
+    provider: Provider, searches: Sequence[Search], key: str | None, tags: Sequence[str] = ()
+) -> Request:
     """An adapter that has not said that it takes domain filters with a path is given none."""
     if provider.site_lists.paths == "none":
         searches = [replace(search, options=SiteLists().fit(search.options)) for search in searches]
+    if tags and isinstance(provider, QueuedProvider):
+        return provider.submit(searches, tags, key)
     return provider.request(searches, key)
 
 
 def read_reply(
-    provider: Provider, request: Request, searches: Sequence[Search], reply: Reply
-) -> Sequence[Found | Failure] | Failure:
+    provider: Provider, request: Request, searches: Sequence[Search], reply: Reply, tags: Sequence[str] = ()
+) -> Items:
     """One item for each search, or one failure for them all. Raises what `decode` raises."""
     if not 200 <= reply.status < 300:
         if provider.declares_empty(reply):
             return [Found([], cost_usd=0.0) for _ in searches]
         return _blamed(provider, request, searches, reply)
-    items = provider.decode(searches, reply)
+    if tags and isinstance(provider, QueuedProvider):
+        return _checked(provider, searches, reply, provider.receipts(searches, tags, reply))
+    return _checked(provider, searches, reply, provider.decode(searches, reply))
+
+
+def read_collected(provider: QueuedProvider, search: Search, reply: Reply) -> Items:
+    """One item for the task, or a bare failure if only the poll has failed."""
+    if 200 <= reply.status < 300:
+        return _checked(provider, [search], reply, provider.collect(search, reply))
+    if provider.declares_empty(reply):
+        return [Found([])]
+    failure = provider.classify(reply)
+    return [Failure("expired", failure.message)] if provider.declares_expired(reply) else failure
+
+
+def read_ready(provider: QueuedProvider, reply: Reply) -> Sequence[Receipt] | Failure:
+    return provider.ready(reply) if 200 <= reply.status < 300 else provider.classify(reply)
+
+
+def _checked(provider: Provider, searches: Sequence[Search], reply: Reply, items: Items) -> Items:
     if isinstance(items, Failure):
         return items
     if len(items) != len(searches):
@@ -42,9 +66,11 @@ def read_reply(
     return [screened(provider, search, item) for search, item in zip(searches, items, strict=True)]
 
 
-def screened(provider: Provider, search: Search, item: Found | Failure) -> Found | Failure:
+def screened(
+    provider: Provider, search: Search, item: Found | Failure | Receipt
+) -> Found | Failure | Receipt:
     """A page on which no hit leads anywhere is a failure, to be tried again, and not an empty answer."""
-    if isinstance(item, Failure) or not item.hits or not provider.searches:
+    if not isinstance(item, Found) or not item.hits or not provider.searches:
         return item
     opaque = sum(type(hit.url) is str and is_opaque(hit.url) for hit in item.hits)
     if not any(type(hit.url) is str and destination(hit.url) for hit in item.hits):

@@ -2,12 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import quote
 
+from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import screening, wire
 from querymill.stages.fetch.providers.base import Found, Profile, RawFeature, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
-from querymill.stages.fetch.providers.failures import words
+from querymill.stages.fetch.providers.failures import error_body, words
 from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
+from querymill.stages.fetch.providers.queues import Items, QueuedProvider, QueueSettings, QueueTerms, Receipt
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -28,7 +31,7 @@ _BESIDE_HITS = paths_of(_BLOCKS, "filters", "menu_links", "inline_images", "inli
 _OTHER_PLACES = ("uule", "lat", "lon")  # which cannot be sent with `location`
 
 
-class SerpApi(GoogleService):
+class SerpApi(QueuedProvider, GoogleService):
     kind = "serpapi"
     honours = GoogleService.honours | {"device"}
     beside_hits = None  # a page that is declared empty may hold anything, so `page` checks the others
@@ -39,14 +42,52 @@ class SerpApi(GoogleService):
         key_envs=("SERPAPI_KEY", "SERPAPI_API_KEY"),
         note='The limit is per hour and cannot be learned gently: state it, as in rate = "1000/h".',
     )
+    terms = QueueTerms(usual_s=2, longest_s=600, poll_rate="10/s")
+
+    def __init__(self, settings: QueueSettings) -> None:
+        super().__init__(settings)
+        self.queued |= settings.mode is None and _is_on(settings.params.get("async"))
+        if self.queued and _is_on(settings.params.get("no_cache")):
+            raise ConfigError('serpapi does not take no_cache with mode = "queue". Take one of them out')
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        search = searches[0]
-        params = {"engine": "google"}
+        return self._search(searches[0], key, {})
+
+    def submit(self, searches: Sequence[Search], tags: Sequence[str], key: str | None) -> Request:
+        return self._search(searches[0], key, {"async": True})
+
+    def receipts(self, searches: Sequence[Search], tags: Sequence[str], reply: Reply) -> Items:
+        item = self._task(searches[0], load_json(reply.body))
+        return item if isinstance(item, Failure) else [item]
+
+    def poll(self, task_id: str, key: str | None) -> Request:
+        return wire.get(
+            f"{self.base_url}/searches/{quote(task_id, safe='')}.json", {}, wire.given(api_key=key)
+        )
+
+    def collect(self, search: Search, reply: Reply) -> Items:
+        item = self._task(search, data := load_json(reply.body))
+        return item if isinstance(item, Failure) and not wire.dig(data, "search_metadata") else [item]
+
+    def declares_expired(self, reply: Reply) -> bool:
+        """A 404 that is not in its own words is some other server's."""
+        return reply.status == 410 or (
+            reply.status == 404 and bool(wire.dig(error_body(reply.body), "error"))
+        )
+
+    def _task(self, search: Search, data: Any) -> Found | Failure | Receipt:
+        metadata = wire.table(data, "search_metadata")
+        if metadata.get("status") in ("Queued", "Processing"):
+            return Receipt(str(metadata["id"]))
+        return self.page(search, data)
+
+    def _search(self, search: Search, key: str | None, more: dict[str, object]) -> Request:
+        params: dict[str, object] = {"engine": "google"}
         params |= self._query(search, device=search.options.device, start=search.page * 10, api_key=key)
         if search.options.location:
             params = {name: value for name, value in params.items() if name not in _OTHER_PLACES}
-        return wire.get(f"{self.base_url}/search.json", {}, params)
+        params.pop("async", None)
+        return wire.get(f"{self.base_url}/search.json", {}, params | more)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> Sequence[Found | Failure] | Failure:
         page = self.page(searches[0], load_json(reply.body))
@@ -71,6 +112,10 @@ class SerpApi(GoogleService):
             return checked
         cost = self.cost(search) if status == "Success" else None
         return Failure("bad_response", str(wire.no_results(data, "organic_results")), cost_usd=cost or 0.0)
+
+
+def _is_on(flag: object) -> bool:
+    return str(flag).lower() in ("true", "1")
 
 
 def _declared_empty(data: object) -> bool:
