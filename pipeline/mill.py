@@ -20,6 +20,7 @@ from querymill.stages.approval import Approve
 from querymill.stages.batch import collect
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
+from querymill.stages.fetch.bounds import Holdup
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.providers.queues import queue_of
@@ -76,6 +77,7 @@ class Mill:
         capacity = min(max(2 * in_flight, 2000), 20_000) if wiring.bounded else math.inf
         if any(queue_of(each.provider) for each in setup.chain):
             capacity = max(capacity, QUEUED_WINDOW)
+        self._all_fed = self._all_searched = False
         self.pages = pages
         self.dedup = Dedup(self._deliver, capacity, wiring.memory, wiring.find_similar)
         self.fetcher = Fetcher(
@@ -116,11 +118,18 @@ class Mill:
                 with misses:
                     async for window in misses:
                         await self._fetch(window)
+                self._all_fed = True
                 await self.dedup.all_landed()
+                self._all_searched = True
                 pages.schedule.close()
             for fetcher in self.fetchers:
                 await fetcher.landed_all()
             services.cancel_scope.cancel()
+
+    def holdup(self) -> Holdup | None:
+        """What holds the searches back. Nothing does once the last of them are in flight."""
+        found = None if self._all_searched else self.fetcher.holdup()
+        return None if found and found.cause == "this machine" and self._all_fed else found
 
     def stop(self) -> None:
         """Let requests in flight land, and leave everything else pending."""
@@ -213,6 +222,8 @@ async def open_mill(setup: Setup, wiring: Wiring) -> AsyncIterator[Mill]:
                 config.keep_raw,
                 wiring.scope,
             )
+            trio.lowlevel.add_instrument(context.workload)
+            stack.callback(trio.lowlevel.remove_instrument, context.workload)
             services = {
                 each.name: Service(_lane(each, context, wiring), context, each.price("", setup.options) or 0)
                 for each in setup.readers

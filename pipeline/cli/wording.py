@@ -55,7 +55,7 @@ def plan_lines(plan: "Plan") -> list[str]:
                     (plan.urls, "URLs"),
                 ),
             ),
-            ("queries", _with(f"{plan.distinct:,} distinct", (plan.cached, "in the cache"))),
+            ("queries", _with(f"{plan.distinct:,} distinct", (plan.cached, "in the cache"), (plan.paid_for, "paid for and queued"))),
         ]
         rows += [("" if at else "first", _sample(**each)) for at, each in enumerate(plan.first_queries)]
         cost = (

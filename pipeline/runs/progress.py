@@ -40,6 +40,8 @@ class LiveFigures(Struct):
     beyond_limit: int
     listed: bool  # whether `inputs` holds the list already
     simulated: bool
+    all_listed: bool = False
+    bound: str | None = None
 
 
 class Bulletin:
@@ -68,6 +70,8 @@ class Bulletin:
             tally.beyond_limit,
             self._listed,
             self._simulated,
+            tally.all_listed,
+            tally.bound,
         )
         with suppress(OSError):  # the journal reports a full disk
             (draft := self._path.with_suffix(".next")).write_bytes(msgspec.json.encode(progress))

@@ -34,6 +34,7 @@ class Status(Summary):
     time_left_s: float | None = None  # at that rate
     waiting_for: str | None = None  # what holds a running run back
     budget_usd: float | None = None
+    bound: str | None = None  # `waiting_for` in a fixed word, as in `attempts.bound`
 
 
 def status(out: str | os.PathLike[str]) -> Status:
@@ -60,12 +61,16 @@ def _read(folder: Path, alive: bool) -> Status:
         run = next(iter(records(db.execute(_LATEST_RUN))), {})
         progress = progress if progress and progress.run_id == run.get("run_id") else None
         if run:
-            _add_timing(found, run, *db.execute(_DONE_BY_RUN, [run["run_id"]]).fetchall()[0])
+            paced = alive and progress and progress.rate and not run["summary"]  # so that scan can be spared
+            done = (0, None) if paced else db.execute(_DONE_BY_RUN, [run["run_id"]]).fetchall()[0]
+            _add_timing(found, run, *done)
+        all_listed = bool(progress and progress.all_listed)
         if run.get("summary"):
-            _add_ending(found, msgspec.json.decode(run["summary"], type=Summary), alive)
+            _add_ending(found, ending := msgspec.json.decode(run["summary"], type=Summary), alive)
+            all_listed = ending.listed and not ending.unlisted
         elif progress:
             _add_progress(found, progress, alive)
-        found.read(db)
+        found.read(db, all_listed=all_listed)
     if alive:
         found.state = "running"
         if not progress:
@@ -116,6 +121,7 @@ def _add_progress(found: Status, progress: LiveFigures, alive: bool) -> None:
     if alive and found.started_at:
         found.duration_s = round(time.time() - found.started_at.timestamp(), 3)
         found.rate, found.waiting_for = round(progress.rate, 3) or found.rate, progress.waiting_for
+        found.bound = progress.bound
         if (silence := time.time() - progress.at) > RATE_OVER_S:
-            found.rate = 0.0
+            found.rate, found.bound = 0.0, "this machine"
             found.waiting_for = f"its process, which has given no sign for {silence:,.0f} s"

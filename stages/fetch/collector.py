@@ -78,9 +78,10 @@ class Collector:
         return self._polls.in_flight
 
     @property
-    def pacing(self) -> Account | None:
-        """The limiter of its polls, if some are waiting for their turn."""
-        return self._polls if self.queues["ready"] or self.queues["due"] else None
+    def backlogged(self) -> Account | None:
+        """The limiter of its polls, if more tasks are ready than can be collected at once."""
+        waiting = len(self.queues["ready"]) + len(self.queues["due"])
+        return self._polls if waiting > self._polls.policy.concurrency else None
 
     def wake(self) -> None:
         self._sleeper.cancel()

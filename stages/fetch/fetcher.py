@@ -9,6 +9,7 @@ from typing import get_args
 import trio
 from msgspec.structs import replace
 
+from querymill.stages.fetch.bounds import Holdup
 from querymill.stages.fetch.events import (
     Dropped,
     Event,
@@ -99,6 +100,11 @@ class Fetcher:
     def exhausted(self) -> bool:
         """Whether every query from now on would stay pending."""
         return bool(self.halted) or all(lane.closed for lane in self.lanes)
+
+    def holdup(self) -> Holdup | None:
+        """What holds back the provider that is doing the work."""
+        lanes = [lane for lane in self.lanes if not lane.closed or lane.tickets]
+        return min(lanes, key=lambda lane: lane.away).holdup() if lanes and not self.halted else None
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Serve until cancelled."""
@@ -263,6 +269,10 @@ class Fetcher:
             self._demand_evidence(lane)
         if sum(map(len, waiting.values())) < before:
             self._hand_over()
+
+    def resting(self, lane: Lane) -> bool:
+        """Whether the lane has jobs that wait to be tried again."""
+        return bool(self._backing_off[lane.name])
 
     def review(self) -> None:
         self._look()

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import trio
 
+from querymill.stages.fetch.bounds import Cause, Holdup, Waits, holdup
 from querymill.stages.fetch.collector import Collector
 from querymill.stages.fetch.events import Event, LaneStanding, Sign
 from querymill.stages.fetch.health import Health
@@ -33,6 +34,7 @@ class Router(Protocol):
     def turn_away(self, lane: "Lane", job: Job, why: Deferral | None) -> None: ...
     def landed(self, lane: "Lane", landing: Landing) -> None: ...
     def idle(self, lane: "Lane") -> None: ...
+    def resting(self, lane: "Lane") -> bool: ...
     def review(self) -> None: ...
 
 
@@ -62,6 +64,7 @@ class Lane:
         self._full_at: float | None = None
         self._eased_until = dict.fromkeys(accounts, 0.0)
         self._canary_out = False
+        self._waits = {account: Waits() for account in accounts}
         self.collectors = {  # also in live mode, for the tickets of an earlier run
             key.fingerprint: Collector(sender, provider, account, key, context, partial(self._busy, account))
             for account in accounts
@@ -92,6 +95,16 @@ class Lane:
             return True
         now = self._context.store.now()
         return all(until > now or not account.key for account, until in self._away_until.items())
+
+    def holdup(self) -> Holdup:
+        now = self._context.store.now()
+        account = next((each for each in self.accounts if each.key), self.accounts[0])
+        cause = self._bound(account, now)
+        if cause == "provider's queue":  # or else its tasks are ready, and polls wait for their turn
+            for polls in filter(None, (each.backlogged for each in self.collectors.values())):
+                full = polls.in_flight >= polls.state.pacer.concurrency(polls.policy) - 1
+                account, cause = polls, "concurrency" if full else polls.bound() or "this machine"
+        return holdup(cause, account, self.tickets, now)
 
     def standing(self, *, untried: bool) -> LaneStanding:
         health, probe_at = self.health, self.health.spell.probe_at
@@ -182,9 +195,15 @@ class Lane:
         """Start what can start. Returns when to look again, or None for at once."""
         context, now = self._context, self._context.store.now()
         self._note_pause(account, now)
-        if not (key := account.key) or self._retired or (free := self._free_connections(account)) <= 0:
+        waits = self._waits[account]
+        if not (key := account.key) or self._retired:
+            waits.begin("provider's queue" if self.tickets else "quota", now)
+            return math.inf
+        if (free := self._free_connections(account)) <= 0:
+            waits.begin("pause" if self.health.open else "concurrency", now)
             return math.inf
         if (rested_at := max(self.health.spell.probe_at or 0, self._eased_until[account])) > now:
+            waits.begin("pause", now)
             return rested_at
         queues = router.queues(self)
         tier = most_urgent(queues)
@@ -198,10 +217,13 @@ class Lane:
             queues, tier, free = [Queue()], canary.priority, 1
             queues[0].put(canary)
         elif tier is None:
+            starved: Cause = "pause" if router.resting(self) else "this machine"
+            waits.begin("quota" if look_at < math.inf else "provider's queue" if self.tickets else starved, now)
             return look_at
         elif self.health.ease < 1:
             free = 1
         if (ask_at := account.worth_asking_at(tier)) > now:
+            waits.begin(account.bound() or "this machine", now)
             return ask_at
 
         drafts: list[_Draft] = []
@@ -305,12 +327,18 @@ class Lane:
     async def _fly(self, account: Account, key: Key, draft: _Draft, grant: Grant, router: Router) -> None:
         assert grant.permit
         before = self.health.open, self.health.in_doubt
-        landing = await self.sender.send(account, key, draft.jobs, draft.claims, grant.permit)
+        bound = self._bound(account, grant.permit.at)
+        landing = await self.sender.send(account, key, draft.jobs, draft.claims, grant.permit, bound)
         landing.probe, landing.in_doubt = before
         account.in_flight -= 1
         self.in_flight -= 1
         self._canary_out &= not landing.canary
         router.landed(self, landing)
+
+    def _bound(self, account: Account, now: float) -> Cause:
+        cause = self._waits[account].longest(now) or account.bound() or "this machine"
+        busy = self._context.workload.saturated(now) and cause not in ("pause", "quota")
+        return "this machine" if busy else cause
 
     def _busy(self, account: Account) -> int:
         polls = (each.in_flight for each in self.collectors.values() if each.account is account)

@@ -4,13 +4,14 @@ import hashlib
 import math
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from querymill.stages.fetch.bounds import Cause, Workload
 from querymill.stages.fetch.exchange import Exchange, exchange, redact
 from querymill.stages.fetch.jobs import CANARY, Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
@@ -55,6 +56,7 @@ class Context:
     window_s: float
     keep_raw: bool
     scope: str  # sets this folder's idempotency keys apart from another's
+    workload: Workload = field(default_factory=Workload)
 
 
 class Landing(Struct):
@@ -115,7 +117,7 @@ class Sender:
         return Claim(job.priority, job.query.tenant, max(price, self._dearest.get(price, 0)))
 
     async def send(
-        self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit
+        self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit, bound: Cause
     ) -> Landing:
         context, started = self._context, self._context.store.now()
         timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
@@ -135,6 +137,7 @@ class Sender:
             possibly_billed=True,
             pace=account.state.pacer.rate(account.policy),
             in_flight=account.in_flight,
+            bound=bound,
         )
         blanks = self._blank_tickets(attempt, key, jobs, searches, claims)
         attempt.tickets = journaled(blanks)
