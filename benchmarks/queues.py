@@ -31,7 +31,9 @@ def rate(folder: Path, rows: int = 200_000) -> None:
     took_s, usage = queue.calls[-1][0], resource.getrusage(resource.RUSAGE_SELF)
     print(f"{rows:,} rows in {took_s / 60:.0f} min: {rows / took_s / (2000 / 60):.0%} of the limit")
     print(f"{len(queue.calls) / rows:.3f} calls a row: {dict(Counter(name for _, name in queue.calls))}")
-    print(f"with the simulation: {usage.ru_utime + usage.ru_stime:.0f} s of CPU, {usage.ru_maxrss // 1024} MB")
+    print(
+        f"with the simulation: {usage.ru_utime + usage.ru_stime:.0f} s of CPU, {usage.ru_maxrss // 1024} MB"
+    )
 
 
 def kills(folder: Path, rounds: int = 20, rows: int = 3000) -> None:

@@ -21,7 +21,7 @@ from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
 from querymill.config.setup import Setup
 from querymill.config.state import open_cache
-from querymill.mill import Wiring, serve
+from querymill.mill import QUEUED_WINDOW, Wiring, serve
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.ids import RowIds
 from querymill.runs.recent import RecentAnswers
@@ -67,7 +67,7 @@ async def stream(
     setup = setup_for(providers, config, budget, cache, searching, max_age=max_age)
     reading["configured"] = setup.config.queries
     setup.require_keys()
-    ahead = ahead or (30_000 if any(queue_of(each.provider) for each in setup.chain) else 256)
+    ahead = ahead or (QUEUED_WINDOW if any(queue_of(each.provider) for each in setup.chain) else 256)
     bridge = Bridge()
     results = _Stream(bridge, queries, reading, approve_on(bridge.caller, approve), ahead, limit or math.inf)
     async with bridge.open(results.pipeline(setup, transport_on(bridge.caller, transport), retry_empty)):

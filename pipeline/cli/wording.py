@@ -51,11 +51,18 @@ def plan_lines(plan: "Plan") -> list[str]:
                     _multiplied(plan),
                     (plan.rows_done, "done already"),
                     (plan.beyond_limit, "beyond --limit"),
-                    (plan.bad_rows, "unreadable"),
+                    (plan.bad_rows, "that cannot be searched"),
                     (plan.urls, "URLs"),
                 ),
             ),
-            ("queries", _with(f"{plan.distinct:,} distinct", (plan.cached, "in the cache"), (plan.paid_for, "paid for and queued"))),
+            (
+                "queries",
+                _with(
+                    f"{plan.distinct:,} distinct",
+                    (plan.cached, "in the cache"),
+                    (plan.paid_for, "paid for and queued"),
+                ),
+            ),
         ]
         rows += [("" if at else "first", _sample(**each)) for at, each in enumerate(plan.first_queries)]
         cost = (
@@ -175,9 +182,8 @@ def summary_lines(summary: Summary, out: Path) -> list[str]:
     if s.exit_code >= 4:
         steps += ["Run the same command again to finish. Nothing that is recorded is bought again."]
     if s.queries_failed:
-        steps += [
-            f'See the failures: querymill sql {folder} "FROM errors". Add --retry-failed to try them again.'
-        ]
+        again = " Add --retry-failed to try them again." if s.errors_by_kind.keys() - {"bad_input"} else ""
+        steps += [f'See the failures: querymill sql {folder} "FROM errors".{again}']
     if s.queries_succeeded:
         steps += [
             f"Get the list back with its hits: querymill export {folder} -o results.xlsx",

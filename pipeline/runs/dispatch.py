@@ -107,6 +107,8 @@ class Dispatch:
         work, tally = self.work, self.work.tally
         while True:
             tally.pages_to_do = work.backlog.added
+            held = mill.holdup()
+            tally.bound, tally.waiting_for = (held.cause, held.words) if held else (None, None)
             self.watcher.progress(tally)
             self.bulletin.post(tally)
             if not work.spool and tally.pending_reasons and mill.fetcher.exhausted:

@@ -218,7 +218,9 @@ class Lane:
             queues[0].put(canary)
         elif tier is None:
             starved: Cause = "pause" if router.resting(self) else "this machine"
-            waits.begin("quota" if look_at < math.inf else "provider's queue" if self.tickets else starved, now)
+            waits.begin(
+                "quota" if look_at < math.inf else "provider's queue" if self.tickets else starved, now
+            )
             return look_at
         elif self.health.ease < 1:
             free = 1

@@ -9,13 +9,15 @@ import trio
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from support.queues import DataForSeoQueue, Line
 from support.virtual import Providers, empty, error, hits
 from trio.testing import MockClock
 
 from querymill.stages.fetch.fetcher import Fetcher
-from querymill.stages.fetch.jobs import InFlight
+from querymill.stages.fetch.jobs import CANARY, InFlight
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.providers.base import ProviderSettings
+from querymill.stages.fetch.providers.dataforseo import DataForSEO
 from querymill.stages.fetch.providers.exa import Exa
 from querymill.stages.fetch.retry import RetrySettings
 from querymill.stages.fetch.sending import Context, Sender
@@ -42,6 +44,8 @@ REPLIES = {
     "pause": lambda query: error(429, retry_after=500),
     **{str(status): lambda query, status=status: error(status) for status in (302, 400, 401, 404, 500, 503)},
 }
+# The same, for the host "q", which has a queue.
+FAULTS = {"hits": None, "empty": None, "hang": "lost reply", "unreachable": "lost request", "pause": 429}
 replies = st.sampled_from(list(REPLIES))
 
 
@@ -52,6 +56,7 @@ class Chain:
         self.usual = dict.fromkeys(hosts, "hits")
         self.next = {host: [] for host in hosts}
         self.providers = Providers(**{host: self.answerer(host) for host in hosts})
+        self.tasks = DataForSeoQueue(3, self.task_code)
         self.queries, self.outcomes, self.budget = [], [], Budget(budget)
         retry = RetrySettings(max_retries=retries, ceiling=60, timeout=10, max_pause=600)
         context = Context(MemoryStore(), Rules(), self.budget, retry, self, self.ignore, 0.02, False, "")
@@ -71,19 +76,29 @@ class Chain:
 
         return answer
 
+    def task_code(self, keyword):
+        return 40101 if keyword.startswith("bad") else 40102 if self.usual["q"] == "empty" else 20000
+
+    def fault(self, call):
+        name = self.next["q"].pop() if self.next["q"] else self.usual["q"]
+        return FAULTS[name] if name in FAULTS else int(name)
+
     def lane(self, host, context):
-        provider = Exa(ProviderSettings(base_url=f"http://{host}", cost=0.01))
+        provider, transport = Exa(ProviderSettings(base_url=f"http://{host}", cost=0.01)), self.providers
+        if host == "q":
+            provider = DataForSEO(DataForSEO.Settings(base_url="http://q", cost=0.01, mode="queue"))
+            transport = Line(self.tasks, self.fault)
         account = Account(
             host,
             [Key("KEY", host, "secret-key")],
             policy=Policy(Rate(1000, 1), concurrency=4),
             quota=None,
-            batching=Batching(1, False, True),
+            batching=Batching(3 if host == "q" else 1, False, True),
             rules=context.rules,
             store=context.store,
             notify=self.ignore,
         )
-        connections = Connections(provider.base_url, self.providers)
+        connections = Connections(provider.base_url, transport)
         return Lane(Sender(host, provider, connections, context), [account], context)
 
     def demand(self, query):
@@ -119,7 +134,7 @@ class Jobs(RuleBasedStateMachine):
             self.running.result()
 
     @initialize(
-        hosts=st.sampled_from(["a", "ab"]),
+        hosts=st.sampled_from(["a", "ab", "q", "qa"]),
         budget=st.sampled_from([None, None, 0.1]),
         spread=st.booleans(),
         retries=st.sampled_from([0, 3]),
@@ -161,6 +176,10 @@ class Jobs(RuleBasedStateMachine):
         query.abandoned, query.priority = cancel or query.abandoned, "interactive"
         self.do(lambda: self.chain.fetcher.promote(query))
 
+    @rule()
+    def let_tickets_expire(self):
+        self.do(self.chain.tasks.expire)
+
     @rule(order=st.sampled_from(["revive", "revive", "halt"]))
     def stop_or_revive(self, order):
         self.do(getattr(self.chain.fetcher, order))
@@ -168,8 +187,9 @@ class Jobs(RuleBasedStateMachine):
     @invariant()
     def each_job_is_done_once_or_is_where_its_state_says(self):
         fetcher = self.chain.fetcher
+        rows = fetcher._jobs.keys() - {CANARY}
         ended = [outcome.query.key for outcome in self.chain.outcomes]
-        assert Counter([*ended, *fetcher._jobs]) == Counter(query.key for query in self.chain.queries)
+        assert Counter([*ended, *rows]) == Counter(query.key for query in self.chain.queries)
         for job in fetcher._jobs.values():
             assert isinstance(job.state, InFlight) or job in fetcher._place(job).jobs()
 

@@ -4,10 +4,14 @@ import re
 import tomllib
 from pathlib import Path
 
+import httpx
 import msgspec
 import pytest
+import trio
+from support.virtual import Providers, settings
 from support.wires import reply, search, sent
 
+import querymill
 from querymill.stages.fetch.providers import kinds, provider_class
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -32,6 +36,23 @@ def test_the_example_adapter():
     acme = defined["Acme"](defined["Acme"].Settings())
     assert sent(acme.request([search("oak", country="DE")], "KEY")) == {"q": "oak", "n": 8, "country": "DE"}
     assert acme.decode([search()], reply({"documents": [{"link": "u"}]}))[0].hits[0].url == "u"
+
+
+async def test_the_example_queue(autojump_clock, monkeypatch):
+    defined = {}
+    exec("".join(re.findall("```python\n(.*?)```", TEXT, re.DOTALL)), defined)
+    monkeypatch.setattr("querymill.config.endpoints.provider_class", lambda kind: defined["AcmeQueue"])
+
+    def answer(request):
+        state = "running" if trio.current_time() < 25 else "done"
+        return httpx.Response(
+            200, json={"id": "j", "state": state, "documents": [{"link": "https://a.org/"}]}
+        )
+
+    config = settings(Providers(), a={"kind": "acme", "mode": "queue"})
+    async with querymill.Client(config=config, transport=httpx.MockTransport(answer)) as client:
+        result = await client.search("oak")
+    assert (result.hits[0].domain, result.attempts) == ("a.org", 1) and 25 < trio.current_time() < 40
 
 
 def test_every_kind_is_documented():

@@ -40,7 +40,7 @@ def mock(answer):
             seen.append(request)
             result = answer(self.path.split("/")[1], sent(request))
             status, body, extra = result if isinstance(result, tuple) else (200, result, {})
-            data = json.dumps(body).encode()
+            data = body if isinstance(body, bytes) else json.dumps(body).encode()
             self.send_response(status)
             for name, value in {"content-length": len(data), **extra}.items():
                 self.send_header(name, value)
@@ -92,13 +92,17 @@ def querymill(monkeypatch):
 def run(querymill, tmp_path):
     """Run queries through a chain of providers. Returns a function that reads a table of the result."""
 
-    def run(queries, providers, *flags, out="out", readers=(), **expected):
+    def run(queries, providers, *flags, out="out", readers=(), searching=True, **expected):
         listed, config = tmp_path / "list.txt", tmp_path / "config.toml"
         listed.write_text("\n".join(queries))
-        tables = {"chain": list(providers), "providers": providers, "retry": {"base_delay": 0.001}}
+        tables = {
+            "chain": list(providers) * searching,
+            "providers": providers,
+            "retry": {"base_delay": 0.001},
+        }
         tables |= {"pages": {"readers": list(readers)}} if readers else {}
         config.write_text("\n".join(f"{name} = {toml(value)}" for name, value in tables.items()))
-        querymill("run", listed, "-o", tmp_path / out, "-c", config, "--yes", *flags, **expected)
+        run.last = querymill("run", listed, "-o", tmp_path / out, "-c", config, "--yes", *flags, **expected)
         return lambda table: pq.read_table(tmp_path / out / table).to_pylist()
 
     return run
@@ -396,7 +400,9 @@ def test_short_pages_keep_their_positions_and_features_and_warn(run):
         }
 
     with mock(answer) as (url, _):
-        read = run(["tea"], table("serpapi", url), "-n", "20")
+        read = run(["tea"], table("serpapi", url), "-n", "20", "--json")
+    kind = "serpapi gave fewer hits than asked while more were on offer"
+    assert run.last.json["warnings_by_kind"][kind] == 1 and f"1 rows: {kind}" in run.last.err
     assert [hit["position"] for hit in read("results")] == [*range(2, 9), *range(10, 17)]
     assert [(each["kind"], each["title"]) for each in read("features")] == [("related_search", "other")]
     assert any("fewer hits" in warning for warning in read("queries")[0]["warnings"])
@@ -417,3 +423,96 @@ def test_a_refused_parameter_or_an_unread_list_stops_the_run(run, tmp_path, refu
     assert not list((tmp_path / "out").glob("errors/*.parquet")) or not pq.read_table(
         tmp_path / "out" / "errors"
     )
+
+
+def test_news_are_hits_and_paging_stops_at_the_named_domains_in_the_place_asked_for(run):
+    def answer(kind, body):
+        page = int(body.get("start", 0)) // 10
+        return {
+            "news_results": [{"link": f"https://www.page{page}.example/{n}"} for n in range(10)],
+            "serpapi_pagination": {"next": "https://serpapi.example/next"},
+        }
+
+    flags = ["-n", 50, "--stop-at", "page0.example", "--stop-at", "page1.example"]
+    with mock(answer) as (url, seen):
+        chain = table("serpapi", url, params={"tbm": "nws"})
+        read = run(["tea"], chain, *flags, "--location", "Graz, Austria", "--device", "Mobile")
+    assert [(sent(each)["location"], sent(each)["device"]) for each in seen] == [
+        ("Graz, Austria", "mobile")
+    ] * 2
+    (row,) = read("queries")
+    assert (row["result_count"], row["warnings"], row["location"], row["device"]) == (
+        20,
+        [],
+        "Graz, Austria",
+        "mobile",
+    )
+
+
+def test_a_shuffled_batch_with_opaque_links_an_echoed_key_and_a_path_filter(run, tmp_path):
+    key = "k3y+with/Signs=0123456789"
+
+    def item(asked):
+        word = asked["q"].split()[0]
+        links = [f"https://town.example/{path}/{word}" for path in ("shop", "people")]
+        links = ["https://www.google.com/goto?url=x"] if word == "hidden" else links
+        return {"searchParameters": asked, "organic": [{"link": link, "title": key} for link in links]}
+
+    def answer(kind, body):
+        items = [item(asked) for asked in reversed(body)] if isinstance(body, list) else item(body)
+        return json.dumps(items).replace("+", "\\u002b").replace("=0", "\\u003D0").encode()
+
+    words, flags = ["ann", "bob", "hidden", "cy"], ["--include-domain", "town.example/people", "--json"]
+    with mock(answer) as (url, _):
+        read = run(words, table("serper", url), *flags, code=3, TEST_KEY=key)
+        run(words, table("serper", url), *flags, "--dry-run", out="next", TEST_KEY=key)
+    asked = {row["query_id"]: row["query"] for row in read("queries")}
+    assert {(asked[hit["query_id"]], hit["url"], hit["title"]) for hit in read("results")} == {
+        (word, f"https://town.example/people/{word}", "[key]") for word in ("ann", "bob", "cy")
+    }
+    assert [(each["query"], each["attempts"] > 1) for each in read("errors")] == [("hidden", True)]
+    assert run.last.json["cached"] == 3
+    assert not any(b"0123456789" in path.read_bytes() for path in (tmp_path / "home").rglob("cache*"))
+
+
+def test_brave_is_sent_only_codes_that_it_has_and_the_plan_names_the_others(run):
+    def answer(kind, body):
+        known = (body["search_lang"], body["country"]) == ("jp", "ALL")
+        return found(kind, "https://a.example/") if known else (422, {"error": {"code": "VALIDATION"}}, {})
+
+    with mock(answer) as (url, _):
+        run(["tea", "oak"], table("brave", url), "--language", "ja", "--country", "SG", "--json")
+    warning = 'brave has no country "SG"; it is ignored'
+    assert run.last.json["warnings_by_kind"] == {warning: 2} and f"warning: {warning}" in run.last.err
+
+
+def test_a_true_empty_stands_although_one_searxng_engine_is_suspended(run):
+    def answer(kind, body):
+        results = [] if body["q"].startswith("none") else [{"url": "https://a.example/"}]
+        return {"results": results, "unresponsive_engines": [["bing", "Suspended: CAPTCHA"]]}
+
+    with mock(answer) as (url, _):
+        read = run(["none 1", "tea", "none 2", "oak"], table("searxng", url))
+    assert Counter(row["status"] for row in read("queries")) == {"ok": 2, "empty": 2}
+
+
+@pytest.mark.parametrize("reader", ["jina", "firecrawl"])
+def test_a_page_that_a_reader_refuses_fails_alone_and_firecrawl_is_not_crowded(run, reader):
+    text, busy, most = "This sentence is part of an article about trees. " * 20, [], []
+
+    def answer(kind, body):
+        busy.append(body)
+        most.append(len(busy))
+        time.sleep(0.02)
+        busy.pop()
+        if "/0" in body["url"]:
+            return 403, {"code": 403, "status": 40301, "message": "This URL has failed too often"}, {}
+        return {"success": True, "data": {"content": text, "markdown": text}}
+
+    with mock(answer) as (url, seen):
+        chain = {reader: {"base_url": f"{url}/{reader}", **FAST}}
+        urls = [f"https://a.example/{n}/.x" for n in range(10)]
+        read = run(urls, chain, readers=[reader], searching=False, code=3)
+    assert Counter(page["status"] for page in read("pages")) == {"ok": 9, "failed": 1}
+    if reader == "firecrawl":
+        assert max(most) <= 2 and all(sent(each)["timeout"] < 30_000 for each in seen)

@@ -140,19 +140,18 @@ class Provider(ABC):
 
     def warnings(self, options: Options) -> list[str]:
         """Name each option that this provider cannot honour."""
+        kind = self.settings.kind or self.kind  # the sandbox borrows an adapter
         _, found = self._fit(options)
         if self.max_results and options.num_results > self.max_results:
-            found.append(f"{self.kind} gives at most {self.max_results} results (not {options.num_results})")
+            found.append(f"{kind} gives at most {self.max_results} results (not {options.num_results})")
         if options.type not in ("", "auto") and "type" not in self.honours:
-            found.append(f'{self.kind} has no type "{options.type}"; it is ignored')
+            found.append(f'{kind} has no type "{options.type}"; it is ignored')
         for name in ("country", "language", "location", "device", "start_date", "end_date"):
             if getattr(options, name) and name not in self.honours:
-                found.append(f"{self.kind} has no {name} option; it is ignored")
+                found.append(f"{kind} has no {name} option; it is ignored")
         for name in ("include_domains", "exclude_domains"):
             if getattr(options, name) and name not in self.honours:
-                found.append(
-                    f"{self.kind} has no {name} option; its hits are filtered, so there may be fewer"
-                )
+                found.append(f"{kind} has no {name} option; its hits are filtered, so there may be fewer")
         return found
 
     def fitted(self, options: Options) -> Options:
