@@ -76,7 +76,7 @@ def plan_lines(plan: "Plan") -> list[str]:
         rows += [("cost", cost)]
         if plan.duration_s is not None:
             rows += [("duration", f"about {duration(plan.duration_s)} of searching at the stated rate")]
-        elif plan.searches:
+        elif plan.searches > plan.paid_for:
             rows += [("duration", "unknown: no rate is stated, so it depends on the limit that is found")]
     if plan.budget_left_usd is not None:
         short = ": the run will stop there" if (plan.cost_usd or 0) > plan.budget_left_usd + 1e-9 else ""

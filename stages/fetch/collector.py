@@ -18,12 +18,13 @@ from querymill.stages.fetch.polls import Poller
 from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.providers.queues import QueuedProvider, Receipt
 from querymill.stages.fetch.ready_list import ReadyList, Sightings
-from querymill.stages.fetch.sending import Context, Landing, Sender
+from querymill.stages.fetch.sending import Context, Landing, Sender, feedback
 from querymill.stages.fetch.tickets import KEPT, MOST_MISSES, concludes
 from querymill.stages.limit.account import Account, Batching, Claim, Key
 from querymill.stages.limit.pacer import LONGEST_BACKOFF_S, Permit
 from querymill.stages.limit.quota import utc
 from querymill.stages.limit.rates import Policy, Rate
+from querymill.stages.limit.signals import Signals
 from querymill.stages.records import Deferral, DeferralKind, Failure, Priority, Ticket
 
 FIRST_LIST_S = 1
@@ -198,7 +199,9 @@ class Collector:
             return self._list.read(listed, [_ticket(job) for job in jobs.values()], asked_at)
 
         jobs: dict[str, Job] = {}
-        seen = await self._poller.look([self._polls, lists], [permit, own], read)
+        seen = await self._poller.look(lists, own, read)
+        heard = "unknown" if isinstance(seen, Failure) else "ok"  # a refusal is most likely the list's own
+        self._polls.report(feedback(permit, self._context.store.now(), heard, Signals()))
         self._polls.in_flight -= 1
         if isinstance(seen, Failure):
             self._list_failed(owner, seen)

@@ -59,7 +59,7 @@ class Poller:
             attempt.purpose = "probe"
         if last and (nothing or isinstance(item, Failure)):  # if the row is done again, it needs a new task
             attempt.tickets = journaled([replace(ticket, void=True)])
-        self._close(attempt, done, [account], [permit], last=last)
+        self._close(attempt, done, account, permit, last=last)
         if not last or attempt.outcome == "expired":
             return polled, None
         sent_at, latency_s = attempt.started_at, (attempt.latency_ms or 0) / 1000
@@ -71,12 +71,12 @@ class Poller:
 
     async def look(
         self,
-        accounts: Sequence[Account],
-        permits: Sequence[Permit],
+        account: Account,
+        permit: Permit,
         read: Callable[[Sequence[Receipt], float], Sightings],
     ) -> Sightings | Failure:
         """Ask for the ready list. Ids found in it are journaled, since collecting takes them off it."""
-        attempt = self._open(accounts[0], permits[0], [])
+        attempt = self._open(account, permit, [])
         done: Exchange[Receipt] = await self._send(
             lambda: self._provider.ready_list(self._key.secret),
             lambda reply: read_ready(self._provider, reply),
@@ -89,7 +89,7 @@ class Poller:
             seen = read([each for each in done.result if isinstance(each, Receipt)], attempt.started_at)
             attempt.outcome, attempt.message = "ok", f"{len(seen.ready):,} ready"
             attempt.tickets = journaled(seen.news)
-        self._close(attempt, done, accounts, permits, last=False)
+        self._close(attempt, done, account, permit, last=False)
         return seen
 
     def _open(self, account: Account, permit: Permit, query_ids: list[str]) -> Attempt:
@@ -122,16 +122,9 @@ class Poller:
         return done.tidied(secret)
 
     def _close(
-        self,
-        attempt: Attempt,
-        done: Exchange[T],
-        accounts: Sequence[Account],
-        permits: Sequence[Permit],
-        *,
-        last: bool,
+        self, attempt: Attempt, done: Exchange[T], account: Account, permit: Permit, *, last: bool
     ) -> None:
         now = self._context.store.now()
         signals = self._sender.signals(done, now)
         self._sender.record(attempt, done, signals, self._key, keep=last)
-        for account, permit in zip(accounts, permits, strict=True):
-            account.report(feedback(permit, now, "ok" if last else attempt.outcome, signals))
+        account.report(feedback(permit, now, "ok" if last else attempt.outcome, signals))
