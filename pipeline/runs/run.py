@@ -41,7 +41,7 @@ from querymill.sinks.folder.writer import open_folder, view_folder
 from querymill.stages.approval import Approve
 from querymill.stages.dedup import FindSimilar
 from querymill.stages.errors import QuerymillError, StorageError, UsageError, write_error
-from querymill.stages.fetch.providers.queues import queue_of
+from querymill.stages.fetch.providers.queues import QueuedProvider
 from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import Notices
 from querymill.stages.pages.backlog import Backlog
@@ -163,7 +163,7 @@ class Run:
             Inputs(folder),
         )
         resume.load(work, retry_empty=self.retry_empty)
-        if any(queue_of(each.provider) for each in setup.chain):
+        if any(isinstance(each.provider, QueuedProvider) for each in setup.chain):  # in either mode
             work.tickets = open_tickets(folder.path)
         return work
 

@@ -169,14 +169,16 @@ def test_no_limit_is_passed_and_no_row_is_lost(seed, count, budget, quota, cap, 
         for n in range(count)
         for tenant, tier in [(chance.choice("xy"), chance.choice(["interactive", "normal", "bulk"]))]
     ]
-    billed = []
+    billed, answered, of_tenant = [], set(), []
 
     def provider(host):
         async def answer(query):
             fault = chance.choice([429, 500, 503, 400, "hang"]) if chance.random() < faults else None
             if fault in (None, "hang"):
                 billed.append((host, query))
+                of_tenant.append(query[0] == "x" and (host, query) not in answered)  # a canary is no tenant's
             await trio.sleep(1e6 if fault == "hang" else chance.random())
+            answered.update([] if fault else [(host, query)])
             return error(fault) if fault else hits(query)
 
         return answer
@@ -193,7 +195,7 @@ def test_no_limit_is_passed_and_no_row_is_lost(seed, count, budget, quota, cap, 
     assert sorted(int(result.id) for result in results) == list(range(count))
     assert all(result.query == todo[int(result.id)]["query"] for result in results)
     assert len(billed) <= budget
-    assert sum(query.startswith("x") for _, query in billed) <= cap
+    assert sum(of_tenant) <= cap
     for host in "ab":
         assert sum(each == host for each, _ in billed) <= quota
         times = providers.times(host)
