@@ -3,7 +3,6 @@
 It runs beside its lane's scheduler, since a spent budget, quota or balance is no reason to leave them there.
 """
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from itertools import islice
@@ -14,18 +13,19 @@ import trio
 from querymill.stages.fetch.events import Dropped, Event, Polled, Traced
 from querymill.stages.fetch.health import LONGEST_WINDOW_S, MAX_COOLDOWN_S, TRIP_AFTER, Stopwatch
 from querymill.stages.fetch.jobs import Job, Polling, PollStage, Queue, most_urgent
+from querymill.stages.fetch.meters import meter, take_permit
 from querymill.stages.fetch.polls import Poller
 from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.providers.queues import QueuedProvider, Receipt
 from querymill.stages.fetch.ready_list import ReadyList, Sightings
 from querymill.stages.fetch.sending import Context, Landing, Sender, feedback
 from querymill.stages.fetch.tickets import KEPT, MOST_MISSES, concludes
-from querymill.stages.limit.account import Account, Batching, Claim, Key
+from querymill.stages.limit.account import Account, Key
 from querymill.stages.limit.pacer import LONGEST_BACKOFF_S, Permit
 from querymill.stages.limit.quota import utc
-from querymill.stages.limit.rates import Policy, Rate
+from querymill.stages.limit.rates import Rate
 from querymill.stages.limit.signals import Signals
-from querymill.stages.records import Deferral, DeferralKind, Failure, Priority, Ticket
+from querymill.stages.records import Deferral, DeferralKind, Failure, Ticket
 
 FIRST_LIST_S = 1
 LONGEST_LIST_GAP_S = 15
@@ -61,8 +61,10 @@ class Collector:
         self._busy = busy
         self._poller = Poller(sender, provider, key, context)
         self._list = ReadyList(terms := provider.terms)
-        self._polls = self._meter(provider.poll_rate, "polls")
-        self._lists = self._meter(Rate.parse(terms.list_rate), "lists") if terms.list_rate else None
+        self._polls = meter(account, provider.poll_rate, "polls", context)
+        self._lists = (
+            meter(account, Rate.parse(terms.list_rate), "lists", context) if terms.list_rate else None
+        )
         self._list_at: float | None = None  # infinite while one is asked for
         self._list_permit: Permit | None = None
         self._list_misses = self._scouts = 0
@@ -99,24 +101,6 @@ class Collector:
             with sleeper:
                 await trio.sleep(max(wake_at - self._context.store.now(), 1e-5) if wake_at else 0)
 
-    def _meter(self, rate: Rate | None, name: str) -> Account:
-        """A limiter that all processes share: the account's own, or else one with this rate."""
-        account, context = self.account, self._context
-        keys, policy = [dataclasses.replace(key, retired=None) for key in account.keys], account.policy
-        if rate:
-            keys = [Key(keys[0].label, f"{account.id} {name}", None)]
-            policy = Policy(rate, headroom=policy.headroom, concurrency=policy.concurrency)
-        return Account(
-            account.label,
-            keys,
-            policy=policy,
-            quota=None,
-            batching=Batching(1, stated=False, weighed=False),
-            rules=context.rules,
-            store=context.store,
-            notify=context.notify,
-        )
-
     async def _step(self, owner: Owner, requests: trio.Nursery) -> float:
         """Start what can start. Returns when to look again, or 0 for at once."""
         now, polls, queues = self._context.store.now(), self._polls, self.queues
@@ -147,7 +131,7 @@ class Collector:
             return list_at
         if (ask_at := polls.worth_asking_at(tier or "normal")) > now:
             return ask_at
-        if not (permit := await _permit(polls, tier or "normal")):
+        if not (permit := await take_permit(polls, tier or "normal")):
             return 0
         if self._lists and self._list_permit:
             requests.start_soon(self._look, owner, self._lists, permit, self._list_permit)
@@ -169,7 +153,7 @@ class Collector:
             return math.inf
         self._list_at = self._list_at or now + FIRST_LIST_S
         if (ask_at := max(self._list_at, lists.worth_asking_at("normal"))) <= now:
-            self._list_permit = await _permit(lists, "normal")
+            self._list_permit = await take_permit(lists, "normal")
         return ask_at
 
     async def _poll(self, owner: Owner, job: Job, permit: Permit) -> None:
@@ -279,11 +263,6 @@ class Collector:
     def _drop(self, owner: Owner, jobs: list[Job], why: Deferral) -> None:
         for job in jobs:
             owner.tell(job, Dropped(why))
-
-
-async def _permit(account: Account, tier: Priority) -> Permit | None:
-    grants = await account.ask(account.keys[0], [[Claim(tier, None, 0, free=True)]])
-    return grants[0].permit if grants else None
 
 
 def _state(job: Job) -> Polling:

@@ -165,6 +165,14 @@ def test_serpapi_resumes_between_pages_without_buying_the_first_again(tmp_path):
     assert (summary.total_results, len(queue.paid), queue.paid.total()) == (60, 6, 6)
 
 
+def test_polls_use_no_quota_and_the_mode_may_change_in_a_folder(tmp_path):
+    queue, table = DataForSeoQueue(5), QUEUED | {"quota": "4/day", "batch_size": 1}
+    queue.add = lambda keyword, tag, add=queue.add: add(keyword, tag, 0.1)
+    assert virtual_run(tmp_path, numbered(4), Line(queue), a=table | {"rate": "10/min"}).exit_code == 0
+    assert virtual_run(tmp_path, numbered(5), Line(queue), a=QUEUED | {"mode": "live"}).exit_code == 0
+    assert queue.paid == each_once(5)
+
+
 def test_a_task_that_was_bought_with_other_params_is_not_taken(tmp_path):
     stopped(tmp_path, queue := DataForSeoQueue(), 2)
     virtual_run(tmp_path, numbered(2), Line(queue), a=QUEUED | {"params": {"se_domain": "google.de"}})
