@@ -118,8 +118,8 @@ def open_source(
     with ExitStack() as stack:
         table = _read_object(reading, source) if path is None else _read_file(reading, path, stack)
         rows = RowSource(reading, table, searches, stack.pop_all())
-    if path and path != "-" and os.path.isfile(path):
-        rows.path = Path(os.path.realpath(path))
+    if path and path != "-" and Path(path).is_file():
+        rows.path = Path(path).resolve()
     return rows
 
 
