@@ -46,7 +46,7 @@ def pausing(query):
         (
             "provider's queue",
             "the provider's queue (a, 30 tasks)",
-            lambda: Line(DataForSeoQueue(60)),
+            lambda: Line(DataForSeoQueue(30)),
             {"kind": "dataforseo", "mode": "queue"},
         ),
     ],

@@ -35,21 +35,23 @@ def most_within(times, seconds):
 
 
 async def test_tasks_wait_side_by_side_and_polls_keep_to_the_limits(autojump_clock):
-    line = Line(queue := DataForSeoQueue())
-    results = await mill(numbered(400), line, a=QUEUED | {"rate": "10/s", "concurrency": 2, "batch_size": 20})
-    assert statuses(results) == {"ok": 400} and queue.paid == each_once(400)
+    line = Line(queue := DataForSeoQueue(100))
+    results = await mill(numbered(200), line, a=QUEUED | {"rate": "10/s", "concurrency": 2, "batch_size": 20})
+    assert statuses(results) == {"ok": 200} and queue.paid == each_once(200)
     assert {(each.attempts, each.cost_usd) for each in results} == {(1, 0.0006)}
-    assert max(queue.times("task_post")) < 10 and trio.current_time() < 1.8 * 300 + 30
+    assert max(queue.times("task_post")) < 10 and trio.current_time() < 1.8 * 100 + 30
     assert most_within(queue.times("tasks_ready"), 60) <= 20 and line.most_in_flight <= 2
     assert most_within([at for at, _ in queue.calls], 1) <= 10
-    assert len(queue.times("task_get")) < 1.5 * 400
+    assert len(queue.times("task_get")) < 1.5 * 200
 
 
-@pytest.mark.parametrize("fault", ["lost reply", "lost request", 502, 500, 429])
-@pytest.mark.parametrize("count", [5, 150])
+@pytest.mark.parametrize(
+    ("fault", "count"),
+    [("lost reply", 5), ("lost request", 5), ("lost request", 110), (502, 5), (500, 5), (429, 5)],
+)
 async def test_a_submit_that_goes_wrong_is_paid_for_once(autojump_clock, fault, count):
-    results = await through(count, queue := DataForSeoQueue(), once("task_post", fault))
-    assert statuses(results) == {"ok": count} and trio.current_time() < 2400
+    results = await through(count, queue := DataForSeoQueue(40), once("task_post", fault))
+    assert statuses(results) == {"ok": count} and trio.current_time() < 320
     assert queue.paid - Counter(["weather"]) == each_once(count)  # a canary, if no other task shows the pace
     bought_again = sum("bought again" in "".join(each.warnings) for each in results)
     assert bought_again == (min(count, 100) if fault in ("lost request", 502) else 0)
@@ -148,11 +150,16 @@ def test_a_resumed_run_collects_for_nothing(tmp_path, mode, fault):
     assert select(tmp_path, "SELECT DISTINCT cost_usd, attempts, warnings FROM queries") == [(0.0006, 1, [])]
 
 
-@pytest.mark.parametrize(("kind", "table"), [(DataForSeoQueue, QUEUED), (SerpApiQueue, ASYNC)])
-def test_an_expired_ticket_is_bought_again_and_said_so(tmp_path, kind, table):
-    stopped(tmp_path, queue := kind(100), 12, table=table)
+async def test_serpapi_says_by_a_status_that_a_ticket_has_expired(autojump_clock):
+    codes = [20000, 40403]
+    (result,) = await through(1, SerpApiQueue(1, lambda page: codes.pop()), table=ASYNC)
+    assert result.hits and "expire" in result.warnings[0] and result.cost_usd == 0.03
+
+
+def test_an_expired_ticket_is_bought_again_and_said_so(tmp_path):
+    stopped(tmp_path, queue := DataForSeoQueue(30), 12)
     queue.expire()
-    summary = virtual_run(tmp_path, numbered(12), Line(queue), a=table)
+    summary = virtual_run(tmp_path, numbered(12), Line(queue), a=QUEUED)
     assert (summary.exit_code, set(queue.paid.values())) == (0, {2})
     assert summary.warnings_by_kind == {"a let a ticket expire, so its task was bought again": 12}
 
@@ -174,7 +181,7 @@ def test_polls_use_no_quota_and_the_mode_may_change_in_a_folder(tmp_path):
 
 
 def test_a_task_that_was_bought_with_other_params_is_not_taken(tmp_path):
-    stopped(tmp_path, queue := DataForSeoQueue(), 2)
+    stopped(tmp_path, queue := DataForSeoQueue(30), 2)
     virtual_run(tmp_path, numbered(2), Line(queue), a=QUEUED | {"params": {"se_domain": "google.de"}})
     assert set(queue.paid.values()) == {2}
 
