@@ -33,6 +33,7 @@ def render(data: ReportData) -> str:
 def _heading(account: Record) -> str:
     facts = [
         account["reads_pages"] and "pages",
+        account["polls"] and "polls of its queue",
         account["keys"] and text(account["keys"]),
         f"{account['requests']:,} requests, {account['throttled']:,} throttled",
         account["seconds"] and f"{account['accepted'] / account['seconds']:,.1f}/s accepted",
