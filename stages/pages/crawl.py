@@ -16,7 +16,7 @@ from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.download import Hop, HopResult
 from querymill.stages.pages.hosts import Hosts, TooLong, Waiting, host_of, origin_of
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.records import Deferral, Failure
+from querymill.stages.records import Deferral, Failure, FailureKind
 from querymill.stages.urls import canonical
 
 _ROBOTS_KEPT_FOR = 24 * 3600.0
@@ -121,7 +121,8 @@ class Crawl:
                         self.hosts.pause(host, reply.retry_after or unstated)
                     return reply
         except TooLong:
-            return unreadable("the host's Retry-After is longer than max_host_delay")
+            kind: FailureKind = "rate_limited" if hop.robots else "unreadable"  # which would mean no rules
+            return Failure(kind, "the host's Retry-After is longer than max_host_delay")
 
     async def _admit(self, url: str, waiting: Waiting) -> float | Failure | Deferral:
         """The gap to keep after this request, or why it may not be sent."""

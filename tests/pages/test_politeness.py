@@ -108,6 +108,14 @@ async def test_a_long_retry_after_is_obeyed_without_waiting(autojump_clock):
     assert (web.starts(), trio.current_time()) == ([0], 1)
 
 
+async def test_a_robots_txt_that_may_not_be_asked_for_yet_is_not_taken_as_missing(autojump_clock):
+    web = Web({f"{A}/robots.txt": [Failure("rate_limited", "HTTP 429", 100), "User-agent: *\nDisallow: /"]})
+    reader = reader_of(web)
+    assert "Retry-After" in (await reader.read(request(f"{A}/1"))).error
+    await trio.sleep(100)
+    assert "disallowed" in (await reader.read(request(f"{A}/2"))).error
+
+
 async def test_redirects_keep_the_pace_of_their_target(autojump_clock):
     web = Web({f"https://short{n}.test/": Redirect(f"{B}/{n}") for n in range(3)})
     await read_all(reader_of(web), list(web.replies))
