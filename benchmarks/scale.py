@@ -1,6 +1,6 @@
 """Long lists and large rows, beside another installation of querymill.
 
-Usage: scale.py [--against PYTHON] [--longer N] [rate] [million] [large]
+Usage: scale.py [--against PYTHON] [--longer N] [rate] [stream] [million] [large]
 
 PYTHON is the interpreter that the other one is installed for. Every figure is for a whole process.
 """
@@ -15,14 +15,22 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import duckdb
-from speed import ROUNDS, Measured, measure, mill, rate
+from speed import ROUNDS, Measured, measure, mill
 from speed_server import BATCH, instant, query
 
 Figures = Iterator[tuple[str, float]]
 
 
 def one_a_request(work: Path, url: str, python: str) -> Figures:
-    yield "One query a request, queries a second", rate(work, url, 20_000, python=python)
+    run = mill(work, url, 20_000, python=python)
+    yield "One query a request, queries a second", 20_000 / run.seconds
+    yield "The same, queries a second of CPU", 20_000 / run.cpu_s
+
+
+def stream(work: Path, url: str, python: str) -> Figures:
+    command = [python, str(Path(__file__).with_name("scale_stream.py")), "5000"]
+    measured = measure(command, KEY="benchmark-key", QUERYMILL_HOME=str(work))
+    yield "`stream`, microseconds of CPU an item", float(measured.output)
 
 
 def million(work: Path, url: str, python: str) -> Figures:
@@ -33,15 +41,25 @@ def million(work: Path, url: str, python: str) -> Figures:
         ).fetchall()
         return start - measured.started
 
+    planned = mill(work, url, 1_000_000, batched=True, python=python, dry_run=True)
+    yield "A million new rows, seconds of CPU for a dry run", planned.cpu_s
     new = mill(work, url, 1_000_000, batched=True, python=python)
     yield "A million new rows, seconds to the first request", first_request(new)
     yield "The same, seconds to the end", new.seconds
+    yield "The same, seconds of CPU", new.cpu_s
     yield "The same, peak MB", new.peak_mb
     more = mill(work, url, 1_000_000 + BATCH, batched=True, python=python)
     yield f"{BATCH} rows more, seconds to the first request", first_request(more)
     yield f"{BATCH} rows more, seconds to the end", more.seconds
+    yield f"{BATCH} rows more, seconds of CPU", more.cpu_s
+    yield f"{BATCH} rows more, peak MB", more.peak_mb
+    if python == sys.executable:  # the other may have no such command
+        status = measure([python, "-m", "querymill", "status", str(work / "out")])
+        yield "Its status, seconds", status.seconds
+        yield "Its status, seconds of CPU", status.cpu_s
     report = measure([python, "-m", "querymill", "report", str(work / "out")])
     yield "Its report, seconds", report.seconds
+    yield "Its report, seconds of CPU", report.cpu_s
     yield "Its report, peak MB", report.peak_mb
 
 
@@ -68,7 +86,12 @@ def large(work: Path, url: str, python: str) -> Figures:
     yield f"{rows:,} rows with a 100 kB column, planned, peak MB", peak("wide.csv", "wide", "--dry-run")
 
 
-PARTS = {"rate": (one_a_request, ROUNDS), "million": (million, 1), "large": (large, 1)}
+PARTS = {
+    "rate": (one_a_request, ROUNDS),
+    "stream": (stream, ROUNDS),
+    "million": (million, 1),
+    "large": (large, 1),
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -25,6 +25,7 @@ PEERS = {"scrapy": "Scrapy", "httpx": "httpx + aiolimiter + tenacity", "aiohttp"
 class Measured(NamedTuple):
     started: float
     seconds: float
+    cpu_s: float
     peak_mb: float
     output: str
 
@@ -38,7 +39,8 @@ def measure(command: list[str], **variables: str) -> Measured:
         output.seek(0)
         errors.seek(0)
         assert status == 0, errors.read()
-        return Measured(started, seconds, usage.ru_maxrss / 1024, output.read())
+        cpu_s = usage.ru_utime + usage.ru_stime
+        return Measured(started, seconds, cpu_s, usage.ru_maxrss / 1024, output.read())
 
 
 def peer(name: str, url: str, count: int, connections: int) -> float:
@@ -58,6 +60,7 @@ def mill(
     more: str = "",
     top: str = "",
     python: str = sys.executable,
+    dry_run: bool = False,
 ) -> Measured:
     """Run, or resume, `count` distinct queries. Only the rate, and the batch size or connections, are set."""
     work.mkdir(exist_ok=True)
@@ -74,11 +77,14 @@ def mill(
     )
     command = ["run", work / "list.csv", "-o", work / "out", "-c", work / "config.toml", "--json"]
     measured = measure(
-        [python, "-m", "querymill", *map(str, command)],
+        [python, "-m", "querymill", *map(str, command), *["--dry-run"] * dry_run],
         KEY="benchmark-key",
         QUERYMILL_HOME=str(work / "home"),
     )
     summary = json.loads(measured.output)
+    if dry_run:
+        assert summary["distinct"] == count, summary
+        return measured
     assert (summary["total_results"], summary["cache_hits"], summary["duplicates"]) == (8 * count, 0, 0), (
         summary
     )

@@ -23,7 +23,7 @@ from querymill.config.setup import Setup
 from querymill.config.state import open_cache
 from querymill.mill import QUEUED_WINDOW, Wiring, serve
 from querymill.runs.feed import RowPump, approved
-from querymill.runs.ids import RowIds
+from querymill.runs.ids import StreamIds
 from querymill.runs.recent import RecentAnswers
 from querymill.runs.run import check_limit
 from querymill.runs.similar import open_similar
@@ -121,10 +121,9 @@ class _Stream(AsyncIterator[Result]):
     async def pipeline(
         self, setup: Setup, transport: httpx.AsyncBaseTransport | None, retry_empty: bool
     ) -> AsyncIterator[None]:
-        sink = Handover(self._hand_over)
+        sink, ids = Handover(self._hand_over), StreamIds(setup.options, setup.priority, _REMEMBERED_ROWS)
         with (
             tempfile.TemporaryDirectory() as scratch,
-            RowIds(Path(scratch, "ids"), setup.options, setup.priority, most=_REMEMBERED_ROWS) as ids,
             RecentAnswers(Path(scratch, "answers"), setup.config.cache) as memory,
             open_cache(setup, sink.notify, skip_empty=retry_empty) as cache,
             open_similar(setup, Path(scratch), None) as find_similar,
@@ -138,7 +137,7 @@ class _Stream(AsyncIterator[Result]):
                 yield
                 nursery.cancel_scope.cancel()
 
-    async def _feed(self, ids: RowIds, outbox: trio.MemorySendChannel[list[Query]]) -> None:
+    async def _feed(self, ids: StreamIds, outbox: trio.MemorySendChannel[list[Query]]) -> None:
         async def send(rows: list[Row]) -> None:
             queries = deque(ids.identify(rows))
             while queries:

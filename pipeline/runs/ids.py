@@ -1,13 +1,13 @@
 """Which row is which, and which are done."""
 
-import math
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
 
-from querymill.runs.index import SLOTS, HashIndex, Numbers, earlier_copies
+from querymill.runs.index import HashIndex, Numbers, earlier_copies
 from querymill.stages.identity import all_identified, from_id, identified, occurrence_number, row_hashes
 from querymill.stages.records import Failure, Options, Priority, Query, Row
 
@@ -19,7 +19,6 @@ class RowIds(HashIndex):
     """Makes rows into queries. A row that repeats an earlier one exactly gets an id of its own.
 
     `variant` sets rows and searches apart from the same ones run with another provider in a benchmark.
-    An endless source sets `most`: after so many rows all are forgotten, and later ones get new ids.
     """
 
     def __init__(
@@ -32,16 +31,13 @@ class RowIds(HashIndex):
         retry_empty: bool = False,
         variant: str = "",
         dedup: bool = True,
-        most: float = math.inf,
     ) -> None:
-        super().__init__(path, int(min(SLOTS, 2 * most)))
+        super().__init__(path)
         self._options = options
         self._priority = priority
         self._to_do = {NOT_DONE} | ({FAILED} if retry_failed else set()) | ({EMPTY} if retry_empty else set())
-        self._variant = self._salt = variant
+        self._variant = variant
         self._dedup = dedup
-        self._most = self._forget_at = most
-        self._count = 0
         # Who found nothing for a row, of those that were unfinished when a run stopped.
         self.empty_at: dict[str, tuple[str, ...]] = {}
         self.unmet = 0  # rows that earlier runs finished, and that the list has not had so far
@@ -57,11 +53,7 @@ class RowIds(HashIndex):
 
     def assign(self, rows: Sequence[Row]) -> tuple[list[str], list[int]]:
         """Each row's id, and its state."""
-        if self._count >= self._forget_at:
-            self.clear()
-            self._salt, self._forget_at = f"{self._variant} {self._count}", self._count + self._most
-        self._count += len(rows)
-        numbers = np.frombuffer(row_hashes(rows, self._salt), ">i8").astype(np.int64)
+        numbers = np.frombuffer(row_hashes(rows, self._variant), ">i8").astype(np.int64)
         values = self.get(numbers) + _SEEN * earlier_copies(numbers)
         if len(again := (values >= _SEEN).nonzero()[0]):
             last = earlier_copies(numbers[::-1])[::-1] == 0
@@ -79,25 +71,56 @@ class RowIds(HashIndex):
         """Queries for those that are still to be done. There may be fewer rows than ids."""
         if self._to_do.isdisjoint(states):
             return []
-        options, empty_at = self._options, self.empty_at
-        queries = [
-            Query(
-                query_id,
-                row.query,
-                replace(options, **row.options) if row.options else options,
-                "",
-                row.id,
-                row.extra,
-                row.priority or self._priority,
-                row.tenant,
-                Failure("bad_input", row.problem) if row.problem else None,
-                state != NOT_DONE,
-                empty_at.get(query_id, ()) if empty_at else (),
-                label=row.label,
-            )
-            for row, query_id, state in zip(rows, ids, states, strict=False)
-            if state in self._to_do
-        ]
+        queries = _queries(rows, ids, self._options, self._priority)
+        if any(states):
+            for query, state in zip(queries, states, strict=False):
+                query.failed_before = state != NOT_DONE
+            queries = list(compress(queries, map(self._to_do.__contains__, states)))
+        for query in queries if self.empty_at else ():
+            query.empty_at = self.empty_at.get(query.query_id, ())
         if self._dedup:
             return all_identified(queries, self._variant)
         return [identified(query, str(from_id(query.query_id))) for query in queries]
+
+
+class StreamIds:
+    """The same for a source that may have no end: after `most` rows all are forgotten, and ids start anew."""
+
+    def __init__(self, options: Options, priority: Priority, most: int) -> None:
+        self._options = options
+        self._priority = priority
+        self._most = most
+        self._count = 0
+        self.seen: dict[bytes, int] = {}
+
+    def identify(self, rows: Sequence[Row]) -> list[Query]:
+        ids = []
+        for row in rows:
+            era, within = divmod(self._count, self._most)
+            if not within:
+                self.seen.clear()
+            self._count += 1
+            number = int.from_bytes(digest := row_hashes([row], f" {era}" if era else ""), signed=True)
+            if earlier := self.seen.get(digest, 0):
+                number = occurrence_number(number, earlier)
+            self.seen[digest] = earlier + 1
+            ids.append(f"{number + 2**63:016x}")
+        return all_identified(_queries(rows, ids, self._options, self._priority))
+
+
+def _queries(rows: Sequence[Row], ids: Sequence[str], options: Options, priority: Priority) -> list[Query]:
+    return [
+        Query(
+            query_id,
+            row.query,
+            replace(options, **row.options) if row.options else options,
+            "",
+            row.id,
+            row.extra,
+            row.priority or priority,
+            row.tenant,
+            Failure("bad_input", row.problem) if row.problem else None,
+            label=row.label,
+        )
+        for row, query_id in zip(rows, ids, strict=False)
+    ]

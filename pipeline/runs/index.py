@@ -11,7 +11,7 @@ from querymill.stages.sqlite import Scratch, as_json
 
 Numbers: TypeAlias = NDArray[np.int64]
 
-SLOTS = 2**21  # of 12 bytes; nearly all of a million hashes find one
+_SLOTS = 2**21  # of 12 bytes; nearly all of a million hashes find one
 _TRIES = 4
 _SCHEMA = "CREATE TABLE others (hash INTEGER PRIMARY KEY, value INTEGER);"
 _GET = """
@@ -27,7 +27,7 @@ class HashIndex(Scratch):
     Values are from 1 to 2**32 - 1; 0 stands for none. Many hashes at once cost a tenth of SQLite's time.
     """
 
-    def __init__(self, path: Path, slots: int = SLOTS) -> None:
+    def __init__(self, path: Path, slots: int = _SLOTS) -> None:
         super().__init__(path, _SCHEMA, cache_mb=16)
         self._hashes = np.zeros(slots, np.int64)
         self._values = np.zeros(slots, np.uint32)
@@ -58,10 +58,6 @@ class HashIndex(Scratch):
             hashes, values = hashes[~placed], values[~placed]
         order = hashes.argsort()
         self.db.execute(_PUT, as_json(dict(zip(hashes[order].tolist(), values[order].tolist(), strict=True))))
-
-    def clear(self) -> None:
-        self._values[:] = 0
-        self.db.execute("DELETE FROM others")
 
     def close(self) -> None:
         super().close()

@@ -92,7 +92,7 @@ class GivenTransport:
         response = await self._transport.handle_async_request(
             httpx.Request(
                 request.method,
-                request.url,
+                parse_url(request.url),
                 headers=request.headers,
                 content=request.body,
                 extensions={"trace": trace},

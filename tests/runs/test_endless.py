@@ -2,7 +2,7 @@
 
 import trio
 
-from querymill.runs.ids import RowIds
+from querymill.runs.ids import StreamIds
 from querymill.runs.recent import RecentAnswers
 from querymill.stages.cache.settings import CacheSettings
 from querymill.stages.dedup import Finished
@@ -35,10 +35,10 @@ async def test_past_its_size_the_oldest_answers_go(tmp_path):
         assert pages(memory) * 4096 < 1.3 * 2**20
 
 
-def test_ids_stay_distinct_and_their_file_stays_level(tmp_path):
-    with RowIds(tmp_path / "ids", Options(), "normal", most=1000) as ids:
-        batches = [[Row("same"), *(Row(f"{batch} {n}") for n in range(499))] for batch in range(20)]
-        queries = [query for batch in batches for query in ids.identify(batch)]
-        assert len({query.query_id for query in queries}) == 10_000
-        assert len({query.key for query in queries if query.text == "same"}) == 1
-        assert pages(ids) < 12
+def test_ids_stay_distinct_and_what_is_kept_of_them_stays_level():
+    ids = StreamIds(Options(), "normal", most=1000)
+    batches = [[Row("same"), *(Row(f"{batch} {n}") for n in range(499))] for batch in range(20)]
+    queries = [query for batch in batches for query in ids.identify(batch)]
+    assert len({query.query_id for query in queries}) == 10_000
+    assert len({query.key for query in queries if query.text == "same"}) == 1
+    assert len(ids.seen) <= 1000

@@ -39,11 +39,12 @@ def released_id(text, earlier):
 @seeded
 @given(st.lists(st.lists(st.sampled_from("abcdeé"))))
 def test_ids_do_not_depend_on_how_the_list_is_cut(tmp_path_factory, batches):
-    seen = Counter()
-    with ids.RowIds(tmp_path_factory.mktemp("ids") / "ids", Options(), "normal", most=10_000) as known:
+    seen, streamed = Counter(), ids.StreamIds(Options(), "normal", 10_000)
+    with ids.RowIds(tmp_path_factory.mktemp("ids") / "ids", Options(), "normal") as known:
         for batch in batches:
             for text, query in zip(batch, known.identify(list(map(Row, batch))), strict=True):
                 assert query.query_id == released_id(text, seen[text])
+                assert streamed.identify([Row(text)]) == [query]
                 seen[text] += 1
 
 
