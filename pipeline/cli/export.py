@@ -1,5 +1,6 @@
 """`querymill export`."""
 
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated
@@ -26,7 +27,11 @@ def export(
     """Write the list back in its own order, with each row's status and hits. A run may be going."""
     from querymill.runs.export import Export
 
-    (job := Export(folder, top, passages)).write(output)
+    usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no draft is left behind
+    try:
+        (job := Export(folder, top, passages)).write(output)
+    finally:
+        signal.signal(signal.SIGTERM, usual)
     counts = [f"{job.statuses[each]:,} {each}" for each in _STATUSES if job.statuses[each]]
     lines = [f"{output}: {job.rows:,} row{'s' * (job.rows != 1)}. Searches: {', '.join(counts) or 'none'}."]
     print(*map(printable, lines + job.notes), sep="\n", file=sys.stderr)

@@ -26,7 +26,9 @@ from querymill.stages.errors import StorageError, UsageError, cause_of, read_err
 SUFFIXES = (".xlsx", ".csv", ".jsonl", ".parquet")
 
 _MOST = {"top": 10_000, "passages": 100}
-_READS = 3
+_MEMORY_MB = (256, 512, 4096)  # for DuckDB, at each try
+# Each part is read once. DuckDB 1.5 does not count text toward its buffer, so that is kept to one chunk.
+_FRUGAL = "SET enable_external_file_cache = false; SET streaming_buffer_size = '1KB'"
 
 
 @overload
@@ -126,11 +128,12 @@ class Export:
 
     def _read(self, suffix: str | None) -> Listing:
         nested = suffix == ".jsonl"
-        for _ in range(_READS):  # a run that starts meanwhile replaces files
+        # A run that starts meanwhile replaces files, and a database's long texts can need more memory.
+        for megabytes in _MEMORY_MB:
             listing = None
             try:
                 with connect(self.folder, small=True) as db, stopping_at_ctrl_c(db):
-                    db.execute("SET enable_external_file_cache = false")
+                    db.execute(f"{_FRUGAL}; SET memory_limit = '{megabytes}MB'")
                     listing = Listing(db)
                     if suffix == ".xlsx":
                         xlsx.check_size(listing.count, 0)

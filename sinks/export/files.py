@@ -16,7 +16,7 @@ _RECORD = (*SCHEMAS, "journal", catalog.DATABASE, manifest.NAME, catalog.NAME)
 
 
 def check_output(output: Path, *folders: Path | None) -> None:
-    """Refuse a folder, and a file that belongs to one of these run folders or globs."""
+    """Refuse a folder, and a file that one of these run folders or globs holds, or was read from."""
     if os.path.isdir(output):  # noqa: PTH112  (`Path.is_dir` raises for a name that is too long)
         raise UsageError(f"{output}: is a folder. Give -o a file.")
     target = Path(os.path.realpath(output))
@@ -24,6 +24,19 @@ def check_output(output: Path, *folders: Path | None) -> None:
     for folder in map(Path.resolve, runs):
         if target == folder or any(target.is_relative_to(folder / name) for name in _RECORD):
             raise UsageError(f"{output}: is part of the run's own record. Give -o another file.")
+        if _is_list_of(folder.parent if folder.name == catalog.DATABASE else folder, target):
+            raise UsageError(
+                f"{output}: is the list that the run read, and would be lost. Give -o another file."
+            )
+
+
+def _is_list_of(folder: Path, file: Path) -> bool:
+    """The manifest has the list's path both in full and from the folder, as either may have been moved."""
+    for path in (manifest.read_manifest(folder) or {}).get("list", ()):
+        with suppress(OSError, TypeError, ValueError):
+            if file.samefile(folder / path):
+                return True
+    return False
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import csv
 import json
 import shutil
+import signal
 from datetime import UTC, date, datetime, time
 from pathlib import Path
 
@@ -231,3 +232,21 @@ def test_a_full_disk(folder, tmp_path, suffix):
     (file := tmp_path / f"a.{suffix}").symlink_to("/dev/full")
     ran = command("export", folder, "-o", file)
     assert ran.code == 2 and "Free some disk space" in ran.err
+
+
+def test_a_terminated_export_leaves_only_the_old_file(folder, tmp_path, monkeypatch):
+    monkeypatch.setattr(xlsx._Sheet, "finish", lambda _: signal.raise_signal(signal.SIGTERM))
+    (old := tmp_path / "old.xlsx").write_text("kept")
+    assert command("export", folder, "-o", old).code == 130
+    assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(old, "kept")]
+
+
+def test_the_list_itself_is_not_overwritten(web, tmp_path):
+    (job := tmp_path / "job").mkdir()
+    (job / "list.csv").write_text("query\ntides\n")
+    querymill.run("job/list.csv", "job/out", providers="exa")
+    job.rename("moved")
+    for arguments in (["export", "moved/out"], ["sql", "moved/out/results.duckdb", "summary"]):
+        ran = command(*arguments, "-o", "moved/list.csv")
+        assert ran.code == 2 and "is the list that the run read" in ran.err
+    assert Path("moved/list.csv").read_text() == "query\ntides\n"
