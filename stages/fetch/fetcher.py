@@ -50,7 +50,7 @@ NO_PROVIDER = Deferral(
     "-p wikipedia needs no key, and -p sandbox is a simulated one to try things on.",
 )
 REJECTIONS_FOR_A_CANARY = 3  # at the end of a list
-_SCOUT = Query("", "weather", Options())  # a canary for a queue that has answered nothing yet
+_SCOUT = Query("", "weather", Options())  # a canary that only times a queue, and repeats no row's task
 
 
 class Fetcher:
@@ -181,7 +181,8 @@ class Fetcher:
         if not (has_work or any(waiting) or lane.tickets) or (lane.collectors and CANARY in self._jobs):
             return None
         urgent = most_urgent([*waiting, lane.queue, self._untried]) == "interactive"
-        known = health.canaries[-1] if health.canaries else _SCOUT
+        in_doubt = has_work or any(waiting) or health.open or health.hollow
+        known = health.canaries[-1] if health.canaries and in_doubt else _SCOUT
         query = Query("", known.text, known.options)
         return Job(CANARY, query, "interactive" if urgent else "normal", Queued(lane.name, self._now()))
 

@@ -57,6 +57,13 @@ async def test_a_submit_that_goes_wrong_is_paid_for_once(autojump_clock, fault, 
     assert bought_again == (min(count, 100) if fault in ("lost request", 502) else 0)
 
 
+def test_timing_the_queue_repeats_no_task_of_an_earlier_run(tmp_path):
+    queue = DataForSeoQueue(5)
+    virtual_run(tmp_path, numbered(1), Line(queue), a=QUEUED)
+    summary = virtual_run(tmp_path, numbered(2), Line(queue, once("task_post", "lost request")), a=QUEUED)
+    assert (summary.exit_code, queue.paid) == (0, each_once(2) + Counter(["weather"]))
+
+
 async def test_the_rest_of_a_lost_submit_is_waited_for_once_one_task_has_shown(autojump_clock):
     queue, times = DataForSeoQueue(), iter([2, 2000, 2000])
     queue.add = lambda keyword, tag, add=queue.add: add(keyword, tag, next(times))
