@@ -7,7 +7,7 @@ from urllib.parse import urlsplit
 MAX_URL_LENGTH = 8192
 
 # Most hits need no more than their host cut out, and this is several times quicker than urlsplit.
-_PLAIN = re.compile(r"https?://([a-z0-9-]++(?:\.[a-z0-9-]++)*)(?::(?!80/|443/)[1-9][0-9]{0,3})?/[!$&-~]*+")
+_PLAIN = re.compile(r"https?://([a-z0-9-]++(?:\.[a-z0-9-]++)*)(?::(?!80/|443/)[1-9][0-9]{0,3})?/[!$&->@-~]*+")
 _HOST = re.compile(r"[a-z0-9_-]+(\.[a-z0-9_-]+)*|[0-9a-f]*:[0-9a-f:.]+")
 _TRACKING = re.compile(
     r"(utm_\w*|gclid|gbraid|wbraid|dclid|fbclid|msclkid|yclid|igshid|mc_[ce]id|srsltid)(=|$)"
@@ -25,7 +25,7 @@ def canonical(url: str) -> tuple[str, str] | None:
     """
     if len(url) > MAX_URL_LENGTH:
         return None
-    if "?" not in url and (plain := _PLAIN.fullmatch(url)) and "/." not in url:
+    if (plain := _PLAIN.fullmatch(url)) and "/." not in url:
         return url, plain[1].removeprefix("www.")
     try:
         parts = urlsplit(url.strip())
@@ -54,7 +54,9 @@ def is_opaque(url: str) -> bool:
 
 def destination(url: str) -> tuple[str, str] | None:
     """As `canonical`, for the link of a hit: None also where that does not tell which page is meant."""
-    return None if "?" in url and is_opaque(url) else canonical(url)
+    if (plain := _PLAIN.fullmatch(url)) and "/." not in url and len(url) <= MAX_URL_LENGTH:
+        return url, plain[1].removeprefix("www.")
+    return None if is_opaque(url) else canonical(url)
 
 
 def as_url(text: str) -> str | None:
