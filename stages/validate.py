@@ -68,6 +68,8 @@ def validate(raw: list[RawHit], options: Options) -> tuple[list[Hit], int]:
         rank += 1
         # The usual values are checked in line: a call for each field would double the cost of a hit.
         title, snippet, text, score, hit_id = hit.title, hit.snippet, hit.text, hit.score, hit.id
+        if type(snippet) is list and len(snippet) == 1 and type(snippet[0]) is str:
+            snippet = snippet[0]
         hits.append(
             Hit(
                 rank,

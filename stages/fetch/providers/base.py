@@ -115,6 +115,7 @@ class Provider(ABC):
     beside_hits: Collection[str] | None = None
     unread_advice = "Take out the `params` that ask for it."
     profile: Profile
+    _last_fit: tuple[Options, Options, list[str]] | None = None  # most rows share their options
 
     def __init__(self, settings: ProviderSettings) -> None:
         self.settings = settings
@@ -141,7 +142,7 @@ class Provider(ABC):
     def warnings(self, options: Options) -> list[str]:
         """Name each option that this provider cannot honour."""
         kind = self.settings.kind or self.kind  # the sandbox borrows an adapter
-        _, found = self._fit(options)
+        found = list(self._fit(options)[1])
         if self.max_results and options.num_results > self.max_results:
             found.append(f"{kind} gives at most {self.max_results} results (not {options.num_results})")
         if options.type not in ("", "auto") and "type" not in self.honours:
@@ -159,6 +160,8 @@ class Provider(ABC):
         return self._fit(options)[0]
 
     def _fit(self, asked: Options) -> tuple[Options, list[str]]:
+        if self._last_fit and self._last_fit[0] == asked:
+            return self._last_fit[1:]
         options, losses = self.site_lists.fit(asked), []
         for name in ("include_domains", "exclude_domains"):
             if name in self.honours and getattr(options, name) != getattr(asked, name):
@@ -173,7 +176,8 @@ class Provider(ABC):
             if conflict.when(options, self.settings.params):
                 losses.append(conflict.warning)
                 options = conflict.instead(options) if conflict.instead else options
-        return options, [f"{self.kind} {loss}" for loss in losses]
+        self._last_fit = asked, options, [f"{self.kind} {loss}" for loss in losses]
+        return self._last_fit[1:]
 
     def count(self, options: Options) -> int:
         """How many hits to ask for in all. 0 leaves it to the provider."""

@@ -5,6 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 
+def in_place(echoes: Sequence[object], texts: Sequence[str], words: str) -> bool:
+    """Whether the items are plainly in order, as is usual: the texts differ, and none is echoed elsewhere."""
+    return len(echoes) == len(texts) == len(set(texts)) and all(
+        not isinstance(echo, dict) or echo.get(words) == text
+        for echo, text in zip(echoes, texts, strict=True)
+    )
+
+
 def by_echo(
     items: Sequence[dict[str, Any]],
     echoes: Sequence[object],

@@ -1,6 +1,7 @@
 """What the built-in adapters share, so that each can state it instead of coding it."""
 
 from collections.abc import Collection, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from querymill.stages.fetch.providers import wire
@@ -87,14 +88,16 @@ class GoogleService(BuiltIn):
 
     def _query(self, search: Search, **more: object) -> dict[str, Any]:
         options = self.fitted(search.options)
-        return self.settings.params | wire.given(
-            q=wire.with_sites(search.text, options),
-            gl=options.country.lower(),
-            hl=options.language,
-            location=options.location,
-            tbs=wire.google_dates(options),
-            **more,
-        )
+        words = wire.with_sites(search.text, options)
+        return {**self.settings.params, "q": words, **_google_parameters(options), **wire.given(**more)}
 
     def _sites_left_out(self, search: Search) -> list[str]:
+        if not (search.options.include_domains or search.options.exclude_domains):
+            return []
         return wire.sites_left_out(self.kind, search, wire.with_sites(search.text, search.options))
+
+
+@lru_cache(maxsize=256)
+def _google_parameters(options: Options) -> dict[str, Any]:
+    dates = wire.google_dates(options)
+    return wire.given(gl=options.country.lower(), hl=options.language, location=options.location, tbs=dates)

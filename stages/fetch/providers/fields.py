@@ -59,8 +59,8 @@ def listed(paths: Paths) -> tuple[str, ...]:
 def pick(value: Any, path: str) -> Any:
     """The value at "a.b.0.c", or None. A key may itself have dots, and "." is the value itself."""
     while path and path != ".":
-        if isinstance(value, dict) and path in value:
-            return value[path]
+        if isinstance(value, dict) and ("." not in path or path in value):
+            return value.get(path)
         step, _, path = path.partition(".")
         if isinstance(value, dict):
             value = value.get(step)

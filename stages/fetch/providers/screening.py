@@ -72,7 +72,7 @@ def screened(
     """A page on which no hit leads anywhere is a failure, to be tried again, and not an empty answer."""
     if not isinstance(item, Found) or not item.hits or not provider.searches:
         return item
-    opaque = sum(type(hit.url) is str and is_opaque(hit.url) for hit in item.hits)
+    opaque = len([1 for hit in item.hits if type(url := hit.url) is str and "?" in url and is_opaque(url)])
     if not any(type(hit.url) is str and destination(hit.url) for hit in item.hits):
         why = "they are opaque /goto links" if opaque else "no http(s) URL was found in them"
         message = f"none of the reply's {len(item.hits)} hits can be used: {why}"

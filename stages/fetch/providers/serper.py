@@ -5,7 +5,7 @@ from typing import Any
 
 from querymill.stages.fetch.providers import screening, wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
-from querymill.stages.fetch.providers.batches import by_echo
+from querymill.stages.fetch.providers.batches import by_echo, in_place
 from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
 from querymill.stages.fetch.providers.failures import by_status, words
 from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
@@ -51,8 +51,11 @@ class Serper(GoogleService):
             if len(searches) == 1:
                 return [lone]
         items = wire.objects(data) if isinstance(data, list) else [data]
-        asked = [{"page": 1} | self._parameters(search) for search in searches]
-        matched = by_echo(items, [item.get("searchParameters") for item in items], asked, "q")
+        echoes = [item.get("searchParameters") for item in items]
+        matched: Sequence[Any] = items
+        if not in_place(echoes, [search.text for search in searches], "q"):
+            asked = [{"page": 1} | self._parameters(search) for search in searches]
+            matched = by_echo(items, echoes, asked, "q")
         return [self._item(search, item) for search, item in zip(searches, matched, strict=True)]
 
     def _parameters(self, search: Search) -> dict[str, Any]:
