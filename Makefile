@@ -27,10 +27,14 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/limits.py --seed 100
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/similar.py
+	$(BIN)/python benchmarks/queues.py rate
+	$(BIN)/python benchmarks/queues.py kills 12
+	$(BIN)/python benchmarks/clusters.py 100000 3
+	$(BIN)/python benchmarks/export.py
 ifdef ARTICLES
 	$(BIN)/python benchmarks/pages.py $(ARTICLES)
 	$(if $(KINDS),$(BIN)/python benchmarks/pages_kinds.py $(KINDS))
-	$(BIN)/python benchmarks/pages_scale.py $(ARTICLES)
+	$(BIN)/python benchmarks/pages_scale.py cpu $(ARTICLES)
 else
 	@echo "The page figures were left out: set ARTICLES=FOLDER."
 endif
