@@ -1,6 +1,6 @@
 """Long lists and large rows, beside another installation of querymill.
 
-Usage: scale.py [--against PYTHON] [--longer N] [rate] [stream] [million] [large]
+Usage: scale.py [--against PYTHON] [--longer N] [rate] [connections] [stream] [million] [large]
 
 PYTHON is the interpreter that the other one is installed for. Every figure is for a whole process.
 """
@@ -16,7 +16,7 @@ from pathlib import Path
 
 import duckdb
 from speed import ROUNDS, Measured, measure, mill
-from speed_server import BATCH, instant, query
+from speed_server import BATCH, instant, query, slow
 
 Figures = Iterator[tuple[str, float]]
 
@@ -25,6 +25,13 @@ def one_a_request(work: Path, url: str, python: str) -> Figures:
     run = mill(work, url, 20_000, python=python)
     yield "One query a request, queries a second", 20_000 / run.seconds
     yield "The same, queries a second of CPU", 20_000 / run.cpu_s
+
+
+def connections(work: Path, url: str, python: str) -> Figures:
+    with slow() as url:
+        run = mill(work, url, 20_000, more="concurrency = 500", python=python)
+    yield "500 connections and 200 ms replies, queries a second", 20_000 / run.seconds
+    yield "The same with 500 connections, queries a second of CPU", 20_000 / run.cpu_s
 
 
 def stream(work: Path, url: str, python: str) -> Figures:
@@ -88,6 +95,7 @@ def large(work: Path, url: str, python: str) -> Figures:
 
 PARTS = {
     "rate": (one_a_request, ROUNDS),
+    "connections": (connections, ROUNDS),
     "stream": (stream, ROUNDS),
     "million": (million, 1),
     "large": (large, 1),

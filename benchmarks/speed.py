@@ -1,7 +1,8 @@
-"""Speed beside peers. Usage: speed.py [requests] [connections] [shared]
+"""Speed beside peers. Usage: speed.py [--once] [requests] [connections] [shared]
 
 Every figure is for a whole process, from its start to its exit. For querymill that includes the plan, the
-journal, the Parquet parts, the cache, the shared ledger and results.duckdb.
+journal, the Parquet parts, the cache, the shared ledger and results.duckdb. On cores that others use, only
+the figures for CPU time mean much.
 """
 
 import json
@@ -18,7 +19,7 @@ from typing import NamedTuple
 
 from speed_server import BATCH, instant, query, slow
 
-ROUNDS, PAIRS = 3, 11
+ROUNDS, PAIRS = 1 if "--once" in sys.argv else 3, 11
 PEERS = {"scrapy": "Scrapy", "httpx": "httpx + aiolimiter + tenacity", "aiohttp": "bare aiohttp loop"}
 
 
@@ -28,6 +29,15 @@ class Measured(NamedTuple):
     cpu_s: float
     peak_mb: float
     output: str
+
+
+class Rate(NamedTuple):
+    per_s: float
+    per_cpu_s: float
+
+    @classmethod
+    def of(cls, count: int, measured: Measured) -> "Rate":
+        return cls(count / measured.seconds, count / measured.cpu_s)
 
 
 def measure(command: list[str], **variables: str) -> Measured:
@@ -43,12 +53,10 @@ def measure(command: list[str], **variables: str) -> Measured:
         return Measured(started, seconds, cpu_s, usage.ru_maxrss / 1024, output.read())
 
 
-def peer(name: str, url: str, count: int, connections: int) -> float:
+def peer(name: str, url: str, count: int, connections: int) -> Rate:
     script = str(Path(__file__).with_name("speed_peers.py"))
-    return (
-        count
-        / measure([sys.executable, script, name, f"{url}/one/search", str(count), str(connections)]).seconds
-    )
+    command = [sys.executable, script, name, f"{url}/one/search", str(count), str(connections)]
+    return Rate.of(count, measure(command))
 
 
 def mill(
@@ -92,27 +100,26 @@ def mill(
     return measured
 
 
-def rate(work: Path, url: str, count: int, **settings: object) -> float:
+def rate(work: Path, url: str, count: int, **settings: object) -> Rate:
     try:
-        return count / mill(work / "run", url, count, **settings).seconds  # type: ignore[arg-type]
+        return Rate.of(count, mill(work / "run", url, count, **settings))  # type: ignore[arg-type]
     finally:
         shutil.rmtree(work / "run")
 
 
-def compare(title: str, contenders: dict[str, Callable[[], float]]) -> None:
+def compare(title: str, contenders: dict[str, Callable[[], Rate]]) -> None:
     """The contenders take turns, so that a noisy spell falls on all of them."""
-    rates: dict[str, list[float]] = {name: [] for name in contenders}
+    rates: dict[str, list[Rate]] = {name: [] for name in contenders}
     for _ in range(ROUNDS):
         for name, contender in contenders.items():
             rates[name].append(contender())
-    scrapy = statistics.median(rates["Scrapy"])
-    print(f"\n| {title} | Queries a second | Range | Times Scrapy |\n|---|--:|--:|--:|")
-    for name, each in rates.items():
-        median = statistics.median(each)
-        print(
-            f"| {name} | {median:,.0f} | {min(each):,.0f}-{max(each):,.0f} | {median / scrapy:.1f} |",
-            flush=True,
-        )
+    medians = {name: Rate(*map(statistics.median, zip(*each, strict=True))) for name, each in rates.items()}
+    print(
+        f"\n| {title} | Queries a second | Times Scrapy | A second of CPU | Times Scrapy |\n|---{'|--:' * 4}|"
+    )
+    for name, median in medians.items():
+        both = zip(median, medians["Scrapy"], strict=True)
+        print(f"| {name} |", *(f"{own:,.0f} | {own / scrapy:.1f} |" for own, scrapy in both), flush=True)
 
 
 def requests(work: Path) -> None:
@@ -150,7 +157,7 @@ def shared(work: Path) -> None:
     with instant() as url:
         for pair in range(PAIRS):
             states = ("home", "memory") if pair % 2 else ("memory", "home")
-            rates = {state: rate(work, url, 8000, top=f'state = "{state}"') for state in states}
+            rates = {state: rate(work, url, 8000, top=f'state = "{state}"').per_s for state in states}
             ratios.append(rates["home"] / rates["memory"])
     print("\n| Speed with the limiter shared, against not | Median | Range |\n|---|--:|--:|")
     print(
@@ -161,6 +168,6 @@ def shared(work: Path) -> None:
 
 if __name__ == "__main__":
     for part in (requests, connections, shared):
-        if part.__name__ in sys.argv or len(sys.argv) == 1:
+        if part.__name__ in sys.argv or set(sys.argv[1:]) <= {"--once"}:
             with tempfile.TemporaryDirectory() as folder:
                 part(Path(folder))
