@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import sys
 from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlsplit
@@ -23,6 +24,8 @@ from querymill.stages.records import Options
 from querymill.stages.urls import canonical
 
 SANDBOX = "sandbox"
+MOST_IN_FLIGHT = 2000  # to which concurrency grows; a pipeline holds at least so many rows
+_FILES_KEPT = 320  # for the folder, the stores and the page readers
 _RANGES = {"headroom": (0.01, 1), "concurrency": (1, 10_000), "batch_size": (1, 10_000), "cost": (0, 1e6)}
 _OF_THE_ACCOUNT = set(ProviderSettings.__struct_fields__) - {"params"} | {
     "contact",
@@ -121,9 +124,9 @@ def make_endpoint(
         if not provider.base_url:
             raise ValueError("base_url is missing. Give the address of your server")
         quota = None if settings.quota is None else Quota.parse(settings.quota, settings.quota_reset_day)
-        policy = _policy(provider)
         place = f"{provider.kind} {provider.base_url} {config.sandbox if embedded else ''}"
         keys, missing = _keys(name, provider, place, simulated)
+        policy = _policy(provider, config, len(keys))
     except (ValueError, ConfigError) as error:
         raise ConfigError(f"{at}: {str(error).rstrip('.')}. Nothing was sent.") from None
     shared = provider.profile.shared_limit if settings.shared_limit is None else settings.shared_limit
@@ -143,7 +146,7 @@ def _check(settings: ProviderSettings) -> None:
         raise ValueError('idempotency_header must be the name of a header, such as "Idempotency-Key"')
 
 
-def _policy(provider: Provider) -> Policy:
+def _policy(provider: Provider, config: Config, keys: int) -> Policy:
     settings, profile = provider.settings, provider.profile
     text = (profile.rate if settings.rate is None else settings.rate).strip().lower()
     ceiling = None if text in ("auto", "unlimited") else Rate.parse(text)
@@ -152,7 +155,24 @@ def _policy(provider: Provider) -> Policy:
         ceilings = filter(None, (ceiling, Rate.parse(profile.max_rate)))
         ceiling = min(ceilings, key=lambda rate: rate.per_second)
     concurrency = min(concurrency, profile.max_concurrency or concurrency)
-    return Policy(ceiling, text == "unlimited" and not ceiling, settings.headroom, concurrency)
+    grows_to = 0
+    if not settings.concurrency and concurrency == Policy().concurrency:  # a profile's own is a ceiling too
+        most = min(MOST_IN_FLIGHT, _spare_files() // (keys * max(1, len(config.providers))))
+        grows_to = max(concurrency, min(most, profile.max_concurrency or most))
+    unlimited = text == "unlimited" and not ceiling
+    return Policy(
+        ceiling, unlimited, settings.headroom, concurrency, grows_to=grows_to, timeout_s=config.retry.timeout
+    )
+
+
+def _spare_files() -> int:
+    """The connections that may be open, with a quarter of the process's files left for all else."""
+    if sys.platform == "win32":  # which sets no such limit
+        return sys.maxsize
+    import resource
+
+    soft, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return sys.maxsize if soft == resource.RLIM_INFINITY else soft - max(soft // 4, _FILES_KEPT)
 
 
 def _keys(name: str, provider: Provider, place: str, simulated: bool) -> tuple[list[Key], str | None]:

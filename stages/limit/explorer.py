@@ -6,7 +6,8 @@ gives all or nothing by the clock, and a sliding window gives back what was spen
 
 from msgspec import Struct
 
-from querymill.stages.limit.learner import FASTEST, SLOWEST, Mark
+from querymill.stages.limit.learner import FASTEST, SLOWEST
+from querymill.stages.limit.trail import Mark
 
 _OVERDRIVE = 2.2
 _LONGEST_REST_S = 60.0

@@ -7,12 +7,15 @@ from typing import Literal
 from msgspec import Struct, field
 
 from querymill.stages.limit.explorer import Explorer
+from querymill.stages.limit.flight import Flight
 from querymill.stages.limit.gauge import SHARE, Gauge
-from querymill.stages.limit.learner import COLD_RATE, FASTEST, Learner, Mark
+from querymill.stages.limit.learner import COLD_RATE, FASTEST, Learner, Stop
 from querymill.stages.limit.rates import Policy
 from querymill.stages.limit.recent import Recent
 from querymill.stages.limit.signals import Signals
+from querymill.stages.limit.strays import Strays
 from querymill.stages.limit.suspects import Crowding, Overload
+from querymill.stages.limit.trail import Mark
 
 # A late start does not delay the next, or timers and a busy machine would cost a share of the rate. That
 # holds for up to half a gap, within these bounds.
@@ -44,6 +47,7 @@ class Feedback(Struct, frozen=True):
     at: float  # when the reply, or the failure, arrived
     verdict: Literal["accepted", "throttled", "overloaded", "unknown"]
     signals: Signals
+    size: int = 0  # of the reply, in bytes
 
 
 class Block(Struct, omit_defaults=True):
@@ -56,6 +60,9 @@ class Block(Struct, omit_defaults=True):
     by_503: bool = False
     sent: int = 0  # permits with a higher number are probes
     probe_lost_at: float = 0.0  # when to give up on the probe that is out
+    probe: Permit | None = None  # one that is taken as accepted if no refusal has come by then
+    count: int = 0  # the permits accepted before it
+    told_s: float = 0.0  # the wait that its first refusal asked for
 
 
 class Pacer(Struct, omit_defaults=True):
@@ -77,6 +84,8 @@ class Pacer(Struct, omit_defaults=True):
     learner: Learner = field(default_factory=Learner)
     overload: Overload = field(default_factory=Overload)
     crowding: Crowding = field(default_factory=Crowding)
+    strays: Strays = field(default_factory=Strays)
+    flight: Flight = field(default_factory=Flight)
     explorer: Explorer | None = None  # from the first refusal under `Policy.explore`
 
     def ready_at(self, policy: Policy, now: float, weight: int) -> float:
@@ -95,6 +104,8 @@ class Pacer(Struct, omit_defaults=True):
 
     def take(self, policy: Policy, now: float, weight: int, in_flight: int) -> Permit:
         """Book a start. Call it only once `ready_at` has come. `in_flight` counts the caller's others."""
+        if self.block and self.block.probe:
+            self._resume(policy, self.block, self.block.probe)
         due = self._due(policy, weight)
         late, gap = now - due, due - self.last_at
         idle_s = now - max(due, self.paused_until, *(gauge.refill_at for gauge in self.gauges.values()))
@@ -108,7 +119,7 @@ class Pacer(Struct, omit_defaults=True):
             self.learner.note(here)
         if policy.explore and not self.explorer and self.learner.estimate:
             # Exploring begins with a ramp, which shows how much the enforcer holds.
-            self.learner = Learner(rate=max(self.learner.estimate / 2, COLD_RATE), origin=here, marks=(here,))
+            self.learner = Learner(rate=max(self.learner.estimate / 2, COLD_RATE), marks=(here,))
         elif not policy.explore:
             self.explorer = None
         slack = min(max(gap / 2, LEAST_SLACK_S), _most_slack(policy))
@@ -117,10 +128,19 @@ class Pacer(Struct, omit_defaults=True):
         self.sent += weight
         if policy.ceiling:
             self.recent.note(policy.ceiling, self.sent, weight, now)
+        waited = self.sent == weight or late <= max(gap / 2, MOST_SLACK_S)
+        permit = Permit(now, weight, self.sent, in_flight, waited)
         if self.block:
             self.block.probe_lost_at = now + max(5.0, 4 * self.latency_s)
-        waited = self.sent == weight or late <= max(gap / 2, MOST_SLACK_S)
-        return Permit(now, weight, self.sent, in_flight, waited)
+            if self.refusal_s and (silence_s := 1.5 * self.refusal_s + MOST_SLACK_S) < self.latency_s:
+                self.block.probe, self.block.probe_lost_at = permit, now + silence_s
+        else:
+            self.strays.passed(
+                self.learner.climbing and self.learner.rate < self._allowed(policy) and self._learned(policy)
+            )
+            if waited and self._learned(policy) and not self.explorer and not self.overload.cap:
+                self.learner.advance(weight, here, 1.1 * self._allowed(policy))
+        return permit
 
     def observe(self, policy: Policy, feedback: Feedback) -> None:
         """Learn from one reply."""
@@ -130,8 +150,9 @@ class Pacer(Struct, omit_defaults=True):
         if feedback.signals.windows:
             self._read_counters(policy, permit, feedback)
         if self.block and permit.number == self.sent:
-            self.block.probe_lost_at = 0.0
+            self.block.probe, self.block.probe_lost_at = None, 0.0
         if verdict == "accepted":
+            self.flight.answered(permit.in_flight, permit.at, feedback.at, feedback.size)
             self._accepted(policy, permit, feedback.at)
         elif verdict == "throttled" or (verdict == "overloaded" and self.overload.trusted):
             self._refused(policy, permit, feedback)
@@ -161,7 +182,8 @@ class Pacer(Struct, omit_defaults=True):
 
     def concurrency(self, policy: Policy) -> int:
         """How many requests one process may have in flight now."""
-        return min(policy.concurrency, self.crowding.cap or policy.concurrency)
+        cap = self.flight.cap(policy)
+        return min(cap, self.crowding.cap or cap)
 
     def max_weight(self, policy: Policy, share: float = 0.1) -> int | None:
         """This share of what the limit admits at once, where that is known."""
@@ -192,13 +214,13 @@ class Pacer(Struct, omit_defaults=True):
     def _pace(self, policy: Policy) -> float:
         pace, learner = self._allowed(policy), self.learner
         if not self._learned(policy):
-            return pace if _stated(policy) else min(pace, learner.rate)
+            return (pace if _stated(policy) else min(pace, learner.rate)) * (1 - self.strays.trim)
         if policy.explore and self.explorer:
             return min(pace, self.explorer.pace(self.last_at))
-        if self.refusal_s and not self.block:
-            # Back from a pause, double with each round trip: the estimate may still be far too high.
-            pace = min(pace, (2 + max(0, self.heard - self.resumed)) / min(self.refusal_s, 0.25))
-        return min(pace, learner.rate)
+        if self.refusal_s and not self.block and not learner.safe:
+            # Back from a pause, gather speed only as fast as refusals can tell that the estimate is too high.
+            pace = min(pace, (2 + self.sent - self.resumed) / min(self.refusal_s, 0.25))
+        return min(pace, learner.rate) * (1 - self.strays.trim)
 
     def _due(self, policy: Policy, weight: int) -> float:
         if not self.sent:
@@ -220,7 +242,7 @@ class Pacer(Struct, omit_defaults=True):
             self.block, self.resumed = None, self.sent
             self.gauges = {size: gauge for size, gauge in self.gauges.items() if gauge.refill_at > here.at}
             self.overload = self.overload if self.overload.trusted else Overload()
-            self.explorer = None
+            self.explorer, self.flight = None, Flight()
             self.learner.doubt()
         self.learner.restart(here)
 
@@ -248,13 +270,12 @@ class Pacer(Struct, omit_defaults=True):
         self.overload.accepted(permit.number)
         if self.block:
             if permit.number > self.block.sent:
-                self._resume(policy, self.block, permit, now)
+                self._resume(policy, self.block, permit)
         elif permit.number > self.resumed:
             self.crowding.accepted(permit.in_flight)
-            free = not self.explorer and not self.overload.cap
-            if permit.waited and free and (self._learned(policy) or not _stated(policy)):
+            if permit.waited and not (self.learner.estimate or self.overload.cap or _stated(policy)):
                 here = Mark(self.last_at, self.sent - self.refused)
-                self.learner.grow(permit.weight, here, 1.1 * self._allowed(policy))
+                self.learner.ramp(permit.weight, here, 1.1 * self._allowed(policy))
 
     def _refused(self, policy: Policy, permit: Permit, feedback: Feedback) -> None:
         self.refused += permit.weight
@@ -270,6 +291,8 @@ class Pacer(Struct, omit_defaults=True):
             block.refused += permit.weight
             block.refused_at = max(block.refused_at, permit.at)
             return
+        elif permit.in_flight < self.crowding.cap // 2 + 1 and not feedback.signals.too_concurrent:
+            self.crowding.dismiss()
         block.refused += permit.weight
         block.refused_at, block.sent = permit.at, self.sent
         block.by_503 &= by_503
@@ -278,43 +301,71 @@ class Pacer(Struct, omit_defaults=True):
             self.block, self.resumed = None, self.sent
             self.overload.dismiss()
         elif feedback.signals.retry_after_s is None:
-            gap = permit.weight / self._pace(policy)
-            base = max(2 * gap, self.learner.backoff_s())
-            longest = min(base + 1.5 * blocked_s, _OUTAGE_S / 2 if by_503 else LONGEST_BACKOFF_S)
-            self.paused_until = max(self.paused_until, feedback.at + longest * _chance(feedback.at))
+            pause_s = max(
+                2 * permit.weight / self._pace(policy), self.learner.pause_s(block.since, blocked_s)
+            )
+            pause_s = min(pause_s, _OUTAGE_S / 2 if by_503 else LONGEST_BACKOFF_S)
+            if not by_503:  # a window that is known is waited out, with no probe until it is nearly over
+                pause_s = max(pause_s, self.learner.reopens_at(block.since) - feedback.at)
+            self.paused_until = max(self.paused_until, feedback.at + pause_s * (1 - _chance(feedback.at) / 4))
 
     def _open_block(self, policy: Policy, permit: Permit, feedback: Feedback) -> Block | None:
         learner, by_503 = self.learner, feedback.verdict == "overloaded"
         pace = self._pace(policy)
         if not by_503:  # a provider that says 429 means something else by 503
             self.overload.dismiss()
-        elif not self.overload.still_trusted(slowed=pace < learner.bounds[0]):
+        elif not self.overload.still_trusted(slowed=pace < 0.9 * learner.best):
             self.learner, self.explorer = Learner(rate=max(learner.rate, COLD_RATE)), None
             self.learner.restart(Mark(self.last_at, self.sent - self.refused))
             return None
-        self.refusal_s = max(0.0, feedback.at - permit.at)
-        if self.crowding.explains(permit.in_flight, feedback.signals.too_concurrent):
+        self.refusal_s = learner.lag_s = max(0.0, feedback.at - permit.at)
+        told_s = feedback.signals.retry_after_s or 0.0
+        named = feedback.signals.too_concurrent
+        believed = named or by_503 or policy.explore or self._believes(policy, permit, told=bool(told_s))
+        suspect = (believed or self.crowding.cap) and told_s <= max(1, self.latency_s)
+        if (named or suspect) and self.crowding.explains(permit.in_flight, named):
             learner.doubt()
             pace = 0.0
-        self.block = Block(since=permit.at, pace=min(pace, FASTEST), by_503=by_503)
+        elif not believed:
+            return None
+        count = permit.number - self.refused
+        self.block = Block(
+            since=permit.at, pace=min(pace, FASTEST), by_503=by_503, count=count, told_s=told_s
+        )
         return self.block
 
-    def _resume(self, policy: Policy, block: Block, probe: Permit, now: float) -> None:
+    def _believes(self, policy: Policy, permit: Permit, told: bool) -> bool:
+        learner, learned = self.learner, self._learned(policy)
+        if self._pace(policy) == math.inf:  # there is no pace to trim
+            return True
+        ours = (learned or not _stated(policy)) and learner.rate < self._allowed(policy)  # the learner's pace
+        return self.strays.believes(
+            permit.number,
+            permit.weight,
+            expected=ours and learner.expects_refusal,
+            probing=ours and learned and learner.rate >= learner.estimate,
+            told=told,
+        )
+
+    def _resume(self, policy: Policy, block: Block, probe: Permit) -> None:
         self.block, self.resumed = None, self.sent
-        learner = self.learner
+        learner, now = self.learner, probe.at
         refusal = Mark(block.refused_at, probe.number - probe.weight - self.refused)
         if not block.pace:
             return
         if policy.explore and self.explorer:
             self.explorer.rest(refusal, now, _chance(now))
             if achieved := self.explorer.achieved():
-                learner.estimate = learner.rate = learner.upper = achieved
+                learner.estimate = learner.rate = achieved
                 learner.restart(refusal)
             return
         if learner.estimate and not self._learned(policy):
-            learner.estimate = learner.settle_s = learner.memory = 0.0
+            learner.estimate = learner.memory = 0.0
         self.learned_under = max(self.learned_under, _stated(policy))
-        learner.conclude(refusal, block.pace, block.refused_at - block.since, block.refused, now)
+        first = Mark(block.since, min(block.count, refusal.count))
+        last = Mark(max(refusal.at, min(now, block.since + block.told_s - 1)), refusal.count)
+        learner.conclude(Stop(first, last, now, block.pace, block.refused, probe.weight, block.told_s))
+        self.strays.stopped()
         if policy.explore:
             rest_s = learner.window_s
             self.explorer = Explorer(

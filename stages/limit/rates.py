@@ -35,3 +35,5 @@ class Policy(Struct, frozen=True):
     headroom: float = 0.9
     concurrency: int = 64
     explore: bool = False  # seek refusals, in bursts and rests, to give the diagnosis evidence
+    grows_to: int = 0  # the most requests in flight where `concurrency` is only a default; else 0
+    timeout_s: float = 30.0

@@ -104,11 +104,11 @@ class Crowding(Struct, omit_defaults=True):
         """Whether a new burst of refusals is for crowding. `named`: the provider says that it is."""
         if self.cap:
             # Cut after cut with little accepted between them means that the rate is the limit after all.
-            self.streak = self.streak + 1 if self.passed < 100 else 1
+            self.streak = self.streak + 1
             blamed = in_flight >= max(1, self.cap - 1 - self.cap // 16) and self.streak <= 2
             self.patience = min(4 * self.patience, 2000)
         else:
-            high = min(in_flight, self.level) >= max(1, self.peak - self.peak // 8)
+            high = min(in_flight, self.level) >= max(1, self.peak - self.peak // 32)
             self.streak = self.streak + 1 if high and 10 * self.crowded < self.passed else 0
             blamed = self.streak >= self.needed
             if blamed:
@@ -116,6 +116,10 @@ class Crowding(Struct, omit_defaults=True):
         if blamed or named:
             self.cap = max(1, min(in_flight, self.cap - 1) if self.cap else in_flight)
         elif self.cap:
-            self.cap, self.streak, self.needed = 0, 0, 2 * self.needed
+            self.dismiss()
         self.level, self.passed, self.crowded = in_flight, 0, 0
         return blamed or named
+
+    def dismiss(self) -> None:
+        if self.cap:
+            self.cap, self.streak, self.needed = 0, 0, 2 * self.needed

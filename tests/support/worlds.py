@@ -29,7 +29,7 @@ MOST_TO_A_WINDOW = 3000  # which keeps a run of ten windows affordable
 SHORTEST_S = 200  # 40 round trips, where replies are slowest
 TRANSIT_S = 0.01
 TIMEOUT_S = 30
-TOLD_NOTHING = Policy()
+TOLD_NOTHING = Policy(grows_to=2000)
 
 
 class World(NamedTuple):
