@@ -7,29 +7,38 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from querymill.cli import flags
-from querymill.cli.output import money, percent, print_json, print_table, rounded
+from querymill.cli.output import money, percent, print_json, print_table
+from querymill.stages.text import printable
 
 if TYPE_CHECKING:
+    from querymill.runs.accounts import Limit
     from querymill.runs.usage import DayOfUse, Use
 
 cache = typer.Typer(help="Look at the cache, or clear it.", no_args_is_help=True, rich_markup_mode=None)
 
 
-def quota(config: flags.Config = None, as_json: flags.Json = False) -> None:
-    """Show use, baseline and projected exhaustion, by account and tenant."""
-    import trio
+def quota(
+    config: flags.Config = None,
+    forget: Annotated[
+        str | None, typer.Option(metavar="PROVIDER", help="Clear its learned limits and pauses, not its use.")
+    ] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show use, projected exhaustion, learned limits and pauses, by account and tenant."""
+    from querymill.runs import accounts
 
-    from querymill.config.file import load_config
-    from querymill.runs.usage import read_usage
-    from querymill.stages.groups import plain_errors
-
-    with plain_errors():
-        report = trio.run(read_usage, load_config(config)[0])
+    report = accounts.quota(config, forget=forget)
     if as_json:
         print_json(report)
         return
+    if report.forgotten:
+        print(printable(f"Forgot the learned limits and pauses of {', '.join(report.forgotten)}."))
+        return
     for uses in filter(None, (report.accounts, report.tenants)):
         print_table([_use_line(use) for use in uses])
+        print()
+    if limits := [each for each in report.limits if each.learned_rate or each.in_flight or each.paused_until]:
+        print_table([_limit_line(limit) for limit in limits])
         print()
     if report.days:
         print_table([_day_line(day) for day in report.days])
@@ -48,7 +57,17 @@ def _use_line(use: "Use") -> dict[str, object]:
         "cost": money(use.cost_usd),
         "resets": use.resets_at and f"{use.resets_at:%F}",
         "runs out (UTC)": "spent" if use.left == 0 else use.exhausted_at and f"{use.exhausted_at:%F %H:%M}",
-        "learned/s": rounded(use.learned_rate),
+    }
+
+
+def _limit_line(limit: "Limit") -> dict[str, object]:
+    rate = limit.learned_rate
+    seconds, unit = (1, "s") if not rate or rate >= 1 else (60, "min") if rate >= 0.5 else (3600, "h")
+    return {
+        "account": limit.account,
+        "learned limit": rate and f"{rate * seconds:,.{int(rate * seconds < 100)}f}/{unit}",
+        "in flight": limit.in_flight,
+        "paused until (UTC)": limit.paused_until and f"{limit.paused_until:%F %T}",
     }
 
 

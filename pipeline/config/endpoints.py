@@ -161,7 +161,13 @@ def _policy(provider: Provider, config: Config, keys: int) -> Policy:
         grows_to = max(concurrency, min(most, profile.max_concurrency or most))
     unlimited = text == "unlimited" and not ceiling
     return Policy(
-        ceiling, unlimited, settings.headroom, concurrency, grows_to=grows_to, timeout_s=config.retry.timeout
+        ceiling,
+        unlimited,
+        settings.headroom,
+        concurrency,
+        grows_to=grows_to,
+        timeout_s=config.retry.timeout,
+        max_pause_s=config.retry.max_pause,
     )
 
 

@@ -71,12 +71,13 @@ class _Deal(Struct):
 
 
 _encode = msgspec.msgpack.Encoder().encode
-_decode_shared = msgspec.msgpack.Decoder(Shared).decode
+decode_shared = msgspec.msgpack.Decoder(Shared).decode
 decode_usage = msgspec.msgpack.Decoder(Usage).decode
+NOTHING_LEARNED = _encode(Shared())
 
 
 def learned_limit(document: bytes) -> float | None:
-    return _decode_shared(document).pacer.limit()
+    return decode_shared(document).pacer.limit()
 
 
 class Account:
@@ -184,7 +185,7 @@ class Account:
         def change(found: Documents, now: float) -> tuple[Documents, _Deal]:
             document = found.get(f"pace:{self.id}")
             ledgers = {name: decode_usage(found[name]) if name in found else Usage() for name in names}
-            deal = _Deal(_decode_shared(document) if document else Shared(), ledgers, now)
+            deal = _Deal(decode_shared(document) if document else Shared(), ledgers, now)
             for each in feedback:
                 deal.state.pacer.observe(self.policy, each)
             for correction in corrections:
@@ -198,6 +199,8 @@ class Account:
             deal = await self._store.update([f"pace:{self.id}", *names], change)
         except Away:
             return []
+        except msgspec.DecodeError as error:
+            raise self._store.damaged(error) from None
         del self._feedback[: len(feedback)], self._corrections[: len(corrections)]
         self.state = deal.state
         self._not_before = min(deal.ready_at, deal.now + RECHECK_S)

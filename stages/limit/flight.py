@@ -17,6 +17,7 @@ QUEUED = 1.5  # the sign: even a round's quickest reply took this many times the
 KNEE = 2  # behind a queue, replies may take this many times the quiet latency
 BEARABLE = 0.4  # and always this share of the timeout at most
 MOST_BYTES = 256 * 2**20  # of replies, were all those in flight to arrive at once
+MOST_A_SECOND = 1500  # about what one process can handle, so that quick replies need no more in flight
 QUICK_S = 0.5  # a wait so short is no reason to go under `Policy.concurrency`
 
 
@@ -62,7 +63,8 @@ class Flight(Struct, omit_defaults=True):
         cap = SPARE + per_second * max(BEARABLE * policy.timeout_s, self.quiet_s)
         if policy.grows_to:
             useful = self.knee or SPARE + GROWTH * self.peak
-            cap = min(cap, max(policy.concurrency, MOST_BYTES / max(self.size, 1)))
+            affordable = min(MOST_BYTES / max(self.size, 1), MOST_A_SECOND * self.latency_s)
+            cap = min(cap, max(policy.concurrency, affordable))
             cap = min(cap, max(useful, min(policy.concurrency, per_second * QUICK_S)))
         return math.floor(min(cap, policy.grows_to or policy.concurrency))
 

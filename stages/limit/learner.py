@@ -63,6 +63,7 @@ class Learner(Struct, omit_defaults=True):
     penalty_s: float = 0.0  # the shortest stop so far
     lag_s: float = 0.0  # how long its refusals take to arrive
     safe: float = 0.0  # a rate that got through from one stop to the next, pauses included
+    ceiling: float = 0.0  # a pace that a climb suggested, and that was then refused
     best: float = 0.0  # the highest such rate of the recent past, which may come back
     # The plan: return to `reach`, hold, then climb.
     reach: float = 0.0
@@ -199,6 +200,8 @@ class Learner(Struct, omit_defaults=True):
         self.hold, self.slope = self.memory / 2, STEEP / 2 if locked else CAREFUL
         if locked and stop.told_s:  # which is often the window's length
             return max(low, (1 - 2 * WIDE_MARGIN) * min(high, self.memory / stop.told_s))
+        if stop.told_s:
+            self.hold = STRETCH * self.memory
         return low * (1 - WIDE_MARGIN * bool(stop.told_s))
 
     def _revise(self, stop: Stop, accepted: float, locked: bool) -> float:
@@ -219,12 +222,15 @@ class Learner(Struct, omit_defaults=True):
         if locked and passed:
             return self._locked_out(stop, accepted, recent)
         early = not (self.climbing and passed)
-        if accepted < self.memory / 2 and not outlasted:
+        at_once = not 0 < stop.told_s <= stop.first.at - self.resumed.at  # or it ran longer than it waited
+        if accepted < self.memory / 2 and at_once and not outlasted:
             rate = self._refilling(stop, accepted)
         elif early:
             rate = self._too_fast(stop, accepted, recent, cycle, locked)
         else:
             rate = self._topped(stop, recent)
+        if early and not self.early and self.last:
+            self.ceiling = stop.pace
         self.early = early
         if (
             early and accepted > SETTLED and stop.refused == stop.weight and not stop.told_s
@@ -242,6 +248,12 @@ class Learner(Struct, omit_defaults=True):
         """A climb met the limit: the rate of the last memory's worth. Near the hold, go halfway to it."""
         rate, usual = recent.rate_to(stop.last), self.resumed.rate_to(stop.first)
         rate = math.sqrt(rate * usual) if usual < rate < (1 + MARGIN + AGREED) * usual else rate
+        if (
+            usual < self.ceiling < rate / (1 - AGREED) and rate < 1.25 * self.ceiling
+        ):  # it suggests that again
+            rate, self.ceiling = min(rate, (usual + self.ceiling) / 2), self.ceiling * (1 + MARGIN)
+            return rate
+        self.ceiling = 0.0
         return rate * (1 - WIDE_MARGIN * bool(stop.told_s))
 
     def _locked_out(self, stop: Stop, accepted: float, recent: Mark) -> float:
@@ -282,7 +294,7 @@ class Learner(Struct, omit_defaults=True):
             rate = recent.rate_to(stop.last) if self.memory > 2 * accepted else min(active, 1.3 * cycle)
             rate = max(rate, cycle)
         elif stop.told_s:
-            rate = max(min(cycle, active), (1 - 2 * WIDE_MARGIN) ** (1 + self.early) * active)
+            rate = max(min(cycle, active), (1 - 2 * WIDE_MARGIN) ** (1 + self.early / 3) * active)
         else:
             low, high = min(cycle, active), (1 - 2 * MARGIN) * active
             rate = max(low, math.sqrt(low * high) if self.early else high)
@@ -303,6 +315,11 @@ class Learner(Struct, omit_defaults=True):
         if abs(rate / (self.held or self.estimate) - 1) > AGREED or self.reach > (1 + 2 * WIDE_MARGIN) * rate:
             self.slope *= 2  # unconfirmed, so try above it soon
             hold = min(hold, max(self.memory / 2, 2 * FEWEST * stop.weight * min(self.spent, 10)))
-        if stop.told_s and not locked and not self.reach:
-            hold = max(hold, min(PER_LOST / 2 * stop.told_s * rate, PER_REFUSAL))
+        if (
+            stop.told_s
+            and not locked
+            and not self.reach
+            and rate > (1 - 3 * WIDE_MARGIN) * min(self.ceiling, self.estimate)
+        ):
+            hold = max(hold, min(PER_LOST * stop.told_s * rate, PER_REFUSAL))
         return hold

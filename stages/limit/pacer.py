@@ -306,7 +306,8 @@ class Pacer(Struct, omit_defaults=True):
             )
             pause_s = min(pause_s, _OUTAGE_S / 2 if by_503 else LONGEST_BACKOFF_S)
             if not by_503:  # a window that is known is waited out, with no probe until it is nearly over
-                pause_s = max(pause_s, self.learner.reopens_at(block.since) - feedback.at)
+                known_s = self.learner.reopens_at(block.since) - feedback.at
+                pause_s = max(pause_s, min(known_s, policy.max_pause_s))
             self.paused_until = max(self.paused_until, feedback.at + pause_s * (1 - _chance(feedback.at) / 4))
 
     def _open_block(self, policy: Policy, permit: Permit, feedback: Feedback) -> Block | None:

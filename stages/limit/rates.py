@@ -37,3 +37,4 @@ class Policy(Struct, frozen=True):
     explore: bool = False  # seek refusals, in bursts and rests, to give the diagnosis evidence
     grows_to: int = 0  # the most requests in flight where `concurrency` is only a default; else 0
     timeout_s: float = 30.0
+    max_pause_s: float = 3600.0  # the pacer chooses no longer pause of its own

@@ -11,8 +11,8 @@ import trio
 from coredis.exceptions import RedisError
 from coredis.retry import NoRetryPolicy
 
-from querymill.stages.errors import ConfigError, check_format
-from querymill.stages.limit.store import FORMAT_VERSION, Away, Change, Documents, T
+from querymill.stages.errors import ConfigError, DamageError, check_format
+from querymill.stages.limit.store import FORMAT_VERSION, Away, Change, Documents, T, damage
 
 KEY = "querymill:state"
 TIMEOUT_S = 3
@@ -99,6 +99,9 @@ class RedisStore:
 
     async def read_all(self) -> Documents:
         return {name.decode(): body for name, body in (await self._client.hgetall(KEY)).items()}
+
+    def damaged(self, cause: Exception) -> DamageError:
+        return damage(self._shown, cause, f"Delete the key {KEY}")
 
     async def _swap_in_format(self) -> None:
         await self.update(["format"], lambda found, now: (found, None))

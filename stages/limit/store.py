@@ -11,8 +11,8 @@ from typing import Protocol, TypeAlias, TypeVar
 
 import trio
 
-from querymill.stages.errors import StorageError
-from querymill.stages.sqlite import BUSY_TIMEOUT_S, is_busy, open_shared
+from querymill.stages.errors import DamageError, StorageError, cause_of
+from querymill.stages.sqlite import BUSY_TIMEOUT_S, is_busy, is_damage, open_shared
 
 FORMAT_VERSION = 1
 
@@ -37,6 +37,16 @@ class Store(Protocol):
 
     async def read_all(self) -> Documents: ...
 
+    def damaged(self, cause: Exception) -> DamageError:
+        """The error to raise for a document that cannot be read."""
+
+
+def damage(where: object, cause: Exception, remedy: str) -> DamageError:
+    return DamageError(
+        f"{where}: the quota ledger is damaged ({cause}), so nothing more was sent. {remedy} to start a new "
+        "one, whose counts of use begin at zero."
+    )
+
 
 class MemoryStore:
     """Not shared, and forgotten at exit. It runs on trio's clock, so it serves in virtual time too."""
@@ -56,6 +66,9 @@ class MemoryStore:
 
     async def read_all(self) -> Documents:
         return dict(self._documents)
+
+    def damaged(self, cause: Exception) -> DamageError:
+        return damage("memory", cause, "Run again")
 
 
 class SqliteStore:
@@ -85,14 +98,26 @@ class SqliteStore:
                 return result
             except sqlite3.Error as error:
                 if not is_busy(error) or trio.current_time() > give_up:
-                    raise StorageError(
-                        f"{self._path}: the quota ledger cannot be written ({error}), so nothing more was "
-                        "sent. Free some disk space or end the process that holds it, then run again."
-                    ) from None
+                    raise self._unusable(error) from None
             await trio.sleep(0.001)
 
     async def read_all(self) -> Documents:
-        return dict(self._db.execute("SELECT name, body FROM documents"))
+        try:
+            return dict(self._db.execute("SELECT name, body FROM documents"))
+        except sqlite3.Error as error:
+            raise self._unusable(error) from None
+
+    def damaged(self, cause: Exception) -> DamageError:
+        return damage(self._path, cause, "Restore the file from a backup, or move it away")
+
+    def _unusable(self, error: sqlite3.Error) -> StorageError:
+        if is_damage(error):
+            return self.damaged(error)
+        reason, remedy = (error, "End the process that holds it") if is_busy(error) else cause_of(error)
+        return StorageError(
+            f"{self._path}: the quota ledger cannot be written ({reason}), so nothing more was sent. "
+            f"{remedy}, then run again."
+        )
 
     def close(self) -> None:
         self._db.close()
