@@ -150,18 +150,17 @@ class Cluster:
 
     async def _converse(self, worker: str, link: Link) -> None:
         async def run(function: Callable[..., Any], *arguments: object) -> Any:
-            return (await self._call(partial(self._client.run, function, *arguments, workers=[worker])))[
-                worker
-            ]
+            replies = await self._call(partial(self._client.run, function, *arguments, workers=[worker]))
+            return replies[worker]
 
         if await run(station.our_version) != station.our_version():
-            await trio.sleep_forever()
+            await trio.sleep_forever()  # until it leaves
         key, settings = f"querymill-pages-{uuid.uuid4().hex}", msgspec.msgpack.encode(self._settings)
         task = self._client.submit(station.serve, key, settings, key=key, workers=[worker])
         try:
             with trio.fail_after(GRACE):
                 while not await run(station.is_open, key):
-                    await trio.sleep(_GLANCE)
+                    await trio.sleep(_POLL / 5)
             self._links[worker] = link
             for number in count():
                 with trio.move_on_after(station.SILENCE / 5):
