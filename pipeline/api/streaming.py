@@ -141,7 +141,10 @@ class _Stream(AsyncIterator[Result]):
         async def send(rows: list[Row]) -> None:
             queries = deque(ids.identify(rows))
             while queries:
-                await self._room.acquire()
+                if self._room.value:  # sending yields, and once for each item is enough
+                    self._room.acquire_nowait()
+                else:
+                    await self._room.acquire()
                 window = [queries.popleft()]
                 while queries and self._room.value and not self._approve:  # a callback may take any time
                     self._room.acquire_nowait()
