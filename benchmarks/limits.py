@@ -1,6 +1,6 @@
 """How close to a limit querymill runs and how often it is refused, beside aiolimiter, tenacity and botocore.
 
-    python benchmarks/limits.py [sockets] [virtual] [diagnosis] [--seed 0]
+    python benchmarks/limits.py [worlds] [sockets] [virtual] [diagnosis] [--seed 0] [--runs 3]
 
 Needs the `bench` and `dev` extras; `sockets` also needs nginx, node and npm. Each cell is the worst over its
 runs: the lowest share of the limit, then the highest share of requests refused.
@@ -16,11 +16,12 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, Future, ProcessPoolExecutor
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
+import limits_worlds
 from limits_peers import PEERS, Outcome, drive, in_virtual_time
 from limits_sockets import LIMIT, install_express, provider, run_peer, run_querymill
 from support.pacing import Provider, enforcer, family_of, most_admitted, simulate
@@ -29,6 +30,7 @@ from querymill.sandbox.enforcers import ENFORCERS
 from querymill.stages.limit.diagnose import diagnose
 from querymill.stages.limit.rates import Policy
 
+PARTS = ["worlds", "sockets", "virtual", "diagnosis"]
 SIDE_BY_SIDE = 6  # runs over sockets, which mostly sleep
 # Limit a second, window in seconds, runs.
 VIRTUAL = [(1, 1, 4), (1, 60, 4), (7, 60, 4), (10, 10, 4), (40, 1, 4), (100, 5, 4), (300, 1, 8), (300, 60, 1)]
@@ -39,7 +41,7 @@ Cells = dict[tuple[str, str], list[Future[Outcome]]]
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     print(f"\n### {title}\n")
-    for row in [header, ["---"] * len(header), *rows]:
+    for row in chain([header, ["---"] * len(header)], rows):
         print("| " + " | ".join(map(str, row)) + " |", flush=True)
 
 
@@ -153,15 +155,19 @@ def diagnosis(first_seed: int, pool: Executor) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["sockets", "virtual", "diagnosis"])
+    parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
+    parser.add_argument("--runs", type=int, default=3, help="worlds of each kind")
     arguments = parser.parse_args()
-    if unknown := set(arguments.parts) - {"sockets", "virtual", "diagnosis"}:
+    if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     if "sockets" in arguments.parts:
         sockets(arguments.seed)
         print(f"\nLoad average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores.")
     with ProcessPoolExecutor() as pool:
+        if "worlds" in arguments.parts:
+            rows = limits_worlds.rows(arguments.seed, arguments.runs, pool)
+            table("Limits as they are met in use: worst (mean)", ["", *limits_worlds.PLAYERS], rows)
         if "virtual" in arguments.parts:
             virtual(arguments.seed, pool)
         if "diagnosis" in arguments.parts:

@@ -78,7 +78,10 @@ def with_botocore(send: Send, count: int, window_s: float) -> Send:
             while True:
                 with suppress(CapacityNotAvailableError):
                     return limiter.on_sending_request(None)
-                await asyncio.sleep(min(0.05, (1 - tokens.available_capacity) / tokens.max_rate) + 1e-6)
+                await asyncio.sleep(
+                    min(max(0.05, 0.5 / tokens.max_rate), (1 - tokens.available_capacity) / tokens.max_rate)
+                    + 1e-6
+                )
 
     async def query() -> bool:
         while True:
@@ -94,7 +97,16 @@ def with_botocore(send: Send, count: int, window_s: float) -> Send:
 PEERS = {"aiolimiter": with_aiolimiter, "tenacity": with_tenacity, "botocore": with_botocore}
 
 
-async def drive(peer: str, send: Send, queries: int, count: int, window_s: float, most: float) -> Outcome:
+async def drive(
+    peer: str,
+    send: Send,
+    queries: int,
+    count: int,
+    window_s: float,
+    most: float,
+    workers: int = WORKERS,
+    seconds: float | None = None,
+) -> Outcome:
     """Work through the queries against a limit of `count` a window, which admits `most` a second."""
     replies: list[bool] = []
 
@@ -110,7 +122,8 @@ async def drive(peer: str, send: Send, queries: int, count: int, window_s: float
 
     clock = _LoopClock()
     began = clock.current_time()
-    await asyncio.gather(*(work() for _ in range(WORKERS)))
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.gather(*(work() for _ in range(workers))), seconds)
     done = sum(replies)
     return Outcome(done / (clock.current_time() - began) / most, 1 - done / len(replies), queries - done)
 

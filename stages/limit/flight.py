@@ -11,7 +11,7 @@ from msgspec import Struct, field
 from querymill.stages.limit.rates import Policy
 
 ROUND = 12  # replies are judged together: at least these many, over at least one round trip
-SPARE = 4  # in flight beyond any reckoning, so that there is always a way up
+SPARE = 4  # in flight beyond what has been answered, so that a start is quick
 GROWTH = 3  # with no sign of a queue, the cap is this many times what has been answered
 QUEUED = 1.5  # the sign: even a round's quickest reply took this many times the quiet latency
 KNEE = 2  # behind a queue, replies may take this many times the quiet latency
@@ -56,11 +56,19 @@ class Flight(Struct, omit_defaults=True):
             self.round = Round(now)
             self._judge(this)
 
+    def timed_out(self, others: int, sent_at: float, now: float, policy: Policy) -> None:
+        """Among slow replies a timeout is the sign of a queue. Among quick ones it is a fault."""
+        if now - sent_at >= 0.99 * policy.timeout_s and self.latency_s > BEARABLE / 2 * policy.timeout_s:
+            self.answered(others, sent_at, now, round(self.size))
+            self.knee = max(1.0, min(self.knee or math.inf, others / KNEE)) if others < ROUND else self.knee
+
     def cap(self, policy: Policy) -> int:
         if not self.replies:
             return policy.concurrency
         per_second = self.in_flight / self.latency_s
-        cap = SPARE + per_second * max(BEARABLE * policy.timeout_s, self.quiet_s)
+        # Replies that are slow by nature must still leave room to grow.
+        slow_s = max(self.quiet_s, min(KNEE * self.quiet_s, KNEE * BEARABLE * policy.timeout_s))
+        cap = 1 + per_second * max(BEARABLE * policy.timeout_s, self.quiet_s if self.knee else slow_s)
         if policy.grows_to:
             useful = self.knee or SPARE + GROWTH * self.peak
             affordable = min(MOST_BYTES / max(self.size, 1), MOST_A_SECOND * self.latency_s)
@@ -80,4 +88,4 @@ class Flight(Struct, omit_defaults=True):
             # Fewer in flight did not help, so this is no queue of ours: the provider has become slower.
             self.quiet_s, self.knee, self.onset = this.latency_s, 0.0, None
         else:
-            self.knee = max(SPARE, this.in_flight / this.latency_s * KNEE * self.quiet_s)
+            self.knee = max(KNEE, this.in_flight / this.latency_s * KNEE * self.quiet_s)

@@ -130,6 +130,11 @@ class Learner(Struct, omit_defaults=True):
         """The estimate may be out of date, so look above it soon."""
         self.hold = min(self.hold, self.progress + self.memory)
 
+    def undo(self, rate: float) -> None:
+        """The stops since this pace were for strays. Return to it within a few windows."""
+        self.reach, self.doubling_s, self.hold = rate, self.window_s, 0.0
+        self.penalty_s, self.ceiling = 1e-3, 0.0
+
     def ramp(self, weight: int, here: Mark, most: float) -> None:
         """With no estimate, a request that had to wait was accepted. `most` is what other limits allow."""
         if self.cold:

@@ -61,6 +61,7 @@ class Block(Struct, omit_defaults=True):
     sent: int = 0  # permits with a higher number are probes
     probe_lost_at: float = 0.0  # when to give up on the probe that is out
     probe: Permit | None = None  # one that is taken as accepted if no refusal has come by then
+    doubted: float = 0.0  # the pace, while the burst is one refusal that may be a stray
     count: int = 0  # the permits accepted before it
     told_s: float = 0.0  # the wait that its first refusal asked for
 
@@ -158,6 +159,8 @@ class Pacer(Struct, omit_defaults=True):
             self._refused(policy, permit, feedback)
         elif verdict == "overloaded" and self.heard and feedback.signals.retry_after_s is None:
             self.overload.overloaded(permit.number, permit.weight, permit.at, self.sent, self._pace(policy))
+        elif verdict == "unknown":
+            self.flight.timed_out(permit.in_flight, permit.at, feedback.at, policy)
         wait = feedback.signals.retry_after_s
         if wait is not None and verdict != "accepted" and (wait or verdict == "throttled"):
             self.paused_until = max(self.paused_until, feedback.at + wait)
@@ -290,6 +293,8 @@ class Pacer(Struct, omit_defaults=True):
         elif permit.number <= block.sent:  # one of the same burst
             block.refused += permit.weight
             block.refused_at = max(block.refused_at, permit.at)
+            if block.doubted:  # it was taken for a stray, and is a run after all
+                block.pace, block.doubted = block.doubted, 0.0
             return
         elif permit.in_flight < self.crowding.cap // 2 + 1 and not feedback.signals.too_concurrent:
             self.crowding.dismiss()
@@ -327,12 +332,14 @@ class Pacer(Struct, omit_defaults=True):
         if (named or suspect) and self.crowding.explains(permit.in_flight, named):
             learner.doubt()
             pace = 0.0
-        elif not believed:
+        elif not believed and not told_s:
             return None
         count = permit.number - self.refused
         self.block = Block(
             since=permit.at, pace=min(pace, FASTEST), by_503=by_503, count=count, told_s=told_s
         )
+        if not believed and pace:
+            self.block.pace, self.block.doubted = 0.0, self.block.pace
         return self.block
 
     def _believes(self, policy: Policy, permit: Permit, told: bool) -> bool:
@@ -367,6 +374,10 @@ class Pacer(Struct, omit_defaults=True):
         last = Mark(max(refusal.at, min(now, block.since + block.told_s - 1)), refusal.count)
         learner.conclude(Stop(first, last, now, block.pace, block.refused, probe.weight, block.told_s))
         self.strays.stopped()
+        if block.told_s and self.strays.unmoved(
+            block.pace, probe.number, alone=block.refused <= 2 * probe.weight
+        ):
+            learner.undo(self.strays.fell_from)
         if policy.explore:
             rest_s = learner.window_s
             self.explorer = Explorer(

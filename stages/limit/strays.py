@@ -12,6 +12,7 @@ DEEPEST = 0.12
 WEARS_OFF = 700  # permits
 HORIZON = 3000  # permits over which the share of lone refusals is judged
 RARE, COMMON, MOST = 0.001, 0.003, 0.02  # such shares
+FALLS = 4  # stops for one Retry-After each, at ever lower paces, that show slowing down not to help
 APART = 40  # refusals this many permits apart are no run, even where strays are unknown
 
 
@@ -24,6 +25,10 @@ class Strays(Struct, omit_defaults=True):
     number: int = 0  # the permit of the latest
     lone: float = 0.3  # refusals that were not expected, and the permits among which they came
     sent: float = 50.0
+    falls: int = 0  # such stops so far: the pace and the permit of the first, and the lowest pace
+    fell_from: float = 0.0
+    fell_at: int = 0
+    fell_to: float = 0.0
 
     def passed(self, climbing: bool) -> None:
         """A permit was taken."""
@@ -56,6 +61,19 @@ class Strays(Struct, omit_defaults=True):
         """A run was believed, and the limit has been measured by it."""
         self.lone = max(0.0, self.lone - 1)
         self.trim = self.run = 0.0
+
+    def unmoved(self, pace: float, number: int, alone: bool) -> bool:
+        """Count a stop that a Retry-After made. Its pause hides any run, so strays show only over several."""
+        permits = number - self.fell_at
+        if not alone or pace > self.fell_from or permits > (self.falls + 1) / COMMON:
+            self.falls, self.fell_from, self.fell_at, self.fell_to = 0, pace * alone, number, pace
+        elif pace < (1 - DEEPEST / 2) * self.fell_to:
+            self.falls, self.fell_to = self.falls + 1, pace
+        if self.falls < FALLS or permits < FALLS * APART / 2:
+            return False
+        self.share = min(self.falls / permits, MOST)
+        self.lone, self.falls, self.fell_to = max(self.lone, self.share * self.sent, 2), 0, 0.0
+        return True
 
     def _trim(self) -> None:
         if not self.trim:

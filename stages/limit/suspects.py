@@ -4,6 +4,7 @@ from msgspec import Struct
 
 _SLOWEST_TRIAL = 0.25
 _MOST_CUTS = 3
+_FEWEST_PASSES = 12  # in a trial; fewer come by chance where half of all requests fail
 _MOST_STRIKES = 9
 
 
@@ -30,7 +31,7 @@ class Overload(Struct, omit_defaults=True):
     def accepted(self, number: int) -> None:
         self.passed += number >= self.first
         if self.cap:
-            if self.passed >= self.enough:
+            if self.passed >= self.enough * (1 + self.failed / 2):
                 self.trusted, self.cap, self.score = True, 0.0, 0.0
         elif self.score:
             self.score = max(0.0, self.score - (0.005 if self.trusted else 2 * self.usual + 0.02))
@@ -51,14 +52,15 @@ class Overload(Struct, omit_defaults=True):
             return
         tried = max(self.failed, (number - self.first) / weight + 1)
         share = self.failed / tried
-        if self.cap and (share < 0.5 or self.cuts == _MOST_CUTS):
+        # Far over a limit nearly all are refused. Passes and failures mixed, after a cut, are chance.
+        if self.cap and (share < 0.5 or self.passed >= self.failed - 1 or self.cuts == _MOST_CUTS):
             self.usual = min(share, 0.7) / (1 - min(share, 0.7))
             self.threshold = min(2 * self.threshold, 30)
             self.dismiss()
             return
         offered = min(pace, weight * tried / max(sent_at - self.first_at, 1e-3))
         self.cap = max(0.7 * offered * (1 - self.failed / (tried + 0.5)), _SLOWEST_TRIAL)
-        self.enough = max(10 / share if share < 0.9 else 4, min(40, 3 * self.cap))
+        self.enough = max(10 / share if share < 0.9 else _FEWEST_PASSES, min(40, 3 * self.cap))
         self.first, self.failed, self.passed, self.cuts = sent + 1, 0, 0, self.cuts + 1
 
     def still_trusted(self, slowed: bool) -> bool:

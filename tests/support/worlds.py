@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import os
 import random
 from typing import NamedTuple
 
@@ -140,7 +141,7 @@ def _steady_pace(settings, rate):
 
 
 def play_pacer(world, policy=TOLD_NOTHING, pacer=None, watch=None):
-    """The pacer alone, which is some thirty times quicker than the whole pipeline."""
+    """The pacer alone, which is some ten times quicker than the whole pipeline."""
     settings, pacer, rng = world.settings, pacer or Pacer(), random.Random(world.settings.seed)
     gate, events = Gate(settings), []
     now = last_at = began = EPOCH + world.start
@@ -183,11 +184,12 @@ _SILENT = read_signals({}, 0)
 def play_pipeline(world):
     """`querymill.stream`, told nothing, against the sandbox in trio's virtual time."""
     provider = SandboxTransport(world.settings, transit=TRANSIT_S)
+    os.environ.setdefault("TEST_KEY", "made-up-key-0123456789")
 
     async def main():
         await trio.sleep(world.start)
         return await mill(
-            numbered(world.queries), Providers(a=provider), each={"rate": "auto"}, num_results=1
+            numbered(world.queries), Providers(a=provider), each={"rate": "auto"}, search={"num_results": 1}
         )
 
     results = trio.run(main, clock=trio.testing.MockClock(autojump_threshold=0))

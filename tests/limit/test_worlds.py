@@ -1,0 +1,75 @@
+"""Limits as they are met in use, one small world of each kind. benchmarks/limits.py plays many."""
+
+import math
+
+import msgspec
+import pytest
+from support.pacing import AUTO, EPOCH, Provider, simulate
+from support.worlds import TOLD_NOTHING, World, play_pacer, play_pipeline
+
+from querymill.sandbox.settings import SandboxSettings
+from querymill.stages.limit.pacer import Pacer
+from querymill.stages.limit.rates import Policy, Rate
+
+
+def world(kept, queries=6000, **given):
+    usual = {"latency": 1, "latency_spread": 0.4, "jitter": 0, "refusal_latency": 0.05, "canned": True}
+    return World("", SandboxSettings(**usual | given), queries, kept, 1234.5)
+
+
+HOURLY = {"rate": "600/h", "enforcer": "sliding-log"}
+WORLDS = {
+    "hour": (world(1 / 6, **HOURLY), 0.85, 0.03),
+    "strays": (world(20, rate="20/s", enforcer="fixed-window", stray_rate=0.01), 0.85, 0.01),
+    "slow": (world(50, 10_000, rate="50/s", latency=4), 0.85, 0.01),
+    "lock-out": (world(5, rate="50/10s", enforcer="sliding-log", lockout=60), 0.65, 0.01),
+    "whole window": (world(5, rate="50/10s", headers="retry-after-window"), 0.85, 0.01),
+    "upgrade": (world(10, 10_000, rate="10/s", later_rate="30/s", later_after=200), 0.85, 0.01),
+    "edges": (world(20, rate="200/10s", edges=4), 0.85, 0.01),
+    "visitor": (world(12, 10_000, rate="20/s", neighbour="8/s", neighbour_spell=150), 0.85, 0.01),
+    "layers": (world(5, rate="20/s", second_rate="300/min", enforcer="fixed-window"), 0.85, 0.015),
+    "queue": (world(4 / 3.25, 2000, rate="unlimited", workers=4, latency=3), 0.95, 0),
+}
+
+
+@pytest.mark.parametrize("kind", WORLDS)
+def test_it_keeps_near_the_limit_and_is_seldom_refused(kind):
+    played, share, refused = WORLDS[kind]
+    score = play_pacer(played)
+    assert score.share >= share and score.refused <= refused and not score.lost
+
+
+def test_the_next_run_knows_an_hourly_window():
+    pacer = Pacer()
+    play_pacer(world(1 / 6, 3000, **HOURLY), pacer=pacer)
+    stored = msgspec.msgpack.decode(msgspec.msgpack.encode(pacer), type=Pacer)
+    again = play_pacer(world(1 / 6, 1200, **HOURLY)._replace(start=86400), pacer=stored)
+    assert again.share > 0.9 and again.refused < 0.005
+
+
+def test_a_stated_concurrency_is_a_ceiling_and_a_queue_sets_a_lower_one():
+    def most_in_flight(played, policy):
+        seen = []
+        play_pacer(played, policy, watch=lambda at, verdict, permit, pacer: seen.append(permit.in_flight + 1))
+        return max(seen[-1000:])
+
+    assert most_in_flight(world(50, 2000, rate="50/s", latency=4), Policy(concurrency=80)) == 80
+    assert 8 <= most_in_flight(world(7, 2000, rate="unlimited", workers=8), TOLD_NOTHING) <= 32
+
+
+def test_the_pipeline_grows_past_64_in_flight():
+    score = play_pipeline(world(16, 900, rate="unlimited", latency=4, latency_spread=0))
+    assert score.share > 1.5 and not score.lost  # of what 64 would give
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("policy", [AUTO, Policy(Rate(20, 1))])
+def test_a_brownout_of_503s_leaves_no_mark(policy, seed):
+    class Brownout(Provider):
+        def answer(self, now, weight, rng):
+            self.overloads = 0.5 * (10 < now < 110)
+            return super().answer(now, weight, rng)
+
+    policy = msgspec.structs.replace(policy, concurrency=4)
+    trace = simulate(Brownout(work=(0.15, 0.2)), math.inf, policy, seed=seed, start=EPOCH, seconds=150)
+    assert trace.rate(130, 150) > 15
