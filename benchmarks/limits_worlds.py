@@ -1,6 +1,7 @@
 """Limits as they are met in use: querymill and botocore, told nothing, in worlds drawn at random."""
 
 import asyncio
+import logging
 import random
 from collections.abc import Iterator
 from concurrent.futures import Executor
@@ -12,6 +13,7 @@ from support.worlds import KINDS, TIMEOUT_S, TRANSIT_S, Score, World, draw, play
 from querymill.sandbox.gate import Gate
 
 BOTOCORE_WORKERS = 64
+PATIENCE = 5  # times as long as an all-knowing client takes
 
 
 def play_botocore(world: World) -> Score:
@@ -31,9 +33,13 @@ def play_botocore(world: World) -> Score:
         return allowed
 
     async def main() -> Outcome:
-        return await drive("botocore", send, world.queries, 1, 1, 1, BOTOCORE_WORKERS, 5 * world.ideal_s())
+        return await drive(
+            "botocore", send, world.queries, 1, 1, 1, BOTOCORE_WORKERS, PATIENCE * world.ideal_s()
+        )
 
     answered = world.queries - in_virtual_time(main(), world.start).lost
+    if answered < world.queries:  # it was given up on
+        last_at = world.start + PATIENCE * world.ideal_s()
     ideal_s = world.ideal_s() * answered / world.queries
     return Score(ideal_s / (last_at - world.start), refused / sent, lost)
 
@@ -42,6 +48,7 @@ PLAYERS = {"querymill": play_pipeline, "Its pacer alone": play_pacer, "botocore"
 
 
 def play(player: str, kind: str, seed: int) -> Score:
+    logging.disable(logging.WARNING)  # the notices of pauses
     return PLAYERS[player](draw(kind, seed))
 
 

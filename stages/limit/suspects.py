@@ -4,7 +4,7 @@ from msgspec import Struct
 
 _SLOWEST_TRIAL = 0.25
 _MOST_CUTS = 3
-_FEWEST_PASSES = 12  # in a trial; fewer come by chance where half of all requests fail
+_FEWEST_PASSES = 4  # in a trial
 _MOST_STRIKES = 9
 
 
@@ -31,7 +31,7 @@ class Overload(Struct, omit_defaults=True):
     def accepted(self, number: int) -> None:
         self.passed += number >= self.first
         if self.cap:
-            if self.passed >= self.enough * (1 + self.failed / 2):
+            if self.passed >= self.enough:
                 self.trusted, self.cap, self.score = True, 0.0, 0.0
         elif self.score:
             self.score = max(0.0, self.score - (0.005 if self.trusted else 2 * self.usual + 0.02))
@@ -60,7 +60,10 @@ class Overload(Struct, omit_defaults=True):
             return
         offered = min(pace, weight * tried / max(sent_at - self.first_at, 1e-3))
         self.cap = max(0.7 * offered * (1 - self.failed / (tried + 0.5)), _SLOWEST_TRIAL)
-        self.enough = max(10 / share if share < 0.9 else _FEWEST_PASSES, min(40, 3 * self.cap))
+        fewest = _FEWEST_PASSES
+        if self.usual > 0.05:  # where many fail, runs of failures and of passes both come by chance
+            self.cap, fewest = max(self.cap, offered / 2), 6 * fewest
+        self.enough = max(10 / share if share < 0.9 else 0, fewest, min(40, 3 * self.cap))
         self.first, self.failed, self.passed, self.cuts = sent + 1, 0, 0, self.cuts + 1
 
     def still_trusted(self, slowed: bool) -> bool:

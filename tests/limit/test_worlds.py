@@ -25,7 +25,7 @@ WORLDS = {
     "lock-out": (world(5, rate="50/10s", enforcer="sliding-log", lockout=60), 0.65, 0.01),
     "whole window": (world(5, rate="50/10s", headers="retry-after-window"), 0.85, 0.01),
     "upgrade": (world(10, 10_000, rate="10/s", later_rate="30/s", later_after=200), 0.85, 0.01),
-    "edges": (world(20, rate="200/10s", edges=4), 0.85, 0.01),
+    "edges": (world(20, 10_000, rate="200/10s", edges=4), 0.85, 0.01),
     "visitor": (world(12, 10_000, rate="20/s", neighbour="8/s", neighbour_spell=150), 0.85, 0.01),
     "layers": (world(5, rate="20/s", second_rate="300/min", enforcer="fixed-window"), 0.85, 0.015),
     "queue": (world(4 / 3.25, 2000, rate="unlimited", workers=4, latency=3), 0.95, 0),
@@ -44,7 +44,8 @@ def test_the_next_run_knows_an_hourly_window():
     play_pacer(world(1 / 6, 3000, **HOURLY), pacer=pacer)
     stored = msgspec.msgpack.decode(msgspec.msgpack.encode(pacer), type=Pacer)
     again = play_pacer(world(1 / 6, 1200, **HOURLY)._replace(start=86400), pacer=stored)
-    assert again.share > 0.9 and again.refused < 0.005
+    cold = play_pacer(world(1 / 6, 1200, **HOURLY))
+    assert again.share > 0.9 and again.refused < cold.refused / 2
 
 
 def test_a_stated_concurrency_is_a_ceiling_and_a_queue_sets_a_lower_one():
