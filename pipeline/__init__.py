@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from querymill.bench.api import benchmark
     from querymill.bench.figures import Scores
     from querymill.runs.export import export
+    from querymill.runs.accounts import quota
     from querymill.runs.plan import Plan
     from querymill.runs.status import Status, status
     from querymill.runs.summary import Summary
@@ -60,6 +61,7 @@ __all__ = [
     "arun",
     "benchmark",
     "export",
+    "quota",
     "report",
     "run",
     "sql",
@@ -83,6 +85,7 @@ _MODULES = {
     "arun": "api.running",
     "benchmark": "bench.api",
     "export": "runs.export",
+    "quota": "runs.accounts",
     "report": "api.analysis",
     "run": "api.running",
     "sql": "api.analysis",

@@ -17,6 +17,7 @@ from querymill.stages.fetch.providers.base import Search
 from querymill.stages.fetch.providers.queues import QueuedProvider, queue_of
 from querymill.stages.fetch.sending import Context, Landing, Sender
 from querymill.stages.limit.account import Account, Claim, Grant, Key
+from querymill.stages.limit.pacer import LONGEST_BACKOFF_S
 from querymill.stages.limit.quota import utc
 from querymill.stages.records import Deferral, Failure, Priority
 
@@ -365,8 +366,11 @@ class Lane:
             return
         message = f"{account.label}: throttled, and paused for {until - now:,.0f} s, until {utc(until)}."
         if until - now > self._context.retry.max_pause:
-            account.retire(Deferral("outage", f"{message} That is longer than max_pause."))
+            way_out = f"Raise it, or clear the pause with `querymill quota --forget {self.name}`."
+            account.retire(Deferral("outage", f"{message} That is longer than max_pause. {way_out}"))
         else:
+            block = account.state.pacer.block  # the pauses between its probes are no news
+            if not block or self._away_until[account] < block.since or until - now > 2 * LONGEST_BACKOFF_S:
+                self._context.notify(message)
             self._away_until[account] = until
-            self._context.notify(message)
         self._needs_review = True

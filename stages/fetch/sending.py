@@ -91,8 +91,8 @@ class Landing(Struct):
         return isinstance(self.exchange.result, Failure)
 
 
-def feedback(permit: Permit, now: float, outcome: str, signals: Signals) -> Feedback:
-    return Feedback(permit, now, _VERDICTS.get(outcome, "unknown"), signals)
+def feedback(permit: Permit, now: float, outcome: str, signals: Signals, size: int = 0) -> Feedback:
+    return Feedback(permit, now, _VERDICTS.get(outcome, "unknown"), signals, size)
 
 
 class Sender:
@@ -183,7 +183,7 @@ class Sender:
 
         if any(each.kind == "rate_limited" for each in failures):
             heard = "rate_limited"
-        account.report(feedback(permit, now, heard, signals))
+        account.report(feedback(permit, now, heard, signals, len(done.reply.body) if done.reply else 0))
         if why := self._spent(key, failures, signals):
             account.retire(why, [key])
         cut = done.stale or (not done.reply and now - started > timeout + SUSPENDED_S)
