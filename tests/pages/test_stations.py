@@ -143,7 +143,7 @@ async def test_a_slow_page_holds_up_no_other(autojump_clock):
     web = Web(latency=lambda url: 25 if "slow" in url else 0)
     async with dask_with("a", web) as dask:
         await dask.read([*(f"https://slow{n}.test/" for n in range(5)), f"{A}/1"])
-    assert dask.ended[f"{A}/1"] < 0.5
+    assert dask.ended[f"{A}/1"] < 2 * station.LINGER + 0.05  # it may just miss one exchange on its way out
 
 
 async def test_a_host_reached_by_redirects_is_read_by_its_own_worker_at_its_own_pace(autojump_clock):
