@@ -5,7 +5,7 @@ import math
 import msgspec
 import pytest
 from support.pacing import AUTO, EPOCH, Provider, simulate
-from support.worlds import TOLD_NOTHING, World, play_pacer, play_pipeline
+from support.worlds import TOLD_NOTHING, World, draw, play_pacer, play_pipeline
 
 from querymill.sandbox.settings import SandboxSettings
 from querymill.stages.limit.pacer import Pacer
@@ -74,3 +74,8 @@ def test_a_brownout_of_503s_leaves_no_mark(policy, seed):
     policy = msgspec.structs.replace(policy, concurrency=4)
     trace = simulate(Brownout(work=(0.15, 0.2)), math.inf, policy, seed=seed, start=EPOCH, seconds=150)
     assert trace.rate(130, 150) > 15
+
+
+@pytest.mark.parametrize("seed", [15, 24, 82])
+def test_strays_that_are_taken_for_a_limit_do_not_wear_the_pace_down(seed):
+    assert play_pacer(draw("strays", seed)).share > 0.75
