@@ -251,7 +251,9 @@ class Learner(Struct, omit_defaults=True):
 
     def _topped(self, stop: Stop, recent: Mark) -> float:
         """A climb met the limit: the rate of the last memory's worth. Near the hold, go halfway to it."""
-        rate, usual = recent.rate_to(stop.last), self.resumed.rate_to(stop.first)
+        # A Retry-After that is always the same says nothing of how full the enforcer was.
+        end = stop.first if self._told_again(stop) else stop.last
+        rate, usual = recent.rate_to(end), self.resumed.rate_to(stop.first)
         rate = math.sqrt(rate * usual) if usual < rate < (1 + MARGIN + AGREED) * usual else rate
         if (
             usual < self.ceiling < rate / (1 - AGREED) and rate < 1.25 * self.ceiling
