@@ -289,6 +289,8 @@ class Learner(Struct, omit_defaults=True):
         self.doubling_s = max((stop.ended_at - self.troubled_at) / STRETCH, 2 / rate)
         if accepted >= 5 and abs(rate - self.measured) < 0.15 * rate:  # as a bucket would
             self.doubling_s *= STRETCH**2
+        # Whatever its kind, the enforcer will have forgotten its filling in about the time that it took.
+        self.doubling_s = min(self.doubling_s, max(2 / rate, (stop.last.at - filling.at) / 2))
         return rate
 
     def _too_fast(self, stop: Stop, accepted: float, recent: Mark, cycle: float, locked: bool) -> float:

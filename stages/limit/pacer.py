@@ -372,9 +372,8 @@ class Pacer(Struct, omit_defaults=True):
         self.learned_under = max(self.learned_under, _stated(policy))
         first = Mark(block.since, min(block.count, refusal.count))
         last = Mark(max(refusal.at, min(now, block.since + block.told_s - 1)), refusal.count)
-        run_up = 0 if block.told_s else block.count - learner.resumed.count
-        self.strays.stopped(block.refused / probe.weight, run_up / probe.weight)
         learner.conclude(Stop(first, last, now, block.pace, block.refused, probe.weight, block.told_s))
+        self.strays.stopped()
         if block.told_s and self.strays.unmoved(
             block.pace, probe.number, alone=block.refused <= 2 * probe.weight
         ):

@@ -47,6 +47,7 @@ class Strays(Struct, omit_defaults=True):
         usual = min(max(self.share, self.lone / self.sent), MOST)
         apart, self.number = abs(number - self.number) / weight, number
         self.run = 1 + max(0.0, self.run - apart * (1 / APART + 2 * usual))
+        # Those on the way back from a stop count too, or each stray that is believed would hide the next.
         self.lone += (self.run < 2 and not expected) or (apart >= APART / 2 and not probing)
         if (told and not self.share) or (probing and usual < RARE):
             return True
@@ -57,14 +58,9 @@ class Strays(Struct, omit_defaults=True):
             self._trim()
         return False
 
-    def stopped(self, refused: float, after: float) -> None:
-        """A stop of so many requests was believed, which came `after` so many were accepted.
-
-        One that looks like a stray still counts as lone. Otherwise each stray that is believed would lower
-        the pace and make the next more believable.
-        """
-        if refused > 2 or after < APART / 2:
-            self.lone = max(0.0, self.lone - 1)
+    def stopped(self) -> None:
+        """A run was believed, and the limit has been measured by it."""
+        self.lone = max(0.0, self.lone - 1)
         self.trim = self.run = 0.0
 
     def unmoved(self, pace: float, number: int, alone: bool) -> bool:
