@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from querymill.api.streaming import stream
     from querymill.bench.api import benchmark
     from querymill.bench.figures import Scores
-    from querymill.runs.export import export
     from querymill.runs.accounts import quota
+    from querymill.runs.export import export
     from querymill.runs.plan import Plan
     from querymill.runs.status import Status, status
     from querymill.runs.summary import Summary
