@@ -24,7 +24,8 @@ lint: .venv/.with-dev
 bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py $(if $(AGAINST),--against $(AGAINST))
-	$(BIN)/python benchmarks/limits.py --seed 100
+	$(BIN)/python benchmarks/limits.py sockets virtual diagnosis --seed 100
+	$(BIN)/python benchmarks/limits.py worlds --seed 1000 --runs 2
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/similar.py
 	$(BIN)/python benchmarks/queues.py rate
