@@ -24,7 +24,7 @@ _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_U
 _SAMPLE_BYTES = 1 << 16
 # A few accents fit several code pages. These words tip a short list toward the commonest, Windows-1252,
 # and weigh nothing in a long one.
-_WESTERN = b" der the e "
+_WESTERN = b" der the e les "
 _LONG_ASCII = re.compile(rb"([\0-\x7f]{30})[\0-\x7f]+([\0-\x7f]{30})")
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _GARBLED = re.compile("Ã[\xa0-\xbfŸ]|â€|\ufffd|\udcff")
@@ -87,8 +87,6 @@ class Decoded:
         codec = codecs.lookup(found).name.removesuffix("-sig")
         if not codec.startswith("utf") and not sample.isascii():
             self._doubt(codec, [word for word in sample.split(b",") if not word.isascii()])
-        elif sample.count(b"\n") > 1 and "\n" not in sample.decode(codec, "replace"):  # a stray zero byte
-            self._reading.warn("mixed", f"loses its lines and looks garbled when read as {codec}. {_ADVICE}")
         return None if sample.isascii() and not codec.startswith("utf") else codec
 
     def _doubt(self, codec: str, words: list[bytes]) -> None:

@@ -139,8 +139,9 @@ def test_a_mark_wins_over_the_flag(read, saved, named, overruled):
     assert (got.queries, "was not used" in got.warnings) == (["bär"], overruled)
 
 
-def test_a_zero_byte_that_makes_a_short_list_look_like_utf16_is_pointed_out(read):
-    assert "garbled" in read("wool socks\nparis, texas\ncafé near me\0\nfern\n", "list.txt").warnings
+def test_a_stray_zero_byte_does_not_make_a_short_list_utf16(read):
+    got = read("wool socks\nparis, texas\ncafé near me\0\nfern\n", "list.txt")
+    assert got.queries == ["wool socks", "paris, texas", "café near me", "fern"]
 
 
 def test_text_that_was_garbled_before_is_pointed_out(read):
