@@ -87,6 +87,8 @@ class Decoded:
         codec = codecs.lookup(found).name.removesuffix("-sig")
         if not codec.startswith("utf") and not sample.isascii():
             self._doubt(codec, [word for word in sample.split(b",") if not word.isascii()])
+        elif sample.count(b"\n") > 1 and "\n" not in sample.decode(codec, "replace"):  # a stray zero byte
+            self._reading.warn("mixed", f"loses its lines and looks garbled when read as {codec}. {_ADVICE}")
         return None if sample.isascii() and not codec.startswith("utf") else codec
 
     def _doubt(self, codec: str, words: list[bytes]) -> None:

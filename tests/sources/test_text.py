@@ -139,9 +139,26 @@ def test_a_mark_wins_over_the_flag(read, saved, named, overruled):
     assert (got.queries, "was not used" in got.warnings) == (["bär"], overruled)
 
 
-def test_a_stray_zero_byte_does_not_make_a_short_list_utf16(read):
+def test_a_stray_zero_byte_does_not_make_a_short_utf8_list_utf16(read):
     got = read("wool socks\nparis, texas\ncafé near me\0\nfern\n", "list.txt")
     assert got.queries == ["wool socks", "paris, texas", "café near me", "fern"]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        ("cp1252", "balinês\0\npicômetros\n"),
+        ("cp1250", "világ\0\r\njapán\n"),
+        ("cp949", "베냉\0\r\n가가우스어\n"),
+    ],
+)
+def test_a_zero_byte_that_makes_a_short_list_look_like_utf16_is_pointed_out(read, encoding, text):
+    assert "loses its lines and looks garbled" in read(text.encode(encoding), "list.txt").warnings
+
+
+def test_a_short_list_that_a_zero_byte_makes_unreadable_is_refused(read):
+    with pytest.raises(InputError, match="--encoding"):
+        read("jütisch\nsüdeuropa\0\n".encode("cp1252"), "list.txt")
 
 
 def test_text_that_was_garbled_before_is_pointed_out(read):
