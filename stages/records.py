@@ -86,6 +86,7 @@ class Failure(Struct, frozen=True, tag=True):
     retry_after: float | None = None  # seconds, where the body names a wait
     specific: bool = False  # surely about this query or page, so it says nothing of the provider's health
     cost_usd: float = 0.0  # what the provider charges for it all the same
+    option: str = ""  # with "misconfigured": the field of `Options` whose value the provider refused
 
 
 class Query(Struct, array_like=True, gc=False, tag=True):

@@ -41,6 +41,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     key_envs: tuple[str, ...] = ()  # the first that is set is used
     needs_key: bool = True
     free: bool = False
+    own_engine: bool = False  # it searches the user's own documents, so no query is known to have hits
     rate: str = "auto"  # as the `rate` setting
     max_rate: str | None = None  # a free public service's published limit: never passed, whatever is set
     shared_limit: bool = False  # the keys of one customer share a limit
@@ -61,6 +62,7 @@ class Search(Struct, frozen=True):
     page: int = 0
     ref: str | None = None
     timeout_s: float | None = None  # how long its reply will be waited for
+    cursor: str | None = None  # `Found.cursor` of the page before
 
 
 class RawHit(Struct, gc=False):
@@ -74,6 +76,7 @@ class RawHit(Struct, gc=False):
     score: object = None
     id: object = None
     position: object = None  # where the provider numbers its hits
+    extra: dict[str, Any] | None = None  # further fields to keep, by name, as JSON values
 
 
 class RawFeature(Struct, gc=False):
@@ -94,6 +97,7 @@ class Found(Struct):
     warnings: Sequence[str] = ()
     features: Sequence[RawFeature] = ()
     offered: bool = False  # the reply itself says that there is a next page
+    cursor: str | None = None  # what the request for the next page needs from this reply
 
 
 class Provider(ABC):
@@ -106,6 +110,7 @@ class Provider(ABC):
     honours: frozenset[str] = frozenset()  # the fields of `Options` that `request` translates, count apart
     max_results: int | None = None  # the most hits that one search can give, over all its pages
     page_size: int | None = None  # the most hits on one page, where there can be several
+    billed_page: int | None = None  # the hits that one price buys, where it bills by the page
     max_query_length: int | None = None
     closed_lists: Sequence[tuple[str, Codes]] = ()  # by the name of the option
     conflicts: Sequence[Conflict] = ()
@@ -134,6 +139,10 @@ class Provider(ABC):
     def cost(self, search: Search) -> float | None:
         """The `cost` setting, or else the list price."""
         return self.price(search) if self.settings.cost is None else self.settings.cost
+
+    def timeout(self, search: Search, usual_s: float) -> float:
+        """How long to wait for the reply, where an ordinary request gets `usual_s`."""
+        return usual_s
 
     def pages(self, options: Options) -> int:
         """The most pages that a search with these options takes."""

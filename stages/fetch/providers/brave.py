@@ -27,7 +27,7 @@ class Brave(BuiltIn):
     kind = "brave"
     honours = wire.DOMAINS | wire.DATES | {"country", "language", "location"}
     max_results = 200
-    page_size = 20
+    page_size = billed_page = 20
     max_query_length = 600
     list_price = 0.005
     key_header = "x-subscription-token"

@@ -81,6 +81,7 @@ class GoogleService(BuiltIn):
     closed_lists = (("language", GOOGLE_LANGUAGES),)
     site_lists = SiteLists("both")
     max_results = 100
+    billed_page = 10
     page_size = 10  # a larger `num` may be ignored, and Serper refuses free accounts for it
 
     def warnings(self, options: Options) -> list[str]:

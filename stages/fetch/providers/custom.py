@@ -86,7 +86,7 @@ class Custom(Provider):
     Settings = CustomSettings
     settings: CustomSettings
     unread_advice = "Name its path in `results`, in `features` or in `ignore`."
-    profile = Profile(base_url=None, needs_key=False)
+    profile = Profile(base_url=None, needs_key=False, own_engine=True)
 
     def __init__(self, settings: CustomSettings) -> None:
         super().__init__(settings)
@@ -94,6 +94,7 @@ class Custom(Provider):
         self.honours = frozenset(used)
         self.profile = replace(self.profile, needs_key="key" in used or bool(settings.api_key_env))
         self.page_size = settings.page_size if used.intersection(_PAGING) else None
+        self.billed_page = None if settings.cost == 0 else self.page_size
         self.max_results = (
             settings.max_results if self.page_size else settings.max_results or settings.page_size
         )

@@ -31,6 +31,7 @@ _KINDS: dict[int, FailureKind] = {
 _DEAR_OPERATOR = re.compile(
     r"\b((all)?in(anchor|text|title|url)|cache|define|definition|filetype|id|info|link|site):", re.IGNORECASE
 )
+_TIMEOUT_SHARE_A_PAGE = 1 / 3  # 10 s of the default 30; a page usually takes 3 to 6
 _PLACES = ("location_code", "location_name", "location_coordinate")
 _LANGUAGES = ("language_code", "language_name")
 
@@ -59,6 +60,7 @@ class DataForSEO(QueuedProvider, BuiltIn):
         ),
     )
     max_results = 200
+    billed_page = 10
     max_query_length = 700
     profile = Profile(
         base_url="https://api.dataforseo.com",
@@ -82,6 +84,11 @@ class DataForSEO(QueuedProvider, BuiltIn):
             * -(-self._depth(search.options) // 10)
             * (5 if _DEAR_OPERATOR.search(search.text) else 1)
         )
+
+    def timeout(self, search: Search, usual_s: float) -> float:
+        """A live search crawls its pages one after another, and a reply that is given up on is paid for."""
+        further_pages = 0 if self.queued else self._depth(search.options) // 10 - 1
+        return usual_s * (1 + max(further_pages, 0) * _TIMEOUT_SHARE_A_PAGE)
 
     def warnings(self, options: Options) -> list[str]:
         return super().warnings(options) + wire.unconfirmed_dates(self.kind, options)

@@ -39,6 +39,7 @@ class Elasticsearch(Provider):
         base_url=None,
         needs_key=False,
         free=True,
+        own_engine=True,
         rate="unlimited",
         concurrency=4,
         max_batch=1000,

@@ -76,6 +76,7 @@ class Firecrawl(_FirecrawlService):
     honours = wire.DOMAINS | wire.DATES | {"country", "location"}
     site_lists = SiteLists(one_list=True)
     max_results = 100
+    billed_page = 10
     max_query_length = 500
 
     def price(self, search: Search) -> float:

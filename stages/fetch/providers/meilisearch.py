@@ -34,6 +34,7 @@ class Meilisearch(BuiltIn):
         key_envs=("MEILISEARCH_KEY", "MEILI_API_KEY"),
         needs_key=False,
         free=True,
+        own_engine=True,
         rate="unlimited",
         concurrency=8,
         max_batch=1000,

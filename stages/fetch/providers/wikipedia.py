@@ -69,7 +69,9 @@ class Wikipedia(BuiltIn):
         if not settings.base_url:
             self.honours = frozenset({"language"})
         if not _PUBLIC_HOST.search(urlsplit(self.base_url).hostname or ""):
-            self.profile = Profile(base_url=self.profile.base_url, needs_key=False, free=True)
+            self.profile = Profile(
+                base_url=self.profile.base_url, needs_key=False, free=True, own_engine=True
+            )
         elif contact:
             self.profile = replace(self.profile, rate="200/min", max_rate="200/min", note="")
 

@@ -16,7 +16,7 @@ class You(BuiltIn):
     kind = "you"
     honours = wire.DOMAINS | wire.DATES | {"country", "language"}
     max_results = 1000
-    page_size = 100
+    page_size = billed_page = 100
     list_price = 0.005
     key_header = "x-api-key"
     closed_lists = (
