@@ -13,8 +13,8 @@ from querymill.stages.errors import Refused, UsageError
 from querymill.stages.pages.content import count_tokens
 from querymill.stages.records import Answer, Deferral, Failure, Hit, Options, Outcome, Page, Query, ReaderTry
 from querymill.stages.research import render, research
+from querymill.stages.research.passages import key_passages
 from querymill.stages.research.question import Question
-from querymill.stages.research.quoting import key_passages
 from querymill.stages.research.ranking import Ranking, SourceText
 from querymill.stages.urls import canonical
 
