@@ -26,7 +26,7 @@ from limits_peers import PEERS, Outcome, drive, in_virtual_time
 from limits_sockets import LIMIT, install_express, provider, run_peer, run_querymill
 from support.pacing import Provider, enforcer, family_of, most_admitted, simulate
 
-from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.limits import ENFORCERS
 from querymill.stages.limit.diagnose import diagnose
 from querymill.stages.limit.rates import Policy
 

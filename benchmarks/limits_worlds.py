@@ -10,7 +10,7 @@ from statistics import mean
 from limits_peers import Outcome, drive, in_virtual_time
 from support.worlds import KINDS, TIMEOUT_S, TRANSIT_S, Score, World, draw, play_pacer, play_pipeline
 
-from querymill.sandbox.gate import Gate
+from querymill.sandbox.limits import Gate
 
 BOTOCORE_WORKERS = 64
 PATIENCE = 5  # times as long as an all-knowing client takes

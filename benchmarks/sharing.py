@@ -15,7 +15,7 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.sandbox import sandbox
 from support.servers import free_port, serving
 
-from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.limits import ENFORCERS
 
 LIMIT, QUOTA, EACH = 40, 900, 400
 

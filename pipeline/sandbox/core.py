@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from querymill.sandbox import exa
 from querymill.sandbox.corpus import Canned, Corpus, doc_strings
-from querymill.sandbox.gate import LIMIT_SETTINGS, Gate
+from querymill.sandbox.limits import LIMIT_SETTINGS, Gate
 from querymill.sandbox.settings import SandboxSettings
 
 MAX_BODY = 1 << 20

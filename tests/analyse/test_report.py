@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 from querymill.cli import app
 from querymill.runs.diagnosis import diagnose_account
 from querymill.runs.report import write_report
-from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.limits import ENFORCERS
 from querymill.sinks.folder.database import connect
 from querymill.sinks.report.data import ReportData
 from querymill.stages.errors import UsageError

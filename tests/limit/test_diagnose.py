@@ -3,7 +3,7 @@ import random
 import pytest
 from support.pacing import EPOCH, Provider, enforcer, family_of, simulate
 
-from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.limits import ENFORCERS
 from querymill.stages.limit.diagnose import Diagnosis, diagnose
 from querymill.stages.limit.rates import Policy, Rate
 

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 from support.pacing import AUTO, Provider, enforcer, most_admitted, simulate
 
-from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.limits import ENFORCERS
 from querymill.stages.limit.rates import Policy, Rate
 
 each_enforcer = pytest.mark.parametrize("name", ENFORCERS)

@@ -4,7 +4,7 @@ import pytest
 import trio
 from support.virtual import Providers, client, hits, mill, numbered, statuses
 
-from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.limits import ENFORCERS
 from querymill.sandbox.settings import SandboxSettings
 from querymill.sandbox.transport import SandboxTransport
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from querymill.sandbox.enforcers import ENFORCERS
+from querymill.sandbox.limits import ENFORCERS
 
 gaps = st.lists(st.sampled_from([0, 0, 0.01, 0.1, 0.25, 0.7, 3]), min_size=1, max_size=60)
 

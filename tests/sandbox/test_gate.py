@@ -1,6 +1,6 @@
 import pytest
 
-from querymill.sandbox.gate import Gate
+from querymill.sandbox.limits import Gate
 from querymill.sandbox.settings import SandboxSettings
 
 

@@ -5,8 +5,7 @@ import math
 import random
 from dataclasses import dataclass, field
 
-from querymill.sandbox.dialects import limit_headers
-from querymill.sandbox.enforcers import ENFORCERS, Decision
+from querymill.sandbox.limits import ENFORCERS, Decision, limit_headers
 from querymill.stages.limit.headers import read_signals
 from querymill.stages.limit.pacer import Feedback, Pacer
 from querymill.stages.limit.rates import Policy

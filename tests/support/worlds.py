@@ -10,8 +10,7 @@ import msgspec
 import trio
 import trio.testing
 
-from querymill.sandbox.enforcers import ENFORCERS
-from querymill.sandbox.gate import Gate
+from querymill.sandbox.limits import ENFORCERS, Gate
 from querymill.sandbox.settings import SandboxSettings, parse_limit
 from querymill.sandbox.transport import SandboxTransport
 from querymill.stages.limit.headers import read_signals
