@@ -16,8 +16,8 @@ import pyarrow as pa
 from msgspec import UNSET
 
 from querymill.sinks.export import arrow, check_output, replacing, text, xlsx
-from querymill.sinks.export.layout import FlatLayout, NestedLayout
-from querymill.sinks.export.listing import ExportedHit, ListedRow, Listing
+from querymill.sinks.export.layout import Layout, NestedLayout, WideLayout
+from querymill.sinks.export.listing import AddedColumns, ExportedHit, ListedRow, Listing
 from querymill.sinks.folder.database import connect
 from querymill.sinks.folder.snapshots import snapshots
 from querymill.sinks.sql import stopping_at_ctrl_c
@@ -91,7 +91,7 @@ class Export:
     def table(self) -> pa.Table:
         with self._listing(None) as listing:
             layout = self._flat(listing)
-            return arrow.as_table(layout.columns, layout.shape(self._rows(listing)))
+            return arrow.as_table(layout.columns, (row.values for row in layout.shape(self._rows(listing))))
 
     def write(self, file: Path) -> None:
         """The file is replaced only if this succeeds."""
@@ -100,11 +100,11 @@ class Export:
             raise UsageError(f"{file}: its ending chooses the format. Use one of {', '.join(SUFFIXES)}.")
         with replacing(file) as draft, self._listing(suffix) as listing:
             if suffix == ".jsonl":
-                self._note_names(nested := NestedLayout(listing))
-                text.write_text(draft, text.json_lines(nested.shape(self._rows(listing))))
+                self._note_names(nested := NestedLayout(listing, self.top))
+                text.write_text(draft, text.json_lines(nested.shape(self._rows(listing, nested=True))))
                 return
             layout = self._flat(listing)
-            names, rows = list(layout.columns), layout.shape(self._rows(listing))
+            names, rows = list(layout.columns), (row.values for row in layout.shape(self._rows(listing)))
             if suffix == ".xlsx":
                 self.notes += xlsx.write_xlsx(draft, names, rows)
             elif suffix == ".csv":
@@ -137,7 +137,8 @@ class Export:
                     listing = Listing(db)
                     if suffix == ".xlsx":
                         xlsx.check_size(listing.count, 0)
-                    listing.load(self.top or (None if nested else 1), with_text=nested or bool(self.passages))
+                    top = self.top or (None if nested else 1)
+                    listing.load(top, with_text=nested or bool(self.passages), added=self._added(db, listing))
                     return listing
             except BaseException as error:
                 if listing:
@@ -147,14 +148,18 @@ class Export:
                 trouble = error
         raise read_error(self.folder, trouble)
 
-    def _flat(self, listing: Listing) -> FlatLayout:
-        self._note_names(layout := FlatLayout(listing, self.top or 1, self.passages or 0))
+    def _added(self, db: duckdb.DuckDBPyConnection, listing: Listing) -> list[AddedColumns]:
+        """The columns that are made of a row's searches. `db` is closed before they are filled."""
+        return []
+
+    def _flat(self, listing: Listing) -> WideLayout:
+        self._note_names(layout := WideLayout(listing, self.top or 1, self.passages or 0))
         return layout
 
-    def _rows(self, listing: Listing) -> Iterator[ListedRow]:
+    def _rows(self, listing: Listing, *, nested: bool = False) -> Iterator[ListedRow]:
         for row in listing.rows():
             for search in row.searches if self.passages else ():
-                for hit in search.hits:
+                for hit in search.hits[: self.top or (None if nested else 1)]:
                     self._cut(search.query, hit)
             yield row
 
@@ -169,7 +174,7 @@ class Export:
         self._hits += 1
         self._textless += not page
 
-    def _note_names(self, layout: FlatLayout | NestedLayout) -> None:
+    def _note_names(self, layout: Layout) -> None:
         if renamed := [f'"{name}" is "{free}"' for name, free in layout.renamed.items()]:
             shown = ", ".join(renamed[:5]) + ", and so on" * (len(renamed) > 5)
             self.notes.append(f"Your columns keep their names, so the export's {shown}.")

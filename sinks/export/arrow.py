@@ -15,6 +15,7 @@ _BATCH_BYTES = 16 * 2**20  # as Python objects
 _CELL_BYTES = 64
 _TYPES: dict[ColumnType, pa.DataType] = {
     "text": pa.string(),
+    "url": pa.string(),
     "numeral": pa.string(),
     "integer": pa.int64(),
     "real": pa.float64(),

@@ -9,9 +9,10 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-# A `numeral` is text that is a number, as every number of a CSV file is. An `instant` has a time zone.
+# A `numeral` is text that is a number, as every number of a CSV file is. A `url` is text that a sheet
+# makes a link of. An `instant` has a time zone.
 ColumnType: TypeAlias = Literal[
-    "text", "numeral", "integer", "real", "boolean", "date", "datetime", "instant", "time"
+    "text", "url", "numeral", "integer", "real", "boolean", "date", "datetime", "instant", "time"
 ]
 
 _NUMERAL = re.compile(r"-?[0-9]*[.,]?[0-9]+(?:[.,][0-9]+)*(?:[eE][-+]?[0-9]+)?%?")

@@ -4,9 +4,12 @@ The tables are in the order in which rows finished. DuckDB's joins and sorts hol
 whatever their size, so the tables are copied a row at a time into a temporary SQLite file and joined there.
 """
 
+import pickle
+import re
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from itertools import chain, groupby
 from operator import attrgetter, itemgetter
 from typing import Any, Literal
@@ -15,7 +18,7 @@ import msgspec
 from duckdb import DuckDBPyConnection
 from msgspec import UNSET, Struct, UnsetType
 
-from querymill.sinks.export.columns import ColumnTypes, read_cells
+from querymill.sinks.export.columns import ColumnType, ColumnTypes, read_cells
 from querymill.sinks.export.text import free_name
 
 _SCHEMA = """
@@ -25,6 +28,7 @@ CREATE TABLE outcomes (query_id, status, provider, fetched_at);
 CREATE TABLE errors (query_id, error);
 CREATE TABLE hits (query_id, hits);
 CREATE TABLE pages (canonical_url, error, content_type, title, text);
+CREATE TABLE joined (added, key, record);
 """
 _ISO = "'%Y-%m-%dT%H:%M:%SZ'"
 _HITS = f"""
@@ -70,6 +74,7 @@ class ExportedHit(Struct, gc=False):
 
 
 class ExportedSearch(Struct, gc=False):
+    query_id: str
     label: str | None
     query: str
     status: str
@@ -82,9 +87,29 @@ class ExportedSearch(Struct, gc=False):
 class ListedRow(Struct, gc=False):
     """One input row, for one combination of `--each`."""
 
+    number: int  # `inputs.row_number`
     cells: dict[str, Any]
     each: dict[str, Any]
     searches: list[ExportedSearch]
+    added: list[tuple[Sequence[object], bool]] = []  # what each `AddedColumns.fill` gave
+
+
+@dataclass
+class AddedColumns:
+    """Columns that other code adds to an export, in every format.
+
+    `fill` is called for each row, in the list's order. It returns a value for each of `types`, and whether
+    a person should check them, which a sheet shows by colour.
+
+    `sql` is a query over the folder's tables, whose first column is `row_number` or `query_id`. Beside each
+    row, `fill` is given the records that have its number, or the id of one of its searches.
+    """
+
+    types: Mapping[str, ColumnType]
+    fill: Callable[[ListedRow, list[tuple[Any, ...]]], tuple[Sequence[object], bool]]
+    sql: str | None = None
+    hits: int = 0  # how many of each search's hits `fill` looks at
+    with_text: bool = False  # and whether at their `text`
 
 
 _decode_hits = msgspec.json.Decoder(list[ExportedHit]).decode
@@ -98,6 +123,7 @@ class Listing:
         self.labels: dict[str | None, None] = {}  # of the templates, in order
         self.statuses = Counter[str]()  # of the searches
         self.left_out = 0  # finished searches that are not in the list
+        self.added: Sequence[AddedColumns] = ()
         self._folder = folder
         self._with_text = False
         self._db = sqlite3.connect("")  # a file with no name, which goes however the process ends
@@ -113,18 +139,37 @@ class Listing:
             raise
         self.columns, self.each = cells.result(), each.result()
 
-    def load(self, top: int | None, *, with_text: bool) -> None:
+    def template_columns(self, label: str | None) -> list[str]:
+        """The user's columns that a search is made of, in the template's order. Call it before `load`.
+
+        They are the columns whose cells stand in most of the first queries.
+        """
+        first = "SELECT query, cells FROM inputs WHERE label IS NOT DISTINCT FROM ? LIMIT 200"
+        sample = self._folder.execute(first, [label]).fetchall()
+        places: dict[str, list[tuple[int, int]]] = {}
+        for query, cells in sample:
+            for name, value in read_cells(cells).items():
+                if (text := " ".join(str(value or "").split())) and _stands_in(text, query):
+                    places.setdefault(name, []).append((query.find(text), -len(text)))
+        usual = {name: sorted(at)[len(at) // 2] for name, at in places.items() if len(at) * 2 > len(sample)}
+        return sorted(usual, key=usual.__getitem__)
+
+    def load(self, top: int | None, *, with_text: bool, added: Sequence[AddedColumns] = ()) -> None:
         """Take the outcomes and their `top` hits. After this the folder is no longer needed."""
-        self._with_text = with_text
-        hits = groupby(
-            self._read(_HITS.format("text" if with_text else "NULL", top or "rank")), itemgetter(0)
-        )
+        self.added = added
+        self._with_text = with_text = with_text or any(each.with_text for each in added)
+        depth = "rank" if top is None else max([top, 1, *(each.hits for each in added)])
+        for n, each in enumerate(added):
+            records = self._read(each.sql) if each.sql else ()
+            self._insert("joined", ((n, record[0], pickle.dumps(record)) for record in records))
+        hits = groupby(self._read(_HITS.format("text" if with_text else "NULL", depth)), itemgetter(0))
         self._insert("hits", ((key, ",".join([hit for _, hit in group])) for key, group in hits))
         if with_text:
             self._insert("pages", self._read(_PAGES))
         self._insert("errors", self._read(_ERRORS))
         self._insert("outcomes", self._read(_OUTCOMES))
         self._db.execute("CREATE INDEX by_url ON pages (canonical_url)")
+        self._db.execute("CREATE INDEX by_key ON joined (added, key)")
         for table in ("hits", "errors", "outcomes"):
             self._db.execute(f"CREATE INDEX {table}_by_id ON {table} (query_id)")
 
@@ -134,17 +179,24 @@ class Listing:
         joined = self._db.execute(_JOINED.format("list.rowid" if self.recorded else "length(id), id, number"))
         [(self.left_out,)] = self._db.execute("SELECT count(*) FROM outcomes")
         cells: dict[str, Any] = {}
-        for (_, each), group in groupby(joined, itemgetter(0, 1)):
+        for (number, each), group in groupby(joined, itemgetter(0, 1)):
             first = next(group)
             if first[2] is not None:
                 cells = read_cells(first[2], first[3])
                 cells.update((name, None) for name in typed if cells.get(name) == "")
-            yield ListedRow(
-                cells, read_cells(each), [self._search(*one[4:]) for one in chain([first], group)]
-            )
+            searches = [self._search(*one[4:]) for one in chain([first], group)]
+            row = ListedRow(number, cells, read_cells(each), searches)
+            for n, added in enumerate(self.added):
+                row.added.append(added.fill(row, self._joined(n, row) if added.sql else []))
+            yield row
 
     def close(self) -> None:
         self._db.close()
+
+    def _joined(self, added: int, row: ListedRow) -> list[tuple[Any, ...]]:
+        sql = "SELECT record FROM joined WHERE added = ? AND key = ? ORDER BY rowid"
+        keys = [row.number, *(search.query_id for search in row.searches)]
+        return [pickle.loads(record) for key in keys for (record,) in self._db.execute(sql, (added, key))]
 
     def _read(self, sql: str) -> Iterator[tuple[Any, ...]]:
         return iter(self._folder.execute(sql).fetchone, None)
@@ -187,7 +239,7 @@ class Listing:
         if (status == "ok" and not hits) or (status == "failed" and error is None):
             status, provider, fetched_at = "pending", None, None  # a run is taking it out, to redo it
         self.statuses[status] += 1
-        return ExportedSearch(label, query, status, error, provider, fetched_at, hits)
+        return ExportedSearch(query_id, label, query, status, error, provider, fetched_at, hits)
 
     def _hits(self, query_id: str) -> list[ExportedHit]:
         stored = self._db.execute("SELECT hits FROM hits WHERE query_id = ?", (query_id,))
@@ -201,3 +253,7 @@ class Listing:
                     hit.text, hit.text_source, hit.content_type = text, "page", content_type
                     hit.title = hit.title or title
         return hits
+
+
+def _stands_in(text: str, query: str) -> bool:
+    return text in query and bool(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", query))

@@ -12,7 +12,9 @@ from support.command import querymill as command
 from support.folders import row, write_run
 
 import querymill
+from querymill.runs.export import Export
 from querymill.sinks.export import xlsx
+from querymill.sinks.export.listing import AddedColumns
 from querymill.sinks.folder.writer import open_folder
 from querymill.sources.storing import typed_json
 from querymill.stages.records import Failure
@@ -250,3 +252,23 @@ def test_the_list_itself_is_not_overwritten(web, tmp_path):
         ran = command(*arguments, "-o", "moved/list.csv")
         assert ran.code == 2 and "is the list that the run read" in ran.err
     assert Path("moved/list.csv").read_text() == "query\ntides\n"
+
+
+@pytest.mark.parametrize("suffix", ["xlsx", "csv", "parquet", "jsonl"])
+def test_other_code_adds_columns_to_every_format(folder, tmp_path, monkeypatch, suffix):
+    def last_hit(row, records):
+        hits = row.searches[0].hits
+        return [hits[-1].url if hits else None, "".join(domain for _, domain in records)], not hits
+
+    added = [
+        AddedColumns({"last": "url", "id": "text"}, last_hit, "SELECT query_id, domain FROM results", hits=9),
+        AddedColumns(
+            {"twice": "integer"},
+            lambda row, records: ([records[0][1]], False),
+            "SELECT row_number, 2 * row_number FROM inputs",
+        ),
+    ]
+    monkeypatch.setattr(Export, "_added", lambda *_: added)
+    rows, _ = export(folder, tmp_path / f"a.{suffix}")
+    assert (rows[3]["last"], rows[3]["id_"], rows[3]["id"]) == ("https://y.org/2", "x.orgy.org", "4")
+    assert list(map(int, column(rows, "twice"))) == [2, 4, 6, 8] and "url_2" not in rows[3]
