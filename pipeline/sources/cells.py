@@ -54,3 +54,14 @@ def number_text(number: object) -> str:
     if isinstance(number, float) and number.is_integer() and abs(number) < 1e16:
         return str(int(number))
     return str(number)
+
+
+Record: TypeAlias = tuple[int, list[str]]  # the number of its first line, and its cells
+
+
+class Broken(list[str]):
+    """In place of a record's cells: the line that could not be split."""
+
+    def __init__(self, line: str, cause: str) -> None:
+        super().__init__([line])
+        self.cause = cause

@@ -8,22 +8,12 @@ import csv
 import re
 from collections import deque
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
 
+from querymill.sources.cells import Broken, Record
 from querymill.sources.columns import kind
 from querymill.sources.reading import MAX_ROW, OVERSIZED, TOO_LONG
 
-Record: TypeAlias = tuple[int, list[str]]  # the number of its first line, and its cells
-
 _INSIDE = re.compile(r'(?:[^"]++|"")*+')
-
-
-class Broken(list[str]):
-    """In place of a record's cells: the line that could not be split."""
-
-    def __init__(self, line: str, cause: str) -> None:
-        super().__init__([line])
-        self.cause = cause
 
 
 class Splitter:

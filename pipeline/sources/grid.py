@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, islice, takewhile, tee
 
 from querymill.config.options import shown
-from querymill.sources.cells import Cells, Table, Unreadable
+from querymill.sources.cells import Broken, Cells, Record, Table, Unreadable
 from querymill.sources.columns import assign, column_kind, kind, locate
-from querymill.sources.delimited import Broken, Record
 from querymill.sources.layout import (
     Layout,
     column_kinds,

@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from querymill.sources.cells import Broken, Record
 from querymill.sources.columns import Kind, column_kind, fold, kind, names_id, names_query
-from querymill.sources.delimited import Broken, Record
 from querymill.sources.reading import Reading
 
 MAX_TITLE_ROWS = 40

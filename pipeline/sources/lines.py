@@ -7,9 +7,9 @@ from dataclasses import replace
 from itertools import count, islice, pairwise, repeat
 
 from querymill.config.options import shown
-from querymill.sources.cells import Cells, Table, Unreadable
+from querymill.sources.cells import Broken, Cells, Record, Table, Unreadable
 from querymill.sources.columns import kind, locate, names_id, names_query
-from querymill.sources.delimited import Broken, Record, Splitter
+from querymill.sources.delimited import Splitter
 from querymill.sources.grid import read_grid
 from querymill.sources.layout import (
     Layout,

@@ -10,9 +10,8 @@ from typing import Any, BinaryIO, TypeAlias
 from xml.etree.ElementTree import ParseError
 
 from querymill.config.options import shown
-from querymill.sources.cells import SheetCell, Table, number_text
+from querymill.sources.cells import Record, SheetCell, Table, number_text
 from querymill.sources.columns import listed
-from querymill.sources.delimited import Record
 from querymill.sources.formats import formatted
 from querymill.sources.grid import read_grid, take_sample
 from querymill.sources.layout import find_layout, has_wanted
