@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from querymill.config.options import ROLES, shown
-from querymill.sources.cells import is_missing
-from querymill.sources.reading import Reading
+from querymill.sources.reading import Reading, is_missing
 
 Kind: TypeAlias = Literal["empty", "number", "date", "flag", "code", "url", "other", "same", "text"]
 

@@ -9,9 +9,8 @@ import re
 from collections import deque
 from collections.abc import Iterable, Iterator
 
-from querymill.sources.cells import Broken, Record
 from querymill.sources.columns import kind
-from querymill.sources.reading import MAX_ROW, OVERSIZED, TOO_LONG
+from querymill.sources.reading import MAX_ROW, OVERSIZED, TOO_LONG, Broken, Record
 
 _INSIDE = re.compile(r'(?:[^"]++|"")*+')
 

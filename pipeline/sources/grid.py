@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import chain, dropwhile, islice, takewhile, tee
 
 from querymill.config.options import shown
-from querymill.sources.cells import Broken, Cells, Record, Table, Unreadable
 from querymill.sources.columns import assign, column_kind, kind, locate
 from querymill.sources.layout import (
     Layout,
@@ -17,7 +16,7 @@ from querymill.sources.layout import (
     first_block,
     is_comment,
 )
-from querymill.sources.reading import Reading, sampled
+from querymill.sources.reading import Broken, Cells, Reading, Record, Table, Unreadable, sampled
 from querymill.stages.text import storable
 
 _TOTALS = ("Tota", "TOTA", "Grand", "GRAND", "Sum", "SUM", "Gesamt", "Итого", "合計", "合计", "总计")

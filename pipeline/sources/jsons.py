@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from querymill.sources.cells import Table, Unreadable, number_text
 from querymill.sources.columns import fold, kind, names_query
 from querymill.sources.grid import read_grid
 from querymill.sources.objects import Item, read_items
@@ -20,6 +19,9 @@ from querymill.sources.reading import (
     TOO_DEEP,
     TOO_LONG,
     Reading,
+    Table,
+    Unreadable,
+    number_text,
 )
 from querymill.sources.text import Decoded
 

@@ -4,9 +4,8 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from querymill.sources.cells import Broken, Record
 from querymill.sources.columns import Kind, column_kind, fold, kind, names_id, names_query
-from querymill.sources.reading import Reading
+from querymill.sources.reading import Broken, Reading, Record
 
 MAX_TITLE_ROWS = 40
 _OTHER_NAMES = ("id", "qid", "query id", "priority", "tenant")

@@ -7,7 +7,6 @@ from dataclasses import replace
 from itertools import count, islice, pairwise, repeat
 
 from querymill.config.options import shown
-from querymill.sources.cells import Broken, Cells, Record, Table, Unreadable
 from querymill.sources.columns import kind, locate, names_id, names_query
 from querymill.sources.delimited import Splitter
 from querymill.sources.grid import read_grid
@@ -20,7 +19,7 @@ from querymill.sources.layout import (
     has_wanted,
     is_comment,
 )
-from querymill.sources.reading import SAMPLE_ROWS, Reading
+from querymill.sources.reading import SAMPLE_ROWS, Broken, Cells, Reading, Record, Table, Unreadable
 from querymill.sources.text import Decoded
 
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}  # rarest in a query first

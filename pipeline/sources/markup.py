@@ -7,10 +7,9 @@ from itertools import chain, count
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, XMLPullParser
 
-from querymill.sources.cells import Table
 from querymill.sources.columns import names_query
 from querymill.sources.objects import read_items
-from querymill.sources.reading import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG, Reading, sampled
+from querymill.sources.reading import MAX_DEPTH, MAX_ROW, TOO_DEEP, TOO_LONG, Reading, Table, sampled
 from querymill.sources.text import Decoded
 
 _MARKUP = re.compile(

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import msgspec
 
 from querymill.config.options import shown
-from querymill.sources.cells import Table
 from querymill.sources.columns import fold
-from querymill.sources.reading import Reading
+from querymill.sources.reading import Reading, Table
 from querymill.stages.records import Options, Row
 
 _REMEMBERED = 100_000  # searches, from the start of the list; every later one is compared with them

@@ -5,9 +5,8 @@ from io import FileIO
 from itertools import chain, count, islice, repeat
 from typing import Any, BinaryIO, TypeAlias
 
-from querymill.sources.cells import Cells, Table, Unreadable
 from querymill.sources.columns import assign, listed, locate, names_query
-from querymill.sources.reading import SAMPLE_ROWS, SAMPLE_SIZE, Reading, sampled
+from querymill.sources.reading import SAMPLE_ROWS, SAMPLE_SIZE, Cells, Reading, Table, Unreadable, sampled
 
 Item: TypeAlias = tuple[int, object]  # a line or position, and the value there
 _BATCH = 256  # rows; few, since a column's stored size says little of values that repeat

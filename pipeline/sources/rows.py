@@ -9,8 +9,17 @@ from typing import Any
 from msgspec.structs import replace
 
 from querymill.config.options import check_option, check_priority, shown
-from querymill.sources.cells import SheetCell, Table, Unreadable, is_missing, number_text
-from querymill.sources.reading import MAX_QUERY, OVERSIZED, TOO_LONG, Reading
+from querymill.sources.reading import (
+    MAX_QUERY,
+    OVERSIZED,
+    TOO_LONG,
+    Reading,
+    SheetCell,
+    Table,
+    Unreadable,
+    is_missing,
+    number_text,
+)
 from querymill.sources.storing import as_json, text_json, typed_json
 from querymill.sources.templates import QueryTemplate, Searches
 from querymill.stages.errors import InputError

@@ -10,12 +10,11 @@ from typing import Any, BinaryIO, TypeAlias
 from xml.etree.ElementTree import ParseError
 
 from querymill.config.options import shown
-from querymill.sources.cells import Record, SheetCell, Table, number_text
 from querymill.sources.columns import listed
 from querymill.sources.formats import formatted
 from querymill.sources.grid import read_grid, take_sample
 from querymill.sources.layout import find_layout, has_wanted
-from querymill.sources.reading import Reading
+from querymill.sources.reading import Reading, Record, SheetCell, Table, number_text
 from querymill.sources.xlsx import cell_formats, check_size, odd_values
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, ParseError)

@@ -7,8 +7,7 @@ from typing import Any
 
 import msgspec
 
-from querymill.sources.cells import SheetCell, is_missing
-from querymill.sources.reading import MAX_DEPTH, TOO_DEEP
+from querymill.sources.reading import MAX_DEPTH, TOO_DEEP, SheetCell, is_missing
 from querymill.stages.text import storable
 
 _JSON_TYPES = frozenset({str, int, float, bool, type(None), list, dict})
