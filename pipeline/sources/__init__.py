@@ -22,9 +22,8 @@ from querymill.sources.objects import read_arrow, read_items, read_iterable, rea
 from querymill.sources.reading import FORMATS, Reading, Table
 from querymill.sources.rows import to_rows
 from querymill.sources.sheets import read_workbook
-from querymill.sources.streams import Bytes
 from querymill.sources.templates import Searches, Templates
-from querymill.sources.text import Decoded
+from querymill.sources.text import Bytes, Decoded
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
 from querymill.stages.text import printable
