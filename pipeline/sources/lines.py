@@ -9,8 +9,7 @@ from itertools import count, islice, pairwise, repeat
 from querymill.config.options import shown
 from querymill.sources.columns import kind, locate, names_id, names_query
 from querymill.sources.delimited import Splitter
-from querymill.sources.grid import read_grid
-from querymill.sources.layout import (
+from querymill.sources.grid import (
     Layout,
     column_kinds,
     filled,
@@ -18,6 +17,7 @@ from querymill.sources.layout import (
     first_block,
     has_wanted,
     is_comment,
+    read_grid,
 )
 from querymill.sources.reading import SAMPLE_ROWS, Broken, Cells, Reading, Record, Table, Unreadable
 from querymill.sources.text import Decoded

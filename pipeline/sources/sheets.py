@@ -12,8 +12,7 @@ from xml.etree.ElementTree import ParseError
 from querymill.config.options import shown
 from querymill.sources.columns import listed
 from querymill.sources.formats import formatted
-from querymill.sources.grid import read_grid, take_sample
-from querymill.sources.layout import find_layout, has_wanted
+from querymill.sources.grid import find_layout, has_wanted, read_grid, take_sample
 from querymill.sources.reading import Reading, Record, SheetCell, Table, number_text
 from querymill.sources.xlsx import cell_formats, check_size, odd_values
 
