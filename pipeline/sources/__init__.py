@@ -16,8 +16,7 @@ from typing import Any, Self
 from querymill.config.options import shown
 from querymill.sources.columns import watched
 from querymill.sources.delimited import read_lines
-from querymill.sources.jsons import looks_like_json, read_json
-from querymill.sources.markup import looks_like_markup, read_markup
+from querymill.sources.documents import looks_like_json, looks_like_markup, read_json, read_markup
 from querymill.sources.objects import read_arrow, read_items, read_iterable, read_parquet
 from querymill.sources.reading import FORMATS, Reading, Table
 from querymill.sources.rows import to_rows
