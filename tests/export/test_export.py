@@ -16,7 +16,7 @@ from querymill.runs.export import Export
 from querymill.sinks.export import xlsx
 from querymill.sinks.export.listing import AddedColumns
 from querymill.sinks.folder.writer import open_folder
-from querymill.sources.storing import typed_json
+from querymill.sources.rows import typed_json
 from querymill.stages.records import Failure
 
 
