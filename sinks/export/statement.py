@@ -9,8 +9,15 @@ from typing import Literal, TypeAlias
 from duckdb import DuckDBPyConnection, Statement
 
 from querymill.sinks.export.files import replacing
-from querymill.sinks.export.table import table_lines
-from querymill.sinks.export.text import Values, csv_lines, distinct, json_array, json_lines, write_text
+from querymill.sinks.export.text import (
+    Values,
+    csv_lines,
+    distinct,
+    json_array,
+    json_lines,
+    table_lines,
+    write_text,
+)
 from querymill.sinks.export.xlsx import write_xlsx
 from querymill.stages.errors import UsageError
 
