@@ -1,8 +1,13 @@
-"""Query lists, read from files, pipes and Python objects. Everything here blocks.
+"""Query lists, read from files, pipes and Python objects. Start at `open_source`. Everything here blocks.
 
-streams (bytes) → text → lines → delimited → layout → grid ┐
-                │      └ jsons, markup ─────────→ objects ┴→ a `Table` of cells → rows, with templates
-                └ sheets → grid, Parquet → objects
+A reader turns its format into a `Table` of named cells, and `rows` turns that into checked searches:
+
+    text (bytes to lines) → delimited (CSV, plain lists) → grid (finds the table among titles and totals)
+                          → documents (JSON, XML) → objects (mappings, Arrow and Parquet)
+    sheets (spreadsheets) → grid
+
+`columns` decides which column has which role, `templates` makes queries of several columns, and `reading`
+holds what they all share.
 """
 
 import os
@@ -14,15 +19,15 @@ from pathlib import Path, PurePath
 from typing import Any, Self
 
 from querymill.config.options import shown
-from querymill.sources.columns import watched
+from querymill.sources.columns import warn_of_merged_rows
 from querymill.sources.delimited import read_lines
 from querymill.sources.documents import looks_like_json, looks_like_markup, read_json, read_markup
 from querymill.sources.objects import read_arrow, read_items, read_iterable, read_parquet
 from querymill.sources.reading import FORMATS, Reading, Table
 from querymill.sources.rows import to_rows
 from querymill.sources.sheets import read_workbook
-from querymill.sources.templates import Searches, Templates
-from querymill.sources.text import Bytes, Decoded
+from querymill.sources.templates import RowSearches, Templates
+from querymill.sources.text import ByteStream, TextStream
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
 from querymill.stages.text import printable
@@ -41,9 +46,9 @@ _FOREIGN = {
 class RowSource:
     """One `Row` for each search of a query list, to be iterated once."""
 
-    def __init__(self, reading: Reading, table: Table, searches: Searches, stack: ExitStack) -> None:
+    def __init__(self, reading: Reading, table: Table, searches: RowSearches, stack: ExitStack) -> None:
         self._reading, self._stack = reading, stack
-        rows = watched(reading, table, to_rows(reading, table, searches))
+        rows = warn_of_merged_rows(reading, table, to_rows(reading, table, searches))
         self._rows = chain(self._up_to_a_usable(rows), rows, iter(stack.close, None))  # closes at the end
         self.path: Path | None = None  # if the list is a regular file
         self.table = table  # its cells are read through once: as `Row`s, or from here
@@ -109,7 +114,7 @@ def open_source(
     """
     path = os.fsdecode(source) if isinstance(source, str | os.PathLike) else None
     name = type(source).__name__ if path is None else "stdin" if path == "-" else path
-    searches = Searches(templates, configured, each, columns)
+    searches = RowSearches(templates, configured, each, columns)
     reading = Reading(name, columns, format, encoding, delimiter, header, sheet)
     reading.needed, reading.templated = [*searches.columns, *needed], bool(searches.templates)
     with ExitStack() as stack:
@@ -127,7 +132,7 @@ def search_reader(
     **flags: Any,
 ) -> Callable[[object], list[Row]]:
     """Return a function that gives the searches of one string or mapping. A bad item is one bad row."""
-    searches = Searches(templates, configured, each, flags.get("columns", {}))
+    searches = RowSearches(templates, configured, each, flags.get("columns", {}))
     given = Reading("items", unit="row", needed=searches.columns, templated=bool(searches.templates), **flags)
     numbers = count(1)
 
@@ -143,7 +148,7 @@ def search_reader(
     return read
 
 
-def _describe(reading: Reading, searches: Searches) -> None:
+def _describe(reading: Reading, searches: RowSearches) -> None:
     for template in searches.templates:
         label, text = template.label, template.text
         reading.notes.append(f"{label or 'query'} as {shown(text)}")
@@ -175,7 +180,7 @@ def _read_object(reading: Reading, source: object) -> Table:
 
 
 def _read_file(reading: Reading, path: str, stack: ExitStack) -> Table:
-    data = Bytes(path, reading, stack)
+    data = ByteStream(path, reading, stack)
     suffix = PurePath(path.lower().removesuffix(".gz")).suffix
     if data.gzipped:
         reading.notes.append("gzip")
@@ -190,7 +195,7 @@ def _read_file(reading: Reading, path: str, stack: ExitStack) -> Table:
             raise reading.error(
                 f"is {what}, not a query list. Give text, CSV, JSON, Parquet or a spreadsheet."
             )
-    text = Decoded(data, reading)
+    text = TextStream(data, reading)
     by_content = not reading.format and not reading.delimiter
     if reading.format in ("json", "jsonl") or (
         by_content and (suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text.head))

@@ -234,7 +234,7 @@ _ROLES |= dict.fromkeys(("lang", "language code", "hl", "locale", "sprache"), "l
 _ROLES |= dict.fromkeys(("platform", "device type", "device category", "gerat"), "device")
 
 
-def watched(reading: Reading, table: Table, rows: Iterator[Row]) -> Iterator[Row]:
+def warn_of_merged_rows(reading: Reading, table: Table, rows: Iterator[Row]) -> Iterator[Row]:
     """The same rows, with a warning if equal searches differ in a column that is named like an option."""
     roles = {
         name: role

@@ -1,7 +1,8 @@
-"""Splitting lines into cells, so that one stray quote costs one row and not the rows after it.
+"""Text in lines: a table with some separator, TREC's id:query lines, or one query a line.
 
-The csv module does the lines that follow the rules. Left to itself it would drop the quotes of
-`"exact phrase" -word`, or take everything after an unclosed quote as one cell, and it cannot back up.
+`read_lines` chooses among these. `Splitter` cuts lines into cells so that one stray quote costs one row and
+not the rows after it. It leaves the lines that follow the rules to the csv module, which by itself would
+drop the quotes of `"exact phrase" -word`, or take everything after an unclosed quote as one cell.
 """
 
 import csv
@@ -28,14 +29,14 @@ from querymill.sources.reading import (
     OVERSIZED,
     SAMPLE_ROWS,
     TOO_LONG,
-    Broken,
+    BrokenLine,
     Cells,
     Reading,
     Record,
     Table,
     Unreadable,
 )
-from querymill.sources.text import Decoded
+from querymill.sources.text import TextStream
 
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}  # rarest in a query first
 _ONE_COLUMN = "\n"
@@ -44,7 +45,120 @@ _TREC_NAMES = ("id", "priority", "query")
 _TREC_CLASS = re.compile(r"([1-4]):(.*)")  # the Million Query track has id:priority:query
 
 
-def read_lines(reading: Reading, text: Decoded, suffix: str) -> Table:
+_INSIDE = re.compile(r'(?:[^"]++|"")*+')
+_UNCLOSED = 'a quote opens and is not closed. Close it, or write it twice ("") inside quotes'
+
+
+class Splitter:
+    """Splits at `delimiter`. With "\\n" there is one column, whose cells may still be quoted."""
+
+    def __init__(self, delimiter: str, *, streaming: bool = False, keep_quotes: bool = False) -> None:
+        self.delimiter = delimiter
+        self._streaming = streaming
+        self._keep_quotes = keep_quotes  # those that no CSV writer would have needed
+        pad = "" if delimiter == " " else " *+"
+        end = f"{pad}(?={re.escape(delimiter)}|\\Z)"
+        self._quoted = re.compile(f'{pad}=?"({_INSIDE.pattern})"{end}')  # ="007" is how Excel is told "text"
+        self._escaped = re.compile(f'{pad}"((?:[^"\\\\]++|\\\\.)*+)"{end}')
+        self._open = re.compile(f'{pad}"({_INSIDE.pattern})\\Z')
+        self._close = re.compile(f'({_INSIDE.pattern})"{end}')
+        self._searched = 0  # the last line that was searched in vain for a closing quote
+        self._slot: list[str] = []
+        self._csv = None
+        if delimiter not in "\n " and not keep_quotes:
+            self._csv = csv.reader(iter(self._slot.pop, None), delimiter=delimiter, strict=True)
+
+    def records(self, lines: Iterable[str]) -> Iterator[Record]:
+        numbered = enumerate(lines, 1)
+        delimiter = self.delimiter
+        ahead: deque[tuple[int, str]] = deque()
+        for number, line in numbered:
+            if '"' not in line and line is not OVERSIZED:
+                yield number, line.split(delimiter)
+                continue
+            yield number, self._cells(line, ahead, numbered)
+            while ahead:
+                number, line = ahead.popleft()
+                yield number, self._cells(line, ahead, numbered)
+
+    def _cells(self, line: str, ahead: deque[tuple[int, str]], more: Iterator[tuple[int, str]]) -> list[str]:
+        if line is OVERSIZED:
+            return BrokenLine(line, TOO_LONG)
+        if self._csv and ' "' not in line and '="' not in line:
+            self._slot[:] = [line]
+            try:
+                return next(self._csv)
+            except (csv.Error, IndexError):  # it wanted a second line
+                pass
+        cells: list[str] = []
+        taken: list[tuple[int, str]] = []
+        opened = self._split(line, 0, cells)
+        size = len(line)
+        parts = [opened or ""]
+        while opened is not None and size <= MAX_ROW:
+            if (following := ahead.popleft() if ahead else next(more, None)) is None:
+                break
+            taken.append(following)
+            text = following[1]
+            size += len(text) + 1
+            if text is OVERSIZED or (self._streaming and len(taken) == 1 and self._are_rows(line, taken)):
+                break
+            if len(taken) > 10 and following[0] < self._searched:
+                break
+            if closing := self._close.match(text):
+                cells.append("\n".join([*parts, closing[1]]).replace('""', '"'))
+                opened = self._split(text, closing.end() + 1, cells)
+                parts = [opened or ""]
+            elif _INSIDE.fullmatch(text):
+                parts.append(text)
+            else:
+                break
+        if opened is None and not self._are_rows(line, taken):
+            return cells
+        ahead.extendleft(reversed(taken))
+        self._searched = max(self._searched, taken[-1][0] if taken else 0)
+        if self.delimiter == "\t":  # most programs that write tabs never quote
+            return line.split("\t")
+        return BrokenLine(
+            line, 'a quote opens and is not closed. Close it, or write it twice ("") inside quotes'
+        )
+
+    def _split(self, line: str, at: int, cells: list[str]) -> str | None:
+        """Add the cells from `at` on. If the last one's quote stays open, return its text so far."""
+        while at <= len(line):
+            if found := self._quoted.match(line, at):
+                needless = (
+                    self._keep_quotes and not re.search('[",\t]|^$', found[1]) and "=" not in found[0][:1]
+                )
+                cells.append(found[0] if needless else found[1].replace('""', '"'))
+                end = found.end()
+            elif found := self._escaped.match(line, at):
+                cells.append(re.sub(r'\\(["\\])', r"\1", found[1]))
+                end = found.end()
+            elif found := self._open.match(line, at):
+                return found[1]
+            else:
+                end = line.find(self.delimiter, at) % (len(line) + 1)
+                cells.append(line[at:end])
+            at = end + 1
+        return None
+
+    def _are_rows(self, first: str, taken: list[tuple[int, str]]) -> bool:
+        """Whether the lines inside a quote are shaped like the line that opened it."""
+        if not taken or self.delimiter not in first:
+            return False
+        shape = self._shape(first)
+        lines = [text for _, text in taken[:20] if text.strip()]
+        alike = sum(self._shape(text) == shape for text in lines)
+        # In prose a comma has a space after it.
+        tight = any(shape) or not any(f"{self.delimiter} " in text for text in lines)
+        return tight and alike * 2 > len(lines)
+
+    def _shape(self, line: str) -> list[bool]:
+        return [kind(cell.strip('"')) in ("number", "date") for cell in line.split(self.delimiter, 200)]
+
+
+def read_lines(reading: Reading, text: TextStream, suffix: str) -> Table:
     """Work out the shape from the start of the text, and return its rows."""
     head = text.head.removesuffix("\n").split("\n", SAMPLE_ROWS * 10)[: SAMPLE_ROWS * 10]
     form = reading.format
@@ -113,7 +227,7 @@ def _find_delimiter(reading: Reading, head: Sequence[str], tabular: bool) -> str
         first = sample[layout.start][1]
         rows = [cells for _, cells in sample[layout.start :] if filled(cells) and not is_comment(cells)]
         rows = first_block(sample[layout.start :]) if layout.header else rows
-        if not (rows := [cells for cells in rows if not isinstance(cells, Broken)]):
+        if not (rows := [cells for cells in rows if not isinstance(cells, BrokenLine)]):
             continue
         body = rows[layout.header :]
         width = len(first) if layout.header else Counter(map(len, rows)).most_common(1)[0][0]
@@ -174,7 +288,7 @@ def _is_table(reading: Reading, rows: list[list[str]], layout: Layout, delimiter
     )
 
 
-def _plain(reading: Reading, text: Decoded, head: Sequence[str]) -> Table:
+def _plain(reading: Reading, text: TextStream, head: Sequence[str]) -> Table:
     sample = [(n, [line]) for n, line in enumerate(head[:SAMPLE_ROWS], 1)]
     for role, name in reading.columns.items():
         if role != "query" or (name.isdigit() and name != "1"):
@@ -224,7 +338,7 @@ def _is_trec(head: Sequence[str]) -> bool:
     return tight * 2 > len(found)
 
 
-def _trec(reading: Reading, text: Decoded, head: Sequence[str]) -> Table:
+def _trec(reading: Reading, text: TextStream, head: Sequence[str]) -> Table:
     if reading.columns:
         raise reading.error("was read as id:query lines, which have no columns. Leave out --column.")
     queries = [line.partition(":")[2] for line in head if line.strip()]
@@ -234,7 +348,7 @@ def _trec(reading: Reading, text: Decoded, head: Sequence[str]) -> Table:
     return _table(reading, names, {"query": "query", "id": "id"}, _trec_rows(reading, text, classed))
 
 
-def _trec_rows(reading: Reading, text: Decoded, classed: bool) -> Iterator[Cells]:
+def _trec_rows(reading: Reading, text: TextStream, classed: bool) -> Iterator[Cells]:
     names = _TREC_NAMES[::2]
     for number, line in enumerate(text.lines(), 1):
         id, colon, query = line.partition(":")
@@ -243,113 +357,3 @@ def _trec_rows(reading: Reading, text: Decoded, classed: bool) -> Iterator[Cells
             yield (number, _TREC_NAMES, (id, *found.groups())) if found else (number, names, (id, query))
         elif line.strip():
             yield number, (), Unreadable(line, "the line is not id:query. If none is, use --format text")
-
-
-_INSIDE = re.compile(r'(?:[^"]++|"")*+')
-
-
-class Splitter:
-    """Splits at `delimiter`. With "\\n" there is one column, whose cells may still be quoted."""
-
-    def __init__(self, delimiter: str, *, streaming: bool = False, keep_quotes: bool = False) -> None:
-        self.delimiter = delimiter
-        self._streaming = streaming
-        self._keep_quotes = keep_quotes  # those that no CSV writer would have needed
-        pad = "" if delimiter == " " else " *+"
-        end = f"{pad}(?={re.escape(delimiter)}|\\Z)"
-        self._quoted = re.compile(f'{pad}=?"({_INSIDE.pattern})"{end}')  # ="007" is how Excel is told "text"
-        self._escaped = re.compile(f'{pad}"((?:[^"\\\\]++|\\\\.)*+)"{end}')
-        self._open = re.compile(f'{pad}"({_INSIDE.pattern})\\Z')
-        self._close = re.compile(f'({_INSIDE.pattern})"{end}')
-        self._searched = 0  # the last line that was searched in vain for a closing quote
-        self._slot: list[str] = []
-        self._csv = None
-        if delimiter not in "\n " and not keep_quotes:
-            self._csv = csv.reader(iter(self._slot.pop, None), delimiter=delimiter, strict=True)
-
-    def records(self, lines: Iterable[str]) -> Iterator[Record]:
-        numbered = enumerate(lines, 1)
-        delimiter = self.delimiter
-        ahead: deque[tuple[int, str]] = deque()
-        for number, line in numbered:
-            if '"' not in line and line is not OVERSIZED:
-                yield number, line.split(delimiter)
-                continue
-            yield number, self._cells(line, ahead, numbered)
-            while ahead:
-                number, line = ahead.popleft()
-                yield number, self._cells(line, ahead, numbered)
-
-    def _cells(self, line: str, ahead: deque[tuple[int, str]], more: Iterator[tuple[int, str]]) -> list[str]:
-        if line is OVERSIZED:
-            return Broken(line, TOO_LONG)
-        if self._csv and ' "' not in line and '="' not in line:
-            self._slot[:] = [line]
-            try:
-                return next(self._csv)
-            except (csv.Error, IndexError):  # it wanted a second line
-                pass
-        cells: list[str] = []
-        taken: list[tuple[int, str]] = []
-        opened = self._split(line, 0, cells)
-        size = len(line)
-        parts = [opened or ""]
-        while opened is not None and size <= MAX_ROW:
-            if (following := ahead.popleft() if ahead else next(more, None)) is None:
-                break
-            taken.append(following)
-            text = following[1]
-            size += len(text) + 1
-            if text is OVERSIZED or (self._streaming and len(taken) == 1 and self._are_rows(line, taken)):
-                break
-            if len(taken) > 10 and following[0] < self._searched:
-                break
-            if closing := self._close.match(text):
-                cells.append("\n".join([*parts, closing[1]]).replace('""', '"'))
-                opened = self._split(text, closing.end() + 1, cells)
-                parts = [opened or ""]
-            elif _INSIDE.fullmatch(text):
-                parts.append(text)
-            else:
-                break
-        if opened is None and not self._are_rows(line, taken):
-            return cells
-        ahead.extendleft(reversed(taken))
-        self._searched = max(self._searched, taken[-1][0] if taken else 0)
-        if self.delimiter == "\t":  # most programs that write tabs never quote
-            return line.split("\t")
-        return Broken(line, 'a quote opens and is not closed. Close it, or write it twice ("") inside quotes')
-
-    def _split(self, line: str, at: int, cells: list[str]) -> str | None:
-        """Add the cells from `at` on. If the last one's quote stays open, return its text so far."""
-        while at <= len(line):
-            if found := self._quoted.match(line, at):
-                needless = (
-                    self._keep_quotes and not re.search('[",\t]|^$', found[1]) and "=" not in found[0][:1]
-                )
-                cells.append(found[0] if needless else found[1].replace('""', '"'))
-                end = found.end()
-            elif found := self._escaped.match(line, at):
-                cells.append(re.sub(r'\\(["\\])', r"\1", found[1]))
-                end = found.end()
-            elif found := self._open.match(line, at):
-                return found[1]
-            else:
-                end = line.find(self.delimiter, at) % (len(line) + 1)
-                cells.append(line[at:end])
-            at = end + 1
-        return None
-
-    def _are_rows(self, first: str, taken: list[tuple[int, str]]) -> bool:
-        """Whether the lines inside a quote are shaped like the line that opened it."""
-        if not taken or self.delimiter not in first:
-            return False
-        shape = self._shape(first)
-        lines = [text for _, text in taken[:20] if text.strip()]
-        alike = sum(self._shape(text) == shape for text in lines)
-        # In prose a comma has a space after it.
-        tight = any(shape) or not any(f"{self.delimiter} " in text for text in lines)
-        return tight and alike * 2 > len(lines)
-
-    def _shape(self, line: str) -> list[bool]:
-        return [kind(cell.strip('"')) in ("number", "date") for cell in line.split(self.delimiter, 200)]

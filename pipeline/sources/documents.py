@@ -1,4 +1,4 @@
-"""JSON Lines, and JSON arrays read an item at a time."""
+"""JSON Lines, JSON, TREC topic files and flat XML, each read an item at a time."""
 
 import json
 import re
@@ -27,7 +27,7 @@ from querymill.sources.reading import (
     number_text,
     sampled,
 )
-from querymill.sources.text import Decoded
+from querymill.sources.text import TextStream
 
 _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _LOOKS_LIKE = re.compile(
@@ -43,14 +43,14 @@ def looks_like_json(head: str) -> bool:
     return bool(_LOOKS_LIKE.match(head[:10_000]))
 
 
-def read_json(reading: Reading, text: Decoded, suffix: str) -> Table:
+def read_json(reading: Reading, text: TextStream, suffix: str) -> Table:
     lines = [line for line in text.head.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
     sample_size = max(1, len(lines)) if reading.streaming else SAMPLE_ROWS
     if _is_lines(reading, lines, suffix):
         reading.notes.append(f"JSON Lines, {text.encoding}")
         return read_items(reading, _line_items(text.lines()), sample_size)
     reading.notes.append(f"JSON, {text.encoding}")
-    items = _Document(reading, text.blocks()).items()
+    items = _JsonStream(reading, text.blocks()).items()
     first = list(islice(items, 1))
     if not (first and isinstance(first[0][1], list)):
         return read_items(reading, chain(first, items), 1 if reading.streaming else SAMPLE_ROWS)
@@ -105,7 +105,7 @@ def _cause(error: ValueError) -> str:
     )
 
 
-class _Document:
+class _JsonStream:
     """Arrays and objects, one after another, laid out over lines in any way."""
 
     def __init__(self, reading: Reading, blocks: Iterator[str]) -> None:
@@ -250,7 +250,7 @@ def looks_like_markup(head: str) -> bool:
     return bool(_MARKUP.match(head[:10_000]))
 
 
-def read_markup(reading: Reading, text: Decoded) -> Table:
+def read_markup(reading: Reading, text: TextStream) -> Table:
     topics = _TOPICS.search(text.head[:2000])
     if not (topics or reading.format) and _HTML.search(text.head[:500]):
         raise reading.error("is HTML, not a query list. Give text, CSV, JSON, Parquet or a spreadsheet.")
@@ -320,7 +320,7 @@ def _elements(reading: Reading, blocks: Iterator[str]) -> Iterator[dict[str, Any
                 if len(path) > MAX_DEPTH:
                     raise reading.error(f"{TOO_DEEP}.")
                 if event == "end" and len(path) == 1:
-                    value = _value(element)
+                    value = _element_value(element)
                     yield value if isinstance(value, dict) else {_local(element.tag): value}
                     path[0].remove(element)
                     size = 0
@@ -331,7 +331,7 @@ def _elements(reading: Reading, blocks: Iterator[str]) -> Iterator[dict[str, Any
         raise reading.error(f"the XML is broken ({error}). {advice}") from None
 
 
-def _value(element: Element) -> str | dict[str, Any]:
+def _element_value(element: Element) -> str | dict[str, Any]:
     """Attributes and children by name, as JSON would have them. Children of one name make a list."""
     fields: dict[str, list[object]] = {_local(name): [value] for name, value in element.items()}
     text = " ".join("".join(element.itertext()).split())
@@ -341,7 +341,7 @@ def _value(element: Element) -> str | dict[str, Any]:
         fields[_local(element.tag)] = [text]
     else:
         for child in element:
-            fields.setdefault(_local(child.tag), []).append(_value(child))
+            fields.setdefault(_local(child.tag), []).append(_element_value(child))
     return {name: values if len(values) > 1 else values[0] for name, values in fields.items()} or ""
 
 

@@ -1,4 +1,8 @@
-"""The table in a CSV file or a sheet, without the titles, totals and other tables around it."""
+"""Finding the table in a CSV file or a sheet, without the titles, totals and other tables around it.
+
+`find_layout` looks at a sample to say where the table starts and whether it has a header. `read_grid` then
+goes through all the rows. It holds back any that look like a footer until it knows whether the table goes on.
+"""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -7,7 +11,7 @@ from itertools import chain, dropwhile, islice, takewhile, tee
 
 from querymill.config.options import shown
 from querymill.sources.columns import Kind, assign, column_kind, fold, kind, locate, names_id, names_query
-from querymill.sources.reading import Broken, Cells, Reading, Record, Table, Unreadable, sampled
+from querymill.sources.reading import BrokenLine, Cells, Reading, Record, Table, Unreadable, sampled
 from querymill.stages.text import storable
 
 MAX_TITLE_ROWS = 40
@@ -38,7 +42,7 @@ def first_block(sample: Sequence[Record], limit: int | None = None) -> list[list
         if not filled(cells):
             if len(rows) > 1:
                 break
-        elif not isinstance(cells, Broken):
+        elif not isinstance(cells, BrokenLine):
             rows.append(cells)
             if len(rows) == limit:
                 break
@@ -95,7 +99,7 @@ def _wanted(reading: Reading) -> set[str]:
 
 
 def _has_name(cells: Sequence[str], wanted: set[str], *, surely: bool) -> bool:
-    if isinstance(cells, Broken):
+    if isinstance(cells, BrokenLine):
         return False
     if wanted.intersection(map(fold, cells)):
         return True
@@ -119,7 +123,7 @@ def _heads_one_column(sample: Sequence[Record], n: int, plain: bool) -> bool:
 def _heads_table(sample: Sequence[Record], n: int, *, known: bool) -> bool:
     cells = sample[n][1]
     below = first_block(sample[n + 1 :], 30)
-    if isinstance(cells, Broken) or is_comment(cells):
+    if isinstance(cells, BrokenLine) or is_comment(cells):
         return False
     if [cell.strip() for cell in cells] == ["", *map(str, range(len(cells) - 1))] and len(cells) > 1:
         return True  # pandas' names for columns that have none
@@ -212,7 +216,7 @@ def read_grid(
 
 
 @dataclass(slots=True)
-class _Other:
+class _SecondTable:
     """A second table below the one that is read."""
 
     line: int
@@ -270,11 +274,11 @@ class _Grid:
         first = list(islice(dropwhile(lambda record: record[0] < self._first_line, records), 1))
         (records,) = tee(chain(first, records), 1)  # so that it can be looked ahead in
         held: list[Record] = []  # totals and notes, if the table ends after them
-        other: _Other | None = None
+        other: _SecondTable | None = None
         gap = False
-        calm = not self._padding  # nothing is pending, so a row of the usual shape needs no closer look
+        settled = not self._padding  # nothing is pending, so a row of the usual shape needs no closer look
         for line, cells in records:
-            if calm and len(cells) == width and type(cells) is list:
+            if settled and len(cells) == width and type(cells) is list:
                 query = cells[at].strip()
                 whole = "\n" not in query and not (after and cells[after][:1] == " ")
                 if query and whole and not (query[0] in initials and query.startswith(suspects)):
@@ -308,13 +312,13 @@ class _Grid:
                 held.clear()
                 gap = False
                 yield self._named(line, cells)
-            calm = not (self._padding or gap or other or held)
+            settled = not (self._padding or gap or other or held)
         yield from self._end(held)
 
     def _named(self, line: int, cells: list[str]) -> Cells:
         """Give each cell its column's name, unless they cannot be matched."""
         reading, width, after = self._reading, self._width, self._after
-        if isinstance(cells, Broken):
+        if isinstance(cells, BrokenLine):
             return line, (), Unreadable(cells[0], cells.cause)
         if filled(cells[width:]) or self._is_shifted(cells):
             cause = f"the row has {len(cells)} cells and the table {width}"
@@ -380,7 +384,7 @@ class _Grid:
             message = f"{_shown(first)} was read as a query. If it is a header, use --header."
             self._reading.warn("first row", message, line)
 
-    def _other_table(self, line: int, cells: list[str], ahead: Iterator[Record]) -> _Other | None:
+    def _other_table(self, line: int, cells: list[str], ahead: Iterator[Record]) -> _SecondTable | None:
         """A second table starts after a gap if it has both a header of its own and another shape."""
         if any(kind(cell) in _FIGURES for cell in cells) or self._width == 1:
             return None
@@ -398,12 +402,12 @@ class _Grid:
         resized = len(cells) != self._width and all(len(row) == len(cells) for row in below)
         unlike = kinds[self._query] not in ("text", "same", self._kinds[self._query])
         if shared or resized or filled(cells[self._width :]) or unlike:
-            return _Other(line, _shown(cells))
+            return _SecondTable(line, _shown(cells))
         message = f"{_shown(cells)} was read as a row. If it heads another table, delete that table."
         self._reading.warn("heading", message, line)
         return None
 
-    def _leave_out_other(self, other: _Other, line: int, cells: list[str]) -> None:
+    def _leave_out_other(self, other: _SecondTable, line: int, cells: list[str]) -> None:
         """Leave out a row of a second table, unless that holds more that could be queries than the first."""
         other.worded += kind(_at(cells, self._query)) == "text"
         if other.worded > max(other.line - self._first_line, 5):

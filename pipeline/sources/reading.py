@@ -1,4 +1,4 @@
-"""What every reader shares: the user's flags, the limits, and the account of how the list was read."""
+"""What every reader shares: the user's flags, the limits, the warnings, and the `Table` that it returns."""
 
 import codecs
 import math
@@ -172,7 +172,7 @@ def number_text(number: object) -> str:
 Record: TypeAlias = tuple[int, list[str]]  # the number of its first line, and its cells
 
 
-class Broken(list[str]):
+class BrokenLine(list[str]):
     """In place of a record's cells: the line that could not be split."""
 
     def __init__(self, line: str, cause: str) -> None:

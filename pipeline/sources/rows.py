@@ -1,4 +1,4 @@
-"""The one place where a row of cells becomes a checked `Row`."""
+"""The one place where a row of cells becomes checked searches, and the JSON that a run folder keeps of it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
@@ -23,7 +23,7 @@ from querymill.sources.reading import (
     is_missing,
     number_text,
 )
-from querymill.sources.templates import QueryTemplate, Searches
+from querymill.sources.templates import QueryTemplate, RowSearches
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
 from querymill.stages.text import storable
@@ -34,7 +34,7 @@ _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a\0"
 _SHEET_ERRORS = frozenset({"#NAME?", "#REF!", "#VALUE!", "#N/A", "#DIV/0!", "#NUM!", "#NULL!", "#ERROR!"})
 
 
-def to_rows(reading: Reading, table: Table, searches: Searches) -> Iterator[Row]:
+def to_rows(reading: Reading, table: Table, searches: RowSearches) -> Iterator[Row]:
     """One `Row` for each search: in the list's order, then by combination, then by template.
 
     The cells with a role fill the row's fields, and the others are carried. An empty row is no row.
@@ -140,7 +140,7 @@ def _cell_text(value: object) -> str:
     return text
 
 
-def _crossed(rows: list[Row], searches: Searches) -> Iterator[Row]:
+def _crossed(rows: list[Row], searches: RowSearches) -> Iterator[Row]:
     for options, each in searches.combinations:
         for row in rows:
             yield replace(row, options=(row.options or {}) | options, each=each) if each else row

@@ -40,7 +40,7 @@ class QueryTemplate:
         return (self.words[0] + "".join(map(str.__add__, parts, self.words[1:]))).strip()
 
 
-class Searches:
+class RowSearches:
     """What the user asks of every row, checked. Raises `InputError`.
 
     An option is taken from the template, or else the row's cell, or else the run. One that `each`

@@ -1,4 +1,7 @@
-"""From bytes to lines. A byte that does not fit the encoding becomes a lone surrogate and fails its row."""
+"""From a file or pipe to lines of text: gzip, the encoding and line ends.
+
+A byte that does not fit the encoding becomes a lone surrogate, and fails its own row only.
+"""
 
 import codecs
 import gzip
@@ -23,7 +26,7 @@ CHUNK = 1 << 18
 MOMENT = 0.15  # seconds that a pipe is given, after its first line, to show more of its shape
 
 
-class Bytes:
+class ByteStream:
     """The content of a file or pipe. `head` is its start, or as much of that as has arrived.
 
     Reads are unbuffered: a thread that waits on a buffered stdin holds a lock that the interpreter
@@ -145,10 +148,10 @@ _GARBLED = re.compile("Ã[\xa0-\xbfŸ]|â€|\ufffd|\udcff")
 _ADVICE = "Save the whole file as UTF-8, or name its --encoding."
 
 
-class Decoded:
+class TextStream:
     """A text file in blocks that end at a line end, unless the line is very long. Line ends become \\n."""
 
-    def __init__(self, data: Bytes, reading: Reading) -> None:
+    def __init__(self, data: ByteStream, reading: Reading) -> None:
         self._reading = reading
         self._codec = self._choose(data)  # None while there has been nothing but ASCII
         self.encoding = re.sub("^utf.*", lambda name: name[0].upper(), self._codec or "utf-8")
@@ -171,7 +174,7 @@ class Decoded:
         """Each line without its end; `OVERSIZED` for one that is too long."""
         return chain.from_iterable(_line_lists(self.blocks()))
 
-    def _choose(self, data: Bytes) -> str | None:
+    def _choose(self, data: ByteStream) -> str | None:
         """Take the user's encoding, unless the file has a byte-order mark, or else ask chardet."""
         reading, named = self._reading, self._reading.encoding
         marked = data.head.startswith(_BOMS)

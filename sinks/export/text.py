@@ -1,4 +1,4 @@
-"""Rows as CSV, JSON and JSON Lines, a line at a time."""
+"""Rows as CSV, JSON, JSON Lines or a table for a terminal, a line at a time."""
 
 import csv
 import re

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from querymill.sources import streams
 from querymill.stages.errors import InputError
 
 
@@ -169,7 +168,7 @@ def test_text_that_was_garbled_before_is_pointed_out(read):
 @pytest.mark.parametrize("size", [5, 16, 17])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
 def test_chunk_ends_fall_anywhere(read, monkeypatch, size, encoding):
-    monkeypatch.setattr(streams, "CHUNK", size)
+    monkeypatch.setattr("querymill.sources.text.CHUNK", size)
     queries = ["東京" * n + "😀" for n in range(1, 12)]
     got = read("\r\n".join(queries).encode(encoding), "list.txt")
     assert [(row.line, row.query) for row in got.rows] == list(enumerate(queries, 1))
