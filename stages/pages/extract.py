@@ -4,10 +4,10 @@ import re
 from contextlib import suppress
 from datetime import UTC, datetime
 
+import chardet
 from lxml.etree import XPath  # type: ignore[import-untyped]
 from lxml.html import HtmlElement  # type: ignore[import-untyped]
 from trafilatura import load_html
-from w3lib.encoding import html_to_unicode
 
 from querymill.stages.pages import walls
 from querymill.stages.pages.content import Document, Redirect, unreadable
@@ -34,11 +34,12 @@ _UNLINKED = XPath(_SHOWN.format("|ancestor::a[@href]|ancestor::nav"), smart_stri
 def extract(
     body: bytes, content_type: str, url: str, min_length: int, forum: bool
 ) -> Document | Failure | Redirect:
-    """Read HTML, PDF or text, going by the bytes where the server's word on the type is wrong."""
+    """Read HTML, PDF or text, going by the bytes where the server's word on the type or charset is wrong."""
     media = content_type.partition(";")[0].strip().lower()
     if body[:1024].lstrip().startswith(b"%PDF-") or (media == "application/pdf" and b"%PDF-" in body[:1024]):
         return _pdf(body, min_length)
-    _, text = html_to_unicode(content_type, body, url=url)
+    charset = chardet.detect(body, max_bytes=len(body) + 1, prefer_superset=True)["encoding"]
+    text = body.decode(charset or "utf-8", "replace")
     if len(_CONTROL.findall(text, 0, 2000)) > 20:
         return unreadable(f"not text, HTML or PDF ({media or 'no content type'})")
     if media in _HTML or _LOOKS_LIKE_HTML.match(text):

@@ -75,7 +75,8 @@ def whole_if_better(page: HtmlElement, url: str, kind: PageKind, text: str) -> s
     found = len(walls.plain(text).replace(" ", "")) / _TOO_LITTLE[kind]
     if letters(page) <= found:  # spares most pages the search for the region
         return ""
-    region = main_region(page, comments=kind == "thread" or walls.is_short(text))
+    # Many forums declare nothing, so on such a page the comments count, and are kept if they are most of it.
+    region = main_region(page, comments=kind in ("thread", "unknown") or walls.is_short(text))
     return as_markdown(region, url) if letters(region) > found else ""
 
 

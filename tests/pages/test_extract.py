@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+import trafilatura
 from hypothesis import given
 from hypothesis import strategies as st
 from support.site import article, prose
@@ -70,6 +71,17 @@ def test_replies_are_content_on_a_forum_only():
 
 
 @pytest.mark.parametrize(
+    ("head", "kept"), [("", True), ('<meta property="og:type" content="article">', False)]
+)
+def test_a_discussion_that_declares_nothing_keeps_its_replies(head, kept):
+    replies = "".join(f"<li><p>{prose(f'reply {n}', 4)}</p></li>" for n in range(12))
+    html = article(head=head).replace(
+        "<footer>", f'<ul id="commentlisting" class="comments">{replies}</ul><footer>'
+    )
+    assert ("reply 11" in read(html).text) == kept
+
+
+@pytest.mark.parametrize(
     ("text", "codec", "header", "markup"),
     [
         (RUSSIAN, "koi8-r", "koi8-r", None),
@@ -82,6 +94,11 @@ def test_replies_are_content_on_a_forum_only():
         (RUSSIAN, "utf-8", "punycode", "utf-16"),
         (FRENCH, "cp1252", "iso-8859-1", None),
         (FRENCH, "cp1252", None, None),
+        (FRENCH, "utf-8", "iso-8859-1", None),
+        (FRENCH, "utf-8", None, "iso-8859-1"),
+        (FRENCH, "cp1252", "utf-8", None),
+        (FRENCH, "cp1252", "utf-8", "utf-8"),
+        (RUSSIAN, "cp1251", "iso-8859-1", None),
         (JAPANESE + "①", "cp932", None, "Shift_JIS"),
         (JAPANESE, "iso2022_jp", "iso-2022-jp", None),
         (JAPANESE, "euc_jp", None, None),
@@ -96,8 +113,14 @@ def test_charsets(text, codec, header, markup):
     )
 
 
-def test_one_broken_byte_does_not_change_the_charset():
-    body = (RUSSIAN * 4).encode() + b"\xff"
+@pytest.mark.parametrize("codec", ["utf-8", "cp1252"])
+def test_the_charset_is_found_behind_a_long_script(codec):
+    html = article(body=f"<p>{FRENCH * 4}</p>", head=f"<script>{'let a = 1;' * 50_000}</script>")
+    assert FRENCH.strip() in read(html.encode(codec)).text
+
+
+def test_a_text_that_ends_within_a_character_keeps_its_charset():
+    body = (RUSSIAN * 5).encode()[: len(RUSSIAN.encode()) * 4 + 1]
     assert read(body, "text/plain; charset=utf-8").text == RUSSIAN * 4 + "\ufffd"
 
 
@@ -230,3 +253,12 @@ def test_a_thread_is_known_by_its_markup_on_any_domain(kind, kept):
     html = article(head=f'<script type="application/ld+json">{{"@type": "{kind}"}}</script>')
     html = html.replace("<footer>", f'<div id="comments"><p>{prose("a reply")}</p></div><footer>')
     assert ("a reply" in read(html).text) == kept
+
+
+def test_a_declared_article_is_extracted_once_and_without_the_slow_fallbacks(monkeypatch):
+    calls, real = [], trafilatura.extract
+    monkeypatch.setattr(trafilatura, "extract", lambda *a, **k: calls.append(k["fast"]) or real(*a, **k))
+    declared = '<script type="application/ld+json">{"@type": "NewsArticle"}</script>'
+    body = "".join(f"<p>{prose(f'tide {n}')}</p>" for n in range(4))
+    assert read(article(body=body, head=declared)).text == read(article(body=body)).text
+    assert calls == [True, False]
