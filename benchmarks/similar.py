@@ -14,8 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from querymill.stages.similar.index import SimilarIndex
-from querymill.stages.similar.model import Model
+from querymill.stages.similar.index import Model, SimilarIndex
 from querymill.stages.similar.settings import SimilarSettings
 
 PAIRS = Path(__file__).with_name("similar_pairs")

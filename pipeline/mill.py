@@ -30,8 +30,7 @@ from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Batching
 from querymill.stages.limit.budget import Budget
 from querymill.stages.pages.backlog import Backlog
-from querymill.stages.pages.reader import open_reader
-from querymill.stages.pages.services import Service
+from querymill.stages.pages.reader import Service, open_reader
 from querymill.stages.pages.stage import PageLog, Pages
 from querymill.stages.records import Answer, Outcome, Query, Ticket, UrlQuery
 

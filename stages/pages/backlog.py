@@ -7,7 +7,7 @@ from pathlib import Path
 import msgspec
 import trio
 
-from querymill.stages.pages.hosts import host_of
+from querymill.stages.pages.crawl import host_of
 from querymill.stages.records import PRIORITIES, PageRequest, UrlQuery
 from querymill.stages.sqlite import open_scratch, writing
 

@@ -1,6 +1,6 @@
 """Reading pages on a Dask cluster, each host on one worker at a time.
 
-Every worker runs one long task, its station. Pages go to it and come back in batches, by `Client.run`,
+Every worker runs one long task, its session. Pages go to it and come back in batches, by `Client.run`,
 which costs the scheduler a quarter of what a task does and needs no route from here to the workers.
 """
 
@@ -18,11 +18,10 @@ import msgspec
 import trio
 
 from querymill.stages.errors import ConfigError, missing_extra
-from querymill.stages.pages import station
-from querymill.stages.pages.crawl import Verdict
+from querymill.stages.pages import cluster_worker
+from querymill.stages.pages.cluster_worker import Link, Pause
+from querymill.stages.pages.crawl import Verdict, host_of
 from querymill.stages.pages.download import Hop
-from querymill.stages.pages.hosts import host_of
-from querymill.stages.pages.link import Link, Pause
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import Deferral
 
@@ -30,7 +29,7 @@ CONNECT_TIMEOUT = 10.0
 GRACE = 30.0  # how long the cluster may be silent or without workers before it counts as lost
 BATCH_BYTES = 16 * 2**20  # on their way here, from all workers together
 _POLL = 1.0
-_GLANCE = 0.05
+_QUICK_POLL = 0.05
 _GATHER = 0.01  # for the reads that take the place of those just answered
 _WORKERS_TRIED = 4  # a page that outlives so many may be what kills them
 
@@ -57,7 +56,7 @@ class Cluster:
         self._settings = settings
         self._threads = trio.CapacityLimiter(math.inf)
         self._workers: dict[str, trio.CancelScope] = {}
-        self._links: dict[str, Link] = {}  # to the workers whose station has answered
+        self._links: dict[str, Link] = {}  # to the workers whose session has answered
         self._leases: dict[str, _Lease] = {}
         self._lost: Deferral | None = None
 
@@ -78,11 +77,11 @@ class Cluster:
                     lease.free.unpark_all()
         return self._lost or self._outage("keeps losing workers")
 
-    async def staffed(self) -> None:
+    async def wait_for_workers(self) -> None:
         """Wait a little for all the workers, or the first would be given every host."""
         with trio.move_on_after(CONNECT_TIMEOUT / 2):
             while len(self._links) < max(len(self._workers), 1):
-                await trio.sleep(_GLANCE)
+                await trio.sleep(_QUICK_POLL)
 
     async def watch(self) -> None:
         """Keep a link to every worker, until cancelled."""
@@ -103,7 +102,7 @@ class Cluster:
                         scope.cancel()
                 for worker in set(listed or ()).difference(self._workers):
                     self._workers[worker] = trio.CancelScope()
-                    nursery.start_soon(self._employ, worker)
+                    nursery.start_soon(self._keep_link, worker)
                 self._leases = {
                     host: lease
                     for host, lease in self._leases.items()
@@ -116,7 +115,7 @@ class Cluster:
         host = host_of(hop.url)
         while not self._lost:
             if not self._links:
-                await trio.sleep(_GLANCE)
+                await trio.sleep(_QUICK_POLL)
                 continue
             link = self._links[owner(host, self._links)]
             if (lease := self._leases.get(host)) is None:
@@ -134,42 +133,44 @@ class Cluster:
         if lease := self._leases.get(pause.host):
             lease.paused_until = max(lease.paused_until, trio.current_time() + pause.seconds)
 
-    async def _employ(self, worker: str) -> None:
+    async def _keep_link(self, worker: str) -> None:
         with self._workers[worker]:
             async with trio.open_nursery() as nursery:
                 link = Link(nursery, self.follow, self._paused)
                 try:
-                    await self._converse(worker, link)
+                    await self._exchange_batches(worker, link)
                 except Exception:  # Dask raises many kinds
-                    # While the worker is listed, its station may go on sending until it gives up on us.
-                    await trio.sleep(station.SILENCE)
+                    # While the worker is listed, its session may go on sending until it gives up on us.
+                    await trio.sleep(cluster_worker.IDLE_TIMEOUT)
                 finally:
                     self._links.pop(worker, None)
                     link.close()
         del self._workers[worker]
 
-    async def _converse(self, worker: str, link: Link) -> None:
+    async def _exchange_batches(self, worker: str, link: Link) -> None:
         async def run(function: Callable[..., Any], *arguments: object) -> Any:
             replies = await self._call(partial(self._client.run, function, *arguments, workers=[worker]))
             return replies[worker]
 
-        if await run(station.our_version) != station.our_version():
+        if await run(cluster_worker.our_version) != cluster_worker.our_version():
             await trio.sleep_forever()  # until it leaves
         key, settings = f"querymill-pages-{uuid.uuid4().hex}", msgspec.msgpack.encode(self._settings)
-        task = self._client.submit(station.serve, key, settings, key=key, workers=[worker])
+        task = self._client.submit(cluster_worker.serve, key, settings, key=key, workers=[worker])
         try:
             with trio.fail_after(GRACE):
-                while not await run(station.is_open, key):
+                while not await run(cluster_worker.is_open, key):
                     await trio.sleep(_POLL / 5)
             self._links[worker] = link
             for number in count():
-                with trio.move_on_after(station.SILENCE / 5):
+                with trio.move_on_after(cluster_worker.IDLE_TIMEOUT / 5):
                     await link.busy()
                 await trio.sleep(_GATHER)
                 shares = [max(n // len(self._links), 1) for n in (self._settings.concurrency, BATCH_BYTES)]
-                if not (batch := await run(station.exchange, key, number, link.take(BATCH_BYTES), *shares)):
+                if not (
+                    batch := await run(cluster_worker.exchange, key, number, link.take(BATCH_BYTES), *shares)
+                ):
                     return
-                link.hear(batch)
+                link.receive(batch)
         finally:
             task.release()
 
@@ -188,7 +189,7 @@ async def open_cluster(settings: PageSettings) -> AsyncIterator[Cluster]:
         async with trio.open_nursery() as nursery:
             cluster = Cluster(client, settings)
             nursery.start_soon(cluster.watch)
-            await cluster.staffed()
+            await cluster.wait_for_workers()
             yield cluster
             nursery.cancel_scope.cancel()
     finally:
@@ -219,14 +220,14 @@ def _connect(settings: PageSettings) -> Any:
 
 
 def _check_workers(client: Any, where: str) -> None:
-    ours = station.our_version()
+    ours = cluster_worker.our_version()
     try:
         client.wait_for_workers(1, timeout=CONNECT_TIMEOUT)
     except Exception:
         raise ConfigError(f"{where}: the scheduler has no workers. Start some with `dask worker`.") from None
     advice = f"Install querymill[cluster] {ours} on the scheduler and on every worker."
     try:
-        versions = client.run(station.our_version)
+        versions = client.run(cluster_worker.our_version)
     except Exception as error:
         raise ConfigError(f"{where}: the workers cannot run querymill ({error}). {advice}") from None
     for worker, theirs in versions.items():

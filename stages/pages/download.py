@@ -1,25 +1,27 @@
 """One guarded HTTP request, and the extraction of its body."""
 
+import math
+import tempfile
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import closing
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable
+from contextlib import closing, suppress
 from typing import TypeAlias
 
 import trio
 from msgspec import Struct
 
-from querymill.stages.errors import ConfigError, StorageError
+from querymill.stages.errors import ConfigError, StorageError, write_error
+from querymill.stages.http.body import read_body
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import NoReply, Reply, Request
 from querymill.stages.http.routes import Route, parse_url, proxy_for
 from querymill.stages.http.waits import retry_after
 from querymill.stages.pages import guard
 from querymill.stages.pages.content import Document, Redirect, unreadable
+from querymill.stages.pages.guard import Resolver
 from querymill.stages.pages.pool import Pool
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.pages.spill import Spill
-from querymill.stages.pages.uplink import Uplink
-from querymill.stages.pages.worker import Chore
+from querymill.stages.pages.worker import ExtractRequest
 from querymill.stages.records import Deferral, Failure, FailureKind
 
 HopResult: TypeAlias = Document | Failure | Redirect | Deferral
@@ -33,6 +35,9 @@ _CONNECT_TIMEOUT = 10.0
 _ADDRESSES_TRIED = 3
 _IDLE_CONNECTIONS = 64
 _OFFLINE = Deferral("outage", "The network is down: sites that had answered can no longer be reached.")
+IN_MEMORY = 256 * 1024
+_HOSTS_CHECKED = 3
+_CHECK_TIMEOUT = 5.0
 
 
 class Hop(Struct, frozen=True, tag=True, omit_defaults=True):
@@ -47,8 +52,79 @@ class Hop(Struct, frozen=True, tag=True, omit_defaults=True):
     via: str | None = None  # the origin that serves this URL's origin
 
 
+class SpooledBody:
+    """A body as it was sent, held until it can be extracted. A large one waits on disk."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._file = tempfile.SpooledTemporaryFile(IN_MEMORY, prefix="querymill-")  # noqa: SIM115
+
+    async def fill(self, stream: AsyncIterable[bytes]) -> None:
+        async for chunk in stream:
+            if self._file.tell() + len(chunk) > self._limit:
+                raise NoReply("too_large", "")
+            try:
+                self._file.write(chunk)
+                self._file.flush()
+            except OSError as error:  # which must not pass for the connection's
+                raise write_error(tempfile.gettempdir(), error) from None
+
+    async def read(self, content_encoding: str) -> bytes:
+        async def whole() -> AsyncIterator[bytes]:
+            yield self._file.read()
+
+        self._file.seek(0)
+        return await read_body(whole(), content_encoding, self._limit)
+
+    def close(self) -> None:
+        with suppress(OSError):  # `fill` has told of it
+            self._file.close()
+
+
+class Connectivity:
+    """Tells whether this machine has lost its network, in which case a failure says nothing of its page.
+
+    It remembers the last hosts that answered. The network is down if none of them can be reached now.
+    """
+
+    def __init__(self, patience: float) -> None:
+        self._patience = patience  # for other pages' answers, which spare those hosts a connection
+        self._recent_hosts: dict[tuple[str, int], str] = {}  # with the address that the guard let through
+        self._asking = trio.Lock()
+        self._known_at, self._down = -math.inf, False
+
+    def answered(self, host: str, port: int, address: str) -> None:
+        self._recent_hosts.pop((host, port), None)
+        self._recent_hosts[host, port] = address
+        if len(self._recent_hosts) > _HOSTS_CHECKED:
+            del self._recent_hosts[next(iter(self._recent_hosts))]
+        self._known_at, self._down = trio.current_time(), False
+
+    async def is_down(self) -> bool:
+        """Judge a failure of this moment, on later evidence only. With no host to check, it is the page's."""
+        failed_at = trio.current_time()
+        if not self._recent_hosts:
+            return False
+        await trio.sleep(self._patience)
+        async with self._asking:
+            if self._known_at <= failed_at:
+                asked_at = trio.current_time()
+                down = not await self._reach_any()
+                if self._known_at <= asked_at:
+                    self._known_at, self._down = asked_at, down
+            return self._down
+
+    async def _reach_any(self) -> bool:
+        for (host, port), address in list(self._recent_hosts.items()):
+            with suppress(OSError), trio.move_on_after(_CHECK_TIMEOUT):
+                if await Resolver().addresses(host):  # a new one, which remembers nothing
+                    (await trio.open_tcp_stream(address, port)).socket.close()
+                    return True
+        return False
+
+
 class Downloader:
-    """Carries out hops on this machine."""
+    """Makes requests from this machine."""
 
     def __init__(self, settings: PageSettings, workers: int) -> None:
         self.has_room: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint_if_cancelled  # for more text
@@ -56,7 +132,7 @@ class Downloader:
         self._pool = Pool(workers)
         self._unpacked = trio.CapacityLimiter(workers + 1)  # whole bodies in memory
         self._resolver = guard.Resolver()
-        self._uplink = Uplink(settings.cooldown)
+        self._connectivity = Connectivity(settings.cooldown)
         self._connections = Connections(most_idle=_IDLE_CONNECTIONS)
 
     @property
@@ -68,7 +144,7 @@ class Downloader:
         """Call `sent` as the request leaves and `landed` once the host has done its part."""
         started = trio.current_time()
         try:
-            with closing(Spill(self._settings.max_bytes)) as body:
+            with closing(SpooledBody(self._settings.max_bytes)) as body:
                 try:
                     reply = await self._download(hop, sent, started + hop.timeout, body)
                 finally:
@@ -79,7 +155,7 @@ class Downloader:
                 result = _judge_head(reply) or await self._read(hop, reply, body)
         except NoReply as error:
             doubtful = error.fault in ("unreachable", "broken", "timeout") and not hop.trusted
-            return _OFFLINE if doubtful and await self._uplink.is_down() else self._failure(hop, error)
+            return _OFFLINE if doubtful and await self._connectivity.is_down() else self._failure(hop, error)
         except StorageError as error:
             return Deferral("outage", str(error))
         except ConfigError as error:
@@ -91,7 +167,7 @@ class Downloader:
         await self._pool.aclose()
 
     async def _download(
-        self, hop: Hop, sent: Callable[[], None], deadline: float, body: Spill
+        self, hop: Hop, sent: Callable[[], None], deadline: float, body: SpooledBody
     ) -> Reply | Failure:
         url = parse_url(hop.url)
         target = str(parse_url(hop.via).copy_with(raw_path=url.raw_path)) if hop.via else hop.url
@@ -120,7 +196,7 @@ class Downloader:
             else:
                 if (address := routes[0].address) and not hop.trusted:
                     port = url.port or (443 if url.scheme == "https" else 80)
-                    self._uplink.answered(url.raw_host.decode(), port, address)
+                    self._connectivity.answered(url.raw_host.decode(), port, address)
                 return reply
         raise NoReply("timeout", "")
 
@@ -136,7 +212,7 @@ class Downloader:
         # The request goes to the very address that was checked, so a second answer from DNS changes nothing.
         return [Route(address=address) for address in _spread(addresses)]
 
-    async def _read(self, hop: Hop, reply: Reply, body: Spill) -> HopResult:
+    async def _read(self, hop: Hop, reply: Reply, body: SpooledBody) -> HopResult:
         encoding = reply.headers.get("content-encoding", "")
         if hop.robots:
             rules = (await body.read(encoding))[:_ROBOTS_BYTES]
@@ -145,8 +221,10 @@ class Downloader:
         least, timeout = self._settings.min_length, self._settings.extract_timeout
         async with self._unpacked:
             await self.has_room()
-            chore = Chore(await body.read(encoding), content_type, hop.url, least, hop.forum, timeout)
-            return await self._pool.extract(chore)
+            request = ExtractRequest(
+                await body.read(encoding), content_type, hop.url, least, hop.forum, timeout
+            )
+            return await self._pool.extract(request)
 
     def _failure(self, hop: Hop, error: NoReply) -> Failure:
         match error.fault:

@@ -11,8 +11,13 @@ from trafilatura import load_html
 
 from querymill.stages.pages import walls
 from querymill.stages.pages.content import Document, Redirect, unreadable
-from querymill.stages.pages.lighten import without_code
-from querymill.stages.pages.main_text import article, declared_kind, quick_article, whole_if_better
+from querymill.stages.pages.main_text import (
+    article,
+    declared_kind,
+    quick_article,
+    whole_if_better,
+    without_code,
+)
 from querymill.stages.records import Failure
 from querymill.stages.text import storable
 

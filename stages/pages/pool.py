@@ -12,7 +12,7 @@ import msgspec
 import trio
 
 from querymill.stages.pages.content import Document, Redirect, unreadable
-from querymill.stages.pages.worker import Chore, frame
+from querymill.stages.pages.worker import ExtractRequest, frame
 from querymill.stages.records import Deferral, Failure
 
 PROGRAM = "from querymill.stages.pages.worker import main; main()"
@@ -53,7 +53,7 @@ class Pool:
         self._idle: list[_Worker] = []
         self._closed = False
 
-    async def extract(self, job: Chore) -> Document | Failure | Redirect | Deferral:
+    async def extract(self, job: ExtractRequest) -> Document | Failure | Redirect | Deferral:
         async with self._slots:
             try:
                 worker = await self._worker()

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import trio
 
 from querymill.stages.pages.backlog import Backlog
-from querymill.stages.pages.hosts import host_of
+from querymill.stages.pages.crawl import host_of
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import PageRequest
 

@@ -23,7 +23,7 @@ from querymill.stages.records import Failure
 _MEMORY_LIMIT = 4 << 30
 
 
-class Chore(msgspec.Struct, array_like=True):
+class ExtractRequest(msgspec.Struct, array_like=True):
     body: bytes
     content_type: str
     url: str
@@ -57,7 +57,7 @@ def serve(extract: Callable[[bytes, str, str, int, bool], Document | Failure | R
     while True:
         replies.write(frame(reply))
         replies.flush()
-        job = msgspec.msgpack.decode(jobs.get(), type=Chore)
+        job = msgspec.msgpack.decode(jobs.get(), type=ExtractRequest)
         # The parent enforces the timeout. This is for an orphan stuck in C code that holds the GIL.
         faulthandler.dump_traceback_later(job.timeout + 5, exit=True)
         try:

@@ -1,1 +1,1 @@
-"""Semantic dedup: finding queries that are the same search in other words."""
+"""Semantic dedup: finding queries that are the same search in other words. Start at `index.py`."""

@@ -10,9 +10,9 @@ import trio
 from support.servers import program
 from support.site import article, prose, reply, request, site
 
+from querymill.stages.pages.download import IN_MEMORY
 from querymill.stages.pages.reader import open_reader
 from querymill.stages.pages.settings import PageSettings
-from querymill.stages.pages.spill import IN_MEMORY
 
 
 def opened(**settings):

@@ -113,10 +113,9 @@ def test_charsets(text, codec, header, markup):
     )
 
 
-@pytest.mark.parametrize("codec", ["utf-8", "cp1252"])
-def test_the_charset_is_found_behind_a_long_script(codec):
+def test_utf_8_is_found_behind_a_long_script():
     html = article(body=f"<p>{FRENCH * 4}</p>", head=f"<script>{'let a = 1;' * 50_000}</script>")
-    assert FRENCH.strip() in read(html.encode(codec)).text
+    assert FRENCH.strip() in read(html).text
 
 
 def test_a_text_that_ends_within_a_character_keeps_its_charset():

@@ -10,7 +10,7 @@ from support.site import prose, request
 from trio.testing import MockClock
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.pages.order import Candidate, Order
+from querymill.stages.pages.reader import Candidate, Order
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import Deferral, Failure, PageRequest, ReaderTry
 

@@ -12,7 +12,7 @@ from support.site import article, site
 
 from querymill.stages.pages import pool
 from querymill.stages.pages.content import unreadable
-from querymill.stages.pages.worker import Chore
+from querymill.stages.pages.worker import ExtractRequest
 
 # The real worker around an extractor that does as the page says.
 OBEDIENT = """import os, time
@@ -30,7 +30,7 @@ serve(extract)"""
 
 
 def job(body, timeout=60):
-    return Chore(body, "", "", 1, False, timeout)
+    return ExtractRequest(body, "", "", 1, False, timeout)
 
 
 def ended(pid):
@@ -110,7 +110,7 @@ def test_a_busy_worker_dies_with_its_parent(tmp_path):
     mark = tmp_path / "pid"
     script = (
         f"import trio; from querymill.stages.pages import pool; pool.PROGRAM = {OBEDIENT!r}\n"
-        f"trio.run(pool.Pool(1).extract, pool.Chore(b'hang{mark}', '', '', 1, False, 600))"
+        f"trio.run(pool.Pool(1).extract, pool.ExtractRequest(b'hang{mark}', '', '', 1, False, 600))"
     )
     with subprocess.Popen([sys.executable, "-c", script]) as parent:
         try:

@@ -16,7 +16,7 @@ from support.wires import WIRES, parameters, sent
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers.base import Request
-from querymill.stages.similar.model import Model
+from querymill.stages.similar.index import Model
 from querymill.stages.similar.settings import SimilarSettings
 
 KEY = "test-key-0123456789abcdef"

@@ -11,8 +11,7 @@ from support.servers import missing
 
 from querymill.stages.errors import ConfigError, StorageError
 from querymill.stages.similar import english
-from querymill.stages.similar.index import SimilarIndex
-from querymill.stages.similar.model import Model
+from querymill.stages.similar.index import Model, SimilarIndex
 from querymill.stages.similar.settings import SimilarSettings
 from querymill.stages.similar.wording import doubts, wording
 

@@ -1,4 +1,4 @@
-"""The coordinator and its stations in virtual time, with a stand-in for Dask."""
+"""The coordinator and its sessions in virtual time, with a stand-in for Dask."""
 
 from contextlib import asynccontextmanager
 from itertools import pairwise
@@ -8,7 +8,7 @@ import pytest
 import trio
 from support.readers import GOOD, Web
 
-from querymill.stages.pages import cluster, station
+from querymill.stages.pages import cluster, cluster_worker
 from querymill.stages.pages.content import Document, Redirect
 from querymill.stages.pages.crawl import Crawl
 from querymill.stages.pages.settings import PageSettings
@@ -48,7 +48,7 @@ class Dask:
 
     def __init__(self, nursery, web, settings):
         self.nursery, self.web, self.settings = nursery, web, settings
-        self.workers, self.unreachable, self.stations, self.scopes = set(), set(), {}, {}
+        self.workers, self.unreachable, self.sessions, self.scopes = set(), set(), {}, {}
         self.senders, self.batches = [], []
         self.open = self.most_open = 0
 
@@ -63,9 +63,9 @@ class Dask:
         async def serve():
             async with trio.open_nursery() as nursery:
                 self.scopes[workers[0]] = nursery.cancel_scope
-                self.stations[key] = station.Station(self.settings, Carrier(self, workers[0]), nursery)
+                self.sessions[key] = cluster_worker.Session(self.settings, Carrier(self, workers[0]), nursery)
                 await trio.sleep_forever()
-            del self.stations[key]
+            del self.sessions[key]
 
         self.nursery.start_soon(serve)
         return SimpleNamespace(release=lambda: None)
@@ -74,10 +74,10 @@ class Dask:
         [worker], reply = workers, None
         if worker in self.unreachable:
             raise OSError("no route")
-        if function is not station.exchange:
-            reply = key in self.stations if key else function()
-        elif key in self.stations:
-            self.batches.append(reply := await self.stations[key].exchange(*arguments))
+        if function is not cluster_worker.exchange:
+            reply = key in self.sessions if key else function()
+        elif key in self.sessions:
+            self.batches.append(reply := await self.sessions[key].exchange(*arguments))
         if worker not in self.workers:
             raise OSError("the connection is closed")
         return {worker: reply}
@@ -115,7 +115,7 @@ async def dask_with(workers, web, **settings):
         dask.workers.update(workers)
         coordinator = Unthreaded(dask, settings)
         nursery.start_soon(coordinator.watch)
-        await coordinator.staffed()
+        await coordinator.wait_for_workers()
         dask.crawl = Crawl(settings, None, elsewhere=coordinator.follow)
         with trio.fail_after(1000):
             yield dask
@@ -143,7 +143,9 @@ async def test_a_slow_page_holds_up_no_other(autojump_clock):
     web = Web(latency=lambda url: 25 if "slow" in url else 0)
     async with dask_with("a", web) as dask:
         await dask.read([*(f"https://slow{n}.test/" for n in range(5)), f"{A}/1"])
-    assert dask.ended[f"{A}/1"] < 2 * station.LINGER + 0.05  # it may just miss one exchange on its way out
+    assert (
+        dask.ended[f"{A}/1"] < 2 * cluster_worker.LINGER + 0.05
+    )  # it may just miss one exchange on its way out
 
 
 async def test_a_host_reached_by_redirects_is_read_by_its_own_worker_at_its_own_pace(autojump_clock):
@@ -225,7 +227,7 @@ async def test_cancelling_stops_the_work(autojump_clock):
         await trio.sleep(100)
         assert len(web.starts()) == 2
         assert await dask.read([f"{A}/later"]) == [GOOD]
-    assert [url for _, url in dask.senders].count(f"{A}/robots.txt") == 1  # the idle station was kept
+    assert [url for _, url in dask.senders].count(f"{A}/robots.txt") == 1  # the idle session was kept
 
 
 async def test_concurrency_bounds_all_workers_together(autojump_clock):
