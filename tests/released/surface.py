@@ -1,14 +1,22 @@
-"""What programs can be written against, one fact a line. `make_fixtures.py` records it for a release."""
+"""What programs can be written against, one fact a line.
+
+`surface.txt` holds the facts that the docs of the latest release show; `make_fixtures.py` writes it. To break
+one on purpose, delete its line and give the upgrade step in CHANGELOG.md.
+"""
 
 import dataclasses
 import inspect
+import re
 import typing
 from importlib import import_module
+from pathlib import Path
 
 import typer.main
 
 import querymill
 from querymill.cli import app
+
+PINNED = Path(__file__).with_name("surface.txt")
 
 # Besides `querymill.__all__`, the docs promise these.
 DOCUMENTED = {
@@ -32,6 +40,17 @@ def surface():
     return facts
 
 
+def documented(docs):
+    """The facts whose last name stands in the docs' code. Nobody is shown making a result or an error."""
+    code = " ".join(re.findall("```.*?```|`[^`]*`", docs, re.DOTALL))
+    words = set(re.findall(r"-[\w-]+|\w+", code))
+    for fact in surface():
+        name = re.findall(r"[\w-]+", re.sub(r" (at \d+|is optional|argument \d+)", "", fact))[-1]
+        callee = fact.partition("(")[0].rpartition(".")[2] if "(" in fact else ""
+        if name in words and not (callee[:1].isupper() and f"{callee}(" not in code):
+            yield fact
+
+
 def _of_command(name, command):
     yield name
     arguments = [each for each in command.params if each.param_type_name == "argument"]
@@ -52,7 +71,7 @@ def _of_value(name, value):
     elif not inspect.isabstract(value):
         yield from _of_parameters(name, value)
     members = [field.name for field in dataclasses.fields(value)] if dataclasses.is_dataclass(value) else []
-    for member in {*members, *vars(value)}:
+    for member in {*members, *dir(value)} - set(dir(Exception)):
         if not member.startswith("_"):
             yield f"{name}.{member}"
             if inspect.isfunction(method := getattr(value, member, None)):
