@@ -10,8 +10,7 @@ import httpx
 import trio
 
 from querymill.stages.http.backends import BROKEN, NEVER_OPENED, UNSENDABLE, Connection, GivenTransport
-from querymill.stages.http.body import read_body
-from querymill.stages.http.messages import Fault, NoReply, Reply, Request, Transit
+from querymill.stages.http.messages import Fault, NoReply, Reply, Request, Transit, read_body
 from querymill.stages.http.plain import PlainConnection
 from querymill.stages.http.routes import Route, parse_url, proxy_for
 

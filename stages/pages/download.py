@@ -11,11 +11,9 @@ import trio
 from msgspec import Struct
 
 from querymill.stages.errors import ConfigError, StorageError, write_error
-from querymill.stages.http.body import read_body
 from querymill.stages.http.connections import Connections
-from querymill.stages.http.messages import NoReply, Reply, Request
+from querymill.stages.http.messages import NoReply, Reply, Request, read_body, retry_after
 from querymill.stages.http.routes import Route, parse_url, proxy_for
-from querymill.stages.http.waits import retry_after
 from querymill.stages.pages import guard
 from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.guard import Resolver

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from querymill.stages.http.waits import number, retry_after
+from querymill.stages.http.messages import number, retry_after
 from querymill.stages.limit.headers import ietf, vendors, x_ratelimit
 from querymill.stages.limit.headers.values import ReplyHead, wait
 from querymill.stages.limit.signals import Signals, Window

@@ -6,7 +6,7 @@ from typing import Any
 
 import http_sf
 
-from querymill.stages.http.waits import number
+from querymill.stages.http.messages import number
 from querymill.stages.limit.headers.values import ReplyHead, count
 from querymill.stages.limit.signals import Window
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from querymill.stages.http.waits import LONGEST_WAIT_S, server_time
+from querymill.stages.http.messages import LONGEST_WAIT_S, server_time
 from querymill.stages.limit.signals import Window
 
 DAY_S = 86_400

@@ -3,7 +3,7 @@
 import re
 from datetime import datetime
 
-from querymill.stages.http.waits import epoch, number
+from querymill.stages.http.messages import epoch, number
 from querymill.stages.limit.headers.values import DAY_S, ReplyHead, count
 from querymill.stages.limit.signals import Window
 

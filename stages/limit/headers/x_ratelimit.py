@@ -3,7 +3,7 @@
 import re
 from itertools import zip_longest
 
-from querymill.stages.http.waits import number
+from querymill.stages.http.messages import number
 from querymill.stages.limit.headers.values import ReplyHead, count
 from querymill.stages.limit.signals import Window
 
