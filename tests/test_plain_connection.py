@@ -4,6 +4,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 import trio
+import trio.testing
 
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import NoReply, Request
@@ -24,6 +25,7 @@ async def serving(reply, to_provider, *, hang_up=True, piece=7):
             while await stream.receive_some():
                 for at in range(0, len(reply), piece):
                     await stream.send_all(reply[at : at + piece])
+                    await trio.testing.wait_all_tasks_blocked()
                 if hang_up:
                     return
         except trio.BrokenResourceError:
@@ -48,12 +50,19 @@ async def serving(reply, to_provider, *, hang_up=True, piece=7):
         b"HTTP/1.1 200\nX-A: 1, 2\nContent-Length: 5\n\nhello",
         b"HTTP/1.1 103 Hints\r\nX-A: 0\r\n\r\n" + OK + b"X-A: 1, 2\r\nContent-Length: 5\r\n\r\nhello",
         OK + b"X-A: 1, 2\r\nTransfer-Encoding: chunked\r\n\r\n2;x\r\nhe\r\n3\r\nllo\r\n0\r\nX-A: 3\r\n\r\n",
+        OK + b"Content-Length: 5\r\nX-A: 1\r\ncontent-length: 5\r\nX-A: 2\r\n\r\nhello",
+        OK + b"X-A: 1, 2\r\nContent-Length: 5, 5\r\n\r\nhello",
     ],
 )
 async def test_a_whole_reply(reply, to_provider):
     async with serving(reply, to_provider) as (send, _):
         got = await send()
     assert (got.status, got.headers["x-a"], got.body) == (200, "1, 2", b"hello")
+
+
+async def test_a_provider_may_put_a_space_after_a_chunk_size():
+    async with serving(CHUNKED + b"5 ;a=b\r\nhello\r\n0 \r\n\r\n", True) as (send, _):
+        assert (await send()).body == b"hello"
 
 
 @both
@@ -65,6 +74,7 @@ async def test_a_whole_reply(reply, to_provider):
         OK + b"Content-Length: 9\r\n\r\nhello",
         CHUNKED + b"5\r\nhello\r\n",
         CHUNKED + b"zz\r\nhello\r\n0\r\n\r\n",
+        OK + b"Content-Length: 5\r\nContent-Length: 4\r\n\r\nhello",
         b"SSH-2.0-OpenSSH\r\n\r\n",
     ],
 )

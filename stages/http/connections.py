@@ -1,6 +1,7 @@
 """The pool of keep-alive connections, and the verdict on a request that fails."""
 
 import math
+import ssl
 from collections.abc import AsyncIterable, Awaitable, Callable
 from functools import lru_cache
 from importlib.metadata import version
@@ -18,6 +19,7 @@ MAX_REPLY_BYTES = 32 * 2**20
 TURNED_AWAY_S = 0.5  # a round trip at its longest: a server that hangs up later may have done the work
 # Reuse stops for longer each time, and not for good at once, since one restart of a server looks the same.
 NO_REUSE_S = (15, 120, 900, 3600)
+_UNKNOWN_ISSUER = (2, 18, 19, 20, 21)  # OpenSSL's codes for a chain that ends at no trusted certificate
 _NEVER = (-math.inf, -1)
 
 Backend: TypeAlias = PlainConnection | Connection | GivenTransport
@@ -159,6 +161,11 @@ def _root_cause(error: BaseException) -> str:
     message = type(error).__name__
     inner: BaseException | None = error
     while inner is not None and not isinstance(inner, trio.Cancelled):
+        if isinstance(inner, ssl.SSLCertVerificationError) and inner.verify_code in _UNKNOWN_ISSUER:
+            return (
+                f"CERTIFICATE_VERIFY_FAILED ({inner.verify_message}). If you trust its issuer, "
+                "set SSL_CERT_FILE to a file that holds the issuer's certificate"
+            )
         message = (isinstance(inner, OSError) and inner.strerror) or str(inner) or message
         grouped = inner.exceptions[0] if isinstance(inner, ExceptionGroup) else None
         inner = grouped or inner.__cause__ or inner.__context__

@@ -1,4 +1,4 @@
-"""What goes out, what comes back, and the ways in which no reply comes."""
+"""A request, its reply and the ways in which none comes; and reading a reply's body and Retry-After."""
 
 import re
 import zlib
@@ -57,6 +57,10 @@ _STEP = 8192  # zlib copies what is left of its input after each member
 
 
 async def read_body(stream: AsyncIterable[bytes], content_encoding: str, limit: int) -> bytes:
+    """The whole body, unpacked, and never more than `limit` bytes.
+
+    httpx would inflate each chunk, a thousandfold for a hostile one, before its size could be checked.
+    """
     body = bytearray()
     async for chunk in stream:
         body += chunk

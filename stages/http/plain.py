@@ -5,10 +5,12 @@ At a thousand requests a second, httpcore and h11, which are pure Python, would 
 
 import math
 import re
+import socket
 import time
 from collections import deque
 from contextlib import suppress
 from functools import lru_cache
+from typing import Self
 
 import httptools
 import httpx
@@ -16,10 +18,11 @@ import trio
 
 from querymill.stages.http.messages import NoReply, Reply, Request, Transit
 from querymill.stages.http.routes import KEEPALIVE_S, parse_url, tls_context
-from querymill.stages.http.tcp import TcpStream
 
 MAX_HEAD_BYTES = 100 * 1024
 _TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"
+_LENGTH = re.compile(rb"^content-length:(.*)\n", re.IGNORECASE | re.MULTILINE)
+_HEAD_WITH_LENGTH = re.compile(rb"(?>.*?\ncontent-length:).*?\n\r?\n", re.IGNORECASE | re.DOTALL)
 _HEADER = re.compile(rf"{_TOKEN}: [^\0\n\r\v\f]*")
 
 
@@ -78,6 +81,14 @@ def _head(method: str, url: str, *headers: tuple[str, str]) -> bytes:
     return "\r\n".join((f"{method} {parse_url(url).raw_path.decode()} HTTP/1.1", *lines, "")).encode()
 
 
+def _with_one_length(head: bytes) -> bytes:
+    """The head with its Content-Length stated once, if all the values that it gives are the same."""
+    lengths = {value.strip() for line in _LENGTH.findall(head) for value in line.split(b",")}
+    if len(lengths) > 1:
+        return head
+    return _LENGTH.sub(b"", head).rstrip() + b"\r\ncontent-length: %b\r\n\r\n" % lengths.pop()
+
+
 class _Body:
     """One reply as it arrives. The parser calls the methods whose names begin with `on_`."""
 
@@ -85,11 +96,8 @@ class _Body:
         self.keep_until = -math.inf  # for how long its connection may carry another request
         self._stream = stream
         self._transit = transit
-        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
-        # Sloppy servers are forgiven. The dangers in the name are those of passing a message on.
-        self._parser.set_dangerous_leniencies(
-            lenient_headers=True, lenient_chunked_length=True, lenient_optional_cr_before_lf=True
-        )
+        self._parser: httptools.HttpResponseParser | None = self._new_parser()
+        self._start = b""  # what has arrived while the head is not whole
         self._headers: dict[str, str] = {}
         self._head: Reply | None = None
         self._chunks: deque[bytes] = deque()
@@ -116,7 +124,6 @@ class _Body:
         self._chunks.clear()
 
     async def _receive(self) -> None:
-        assert self._parser
         if not (data := await self._stream.receive_some()):
             framed = "content-length" in self._headers or "transfer-encoding" in self._headers
             if not self._head or framed:
@@ -125,14 +132,40 @@ class _Body:
             return
         self._transit.heard = True
         self._since_progress += len(data)
+        self._start = b"" if self._head else self._start + data
+        error = self._parse(data)
+        if error and not self._head and "Content-Length" in error:
+            # llhttp refuses a length that a proxy has repeated, which RFC 9110 lets a client accept.
+            if not (head := _HEAD_WITH_LENGTH.match(self._start)):
+                error = ""  # the parser keeps its error, so this is tried again when more has arrived
+            else:
+                self._parser, self._headers = self._new_parser(), {}
+                error = self._parse(_with_one_length(head[0]) + self._start[head.end() :])
+        if error and not self._ended:
+            raise ConnectionError(f"the reply is not HTTP ({error})")
+        if self._since_progress > MAX_HEAD_BYTES:
+            raise ConnectionError(f"the reply's headers are longer than {MAX_HEAD_BYTES // 1024} kB")
+
+    def _new_parser(self) -> httptools.HttpResponseParser:
+        parser = httptools.HttpResponseParser(self)
+        # Sloppy servers are forgiven. The dangers in the name are those of passing a message on.
+        parser.set_dangerous_leniencies(
+            lenient_headers=True,
+            lenient_chunked_length=True,
+            lenient_optional_cr_before_lf=True,
+            lenient_spaces_after_chunk_size=True,
+        )
+        return parser
+
+    def _parse(self, data: bytes) -> str:
+        """Feed the parser, and return its complaint if it has one."""
+        assert self._parser
         try:
             self._parser.feed_data(data)
         except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
             self.keep_until = -math.inf
-            if not self._ended:
-                raise ConnectionError(f"the reply is not HTTP ({error})") from None
-        if self._since_progress > MAX_HEAD_BYTES:
-            raise ConnectionError(f"the reply's headers are longer than {MAX_HEAD_BYTES // 1024} kB")
+            return str(error) or type(error).__name__
+        return ""
 
     def on_message_begin(self) -> None:
         if self._ended:
@@ -159,3 +192,60 @@ class _Body:
         self._ended = self._head is not None
         if self._ended and self._parser.should_keep_alive():
             self.keep_until = time.monotonic() + KEEPALIVE_S
+
+
+_RECEIVE_BYTES = 65536
+
+
+class TcpStream(trio.abc.Stream):
+    """A TCP stream on which a request and its reply take one turn of the scheduler, where trio's takes three.
+
+    For one task at a time. Sending is no checkpoint unless it has to wait; receiving always is.
+    """
+
+    def __init__(self, connected: socket.socket) -> None:
+        self._socket = connected
+        connected.setblocking(False)
+
+    @classmethod
+    async def open(cls, host: str, port: int) -> Self:
+        return cls(socket.socket(fileno=(await trio.open_tcp_stream(host, port)).socket.detach()))
+
+    async def send_all(self, data: bytes | bytearray | memoryview) -> None:
+        left = memoryview(data)
+        while left:
+            try:
+                left = left[self._socket.send(left) :]
+            except BlockingIOError:
+                await self.wait_send_all_might_not_block()
+            except OSError as error:
+                raise trio.BrokenResourceError from error
+
+    async def wait_send_all_might_not_block(self) -> None:
+        await trio.lowlevel.wait_writable(self._socket)
+
+    async def receive_some(self, max_bytes: int | None = None) -> bytes:
+        while True:
+            await trio.lowlevel.wait_readable(self._socket)
+            try:
+                return self._socket.recv(max_bytes or _RECEIVE_BYTES)
+            except BlockingIOError:
+                continue
+            except OSError as error:
+                raise trio.BrokenResourceError from error
+
+    def is_quiet(self) -> bool:
+        """Whether it is open at both ends, and has nothing to read."""
+        try:
+            self._socket.recv(1, socket.MSG_PEEK)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def close(self) -> None:
+        if self._socket.fileno() >= 0:
+            trio.lowlevel.notify_closing(self._socket)
+            self._socket.close()
+
+    async def aclose(self) -> None:
+        self.close()

@@ -116,7 +116,7 @@ async def test_certificates_are_checked_against_ssl_cert_file(nursery, tmp_path,
     tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     tls.load_cert_chain(certificate, key)
     port, _ = await serve(nursery, tls=tls)
-    with pytest.raises(NoReply, match="CERTIFICATE_VERIFY_FAILED"):
+    with pytest.raises(NoReply, match=r"CERTIFICATE_VERIFY_FAILED.*SSL_CERT_FILE"):
         await get(f"https://127.0.0.1:{port}/")
     monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
     assert (await get(f"https://127.0.0.1:{port}/")).status == 200
