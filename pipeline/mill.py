@@ -12,7 +12,7 @@ import httpx
 import trio
 
 from querymill.config.endpoints import Endpoint
-from querymill.config.setup import Setup
+from querymill.config.settings import Settings
 from querymill.config.state import open_store
 from querymill.sandbox.process import embedded
 from querymill.sandbox.settings import ORIGIN
@@ -68,19 +68,19 @@ class Mill:
     """The stages, joined. Made by `open_mill`."""
 
     def __init__(
-        self, setup: Setup, wiring: Wiring, context: Context, pages: Pages, nursery: trio.Nursery
+        self, settings: Settings, wiring: Wiring, context: Context, pages: Pages, nursery: trio.Nursery
     ) -> None:
-        self._config = config = setup.config
+        self._config = config = settings.config
         self._sink, self._cache, self._nursery = wiring.sink, wiring.cache, nursery
-        in_flight = sum(e.policy.concurrency * e.batch_size * len(e.groups) for e in setup.chain)
+        in_flight = sum(e.policy.concurrency * e.batch_size * len(e.groups) for e in settings.chain)
         capacity = min(max(2 * in_flight, 2000), 20_000) if wiring.bounded else math.inf
-        if any(queue_of(each.provider) for each in setup.chain):
+        if any(queue_of(each.provider) for each in settings.chain):
             capacity = max(capacity, QUEUED_WINDOW)
         self._all_fed = self._all_searched = False
         self.pages = pages
         self.dedup = Dedup(self._deliver, capacity, wiring.memory, wiring.find_similar)
         self.fetcher = Fetcher(
-            [_lane(endpoint, context, wiring) for endpoint in setup.chain],
+            [_lane(endpoint, context, wiring) for endpoint in settings.chain],
             context,
             self._bought,
             self.dedup.demand,
@@ -189,27 +189,27 @@ def _lane(endpoint: Endpoint, context: Context, wiring: Wiring) -> Lane:
     return Lane(Sender(endpoint.name, provider, connections, context), accounts, context)
 
 
-def _served_at(setup: Setup, origin: str) -> Setup:
-    """The setup, with its embedded sandbox at the address that it has been given."""
+def _served_at(settings: Settings, origin: str) -> Settings:
+    """The settings, with its embedded sandbox at the address that it has been given."""
 
     def moved(endpoints: Sequence[Endpoint]) -> list[Endpoint]:
         return [replace(e, provider=e.provider.at(origin)) if e.embedded else e for e in endpoints]
 
-    return replace(setup, chain=moved(setup.chain), readers=moved(setup.readers))
+    return replace(settings, chain=moved(settings.chain), readers=moved(settings.readers))
 
 
 @asynccontextmanager
-async def open_mill(setup: Setup, wiring: Wiring) -> AsyncIterator[Mill]:
-    config, sink = setup.config, wiring.sink
+async def open_mill(settings: Settings, wiring: Wiring) -> AsyncIterator[Mill]:
+    config, sink = settings.config, wiring.sink
     with plain_errors():
         async with AsyncExitStack() as stack:
             store = await stack.enter_async_context(open_store(config, sink.notify))
             aliases = {}
-            if any(each.simulated for each in setup.endpoints):
+            if any(each.simulated for each in settings.endpoints):
                 sink.notify("The sandbox is a simulated provider: its results and costs are not real.")
-            if any(each.embedded for each in setup.endpoints) and not wiring.transport:
+            if any(each.embedded for each in settings.endpoints) and not wiring.transport:
                 aliases[ORIGIN] = await stack.enter_async_context(embedded(config.sandbox))
-                setup = _served_at(setup, aliases[ORIGIN])
+                settings = _served_at(settings, aliases[ORIGIN])
             context = Context(
                 store,
                 config.rules(),
@@ -224,22 +224,24 @@ async def open_mill(setup: Setup, wiring: Wiring) -> AsyncIterator[Mill]:
             trio.lowlevel.add_instrument(context.workload)
             stack.callback(trio.lowlevel.remove_instrument, context.workload)
             services = {
-                each.name: Service(_lane(each, context, wiring), context, each.price("", setup.options) or 0)
-                for each in setup.readers
+                each.name: Service(
+                    _lane(each, context, wiring), context, each.price("", settings.options) or 0
+                )
+                for each in settings.readers
             }
-            trusted = [each.provider.base_url for each in setup.endpoints if each.simulated]
+            trusted = [each.provider.base_url for each in settings.endpoints if each.simulated]
             reader = await stack.enter_async_context(
-                open_reader(config.pages, services, direct=setup.direct, aliases=aliases, trusted=trusted)
+                open_reader(config.pages, services, direct=settings.direct, aliases=aliases, trusted=trusted)
             )
             nursery = await stack.enter_async_context(trio.open_nursery())
             pages = Pages(reader, nursery, sink, wiring.backlog, wiring.cache, wiring.approve)
-            yield Mill(setup, wiring, context, pages, nursery)
+            yield Mill(settings, wiring, context, pages, nursery)
             nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
 async def serve(
-    setup: Setup, wiring: Wiring, on_end: Callable[[], None] = lambda: None
+    settings: Settings, wiring: Wiring, on_end: Callable[[], None] = lambda: None
 ) -> AsyncIterator[tuple[Mill, trio.MemorySendChannel[list[Query]]]]:
     """Keep a pipeline flowing beside the block, which sends it queries and holds itself back."""
     to_mill, source = trio.open_memory_channel[list[Query]](math.inf)
@@ -248,7 +250,7 @@ async def serve(
         await mill.flow(source)
         on_end()
 
-    async with open_mill(setup, wiring) as mill, trio.open_nursery() as nursery:
+    async with open_mill(settings, wiring) as mill, trio.open_nursery() as nursery:
         nursery.start_soon(flow)
         yield mill, to_mill
         to_mill.close()

@@ -1,13 +1,16 @@
 """The values that pass between stages. Times are epoch seconds, and money is US dollars."""
 
-from datetime import date, datetime
+from datetime import datetime
 from typing import Any, Literal, TypeAlias
 
 from msgspec import Struct
 
+from querymill.stages.options import Options as Options  # adapters in other packages import it from here
+from querymill.stages.text import shown
+
 Priority: TypeAlias = Literal["interactive", "normal", "bulk"]
 PRIORITIES: tuple[Priority, ...] = ("interactive", "normal", "bulk")
-PRIORITY_NAMES: dict[str, Priority] = {p: p for p in PRIORITIES} | {"batch": "normal", "background": "bulk"}
+_PRIORITY_NAMES: dict[str, Priority] = {p: p for p in PRIORITIES} | {"batch": "normal", "background": "bulk"}
 
 Source: TypeAlias = Literal["provider", "duplicate", "cache", "similar"]
 FailureKind: TypeAlias = Literal[
@@ -44,20 +47,11 @@ FeatureKind: TypeAlias = Literal[
 ]
 
 
-class Options(Struct, frozen=True, omit_defaults=True):
-    """What a search asks for besides its words. An empty value leaves the choice to the provider."""
-
-    num_results: int = 8
-    type: str = ""
-    country: str = ""  # ISO 3166-1 alpha-2, upper case
-    language: str = ""  # BCP 47, lower case: "de", "pt-br"
-    include_domains: tuple[str, ...] = ()  # bare lower-case hosts; subdomains match too
-    exclude_domains: tuple[str, ...] = ()
-    start_date: date | None = None
-    end_date: date | None = None
-    location: str = ""  # a place finer than the country, as text: "Austin, Texas, United States"
-    device: str = ""  # "desktop", "mobile" or "tablet"
-    stop_at: tuple[str, ...] = ()  # no further page is bought once all these domains are among the hits
+def check_priority(value: object) -> Priority:
+    """Return the priority that a user's word stands for, or raise ValueError."""
+    if found := _PRIORITY_NAMES.get(str(value).strip().lower()):
+        return found
+    raise ValueError(f"priority must be interactive, normal or bulk, not {shown(value)}")
 
 
 class Row(Struct, gc=False):

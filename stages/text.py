@@ -1,7 +1,9 @@
-"""Text from users and providers, made safe to store and to show."""
+"""Text for people: users' and providers' words made safe to store and show, and how figures are written."""
 
+import difflib
 import json
 import re
+from collections.abc import Collection
 from typing import Any
 
 import msgspec
@@ -35,3 +37,44 @@ def load_json(data: bytes) -> Any:
             return json.loads(storable(json.dumps(value, ensure_ascii=False)))
     except RecursionError:
         raise ValueError("the JSON is nested too deeply") from None
+
+
+def shown(value: object) -> str:
+    """Quote the start of a user's value for a message."""
+    text = printable(str(value)[:61])
+    return f'"{text[:60]}…"' if len(text) > 60 else f'"{text}"'
+
+
+def suggestion(found: str, known: Collection[str]) -> str:
+    """What follows an unknown name in a message: the nearest known one, or else all of them."""
+    if close := difflib.get_close_matches(found, known, 1):
+        return f' (did you mean "{close[0]}"?)'
+    return f" (there are: {', '.join(known)})" if known else ""
+
+
+def counted(count: int, noun: str) -> str:
+    """As in "1 row" and "1,200 searches"."""
+    return f"{count:,} {noun}{'' if count == 1 else 'es' if noun.endswith(('ch', 's')) else 's'}"
+
+
+def money(usd: float | None) -> str:
+    """Dollars and cents. Under a dollar, up to four decimals where they say more."""
+    if usd is None:
+        return "unknown"
+    return f"${usd:,.2f}" if usd >= 1 or round(usd, 2) == round(usd, 4) else f"${usd:.4f}".rstrip("0")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.{0 if seconds >= 10 else 1 if seconds >= 1 else 2}f} s"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
+
+
+def percent(share: float) -> str:
+    """A share of 1, never rounded to nothing or to everything."""
+    if share in (0, 1):
+        return f"{share:.0%}"
+    if 0 < share < 0.01:
+        return "<0.01%" if share < 0.0001 else f"{share:.2%}"
+    return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"

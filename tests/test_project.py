@@ -47,7 +47,7 @@ def test_python_examples_run(code, tmp_path, monkeypatch, capsys):
 def test_config_examples_load(text):
     table = tomllib.loads(text)
     table.pop("project", None)  # a plugin's own packaging
-    assert isinstance(load_config(table)[0], Config)
+    assert isinstance(load_config(table), Config)
 
 
 def test_every_command_setting_and_column_is_documented():

@@ -6,20 +6,19 @@ import uuid
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager, contextmanager
+from datetime import UTC, datetime
 from functools import partial, wraps
 from types import TracebackType
-from typing import Any, Self, TypeVar, Unpack, cast
+from typing import Any, Self, TypeVar, cast
 
 import httpx
 import trio
 
-from querymill.api.arguments import Age, SearchOptions, setup_for
 from querymill.api.bridge import Bridge, approve_on, transport_on
 from querymill.api.loops import Loop
 from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
-from querymill.config.options import check_priority
-from querymill.config.setup import checked_options
+from querymill.config.settings import check_keywords, make_settings
 from querymill.config.state import open_cache
 from querymill.mill import Mill, Wiring, serve
 from querymill.runs.feed import approved
@@ -29,6 +28,7 @@ from querymill.stages.approval import Approve
 from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.identity import identified
 from querymill.stages.limit.budget import Budget
+from querymill.stages.options import OPTIONS, checked_options
 from querymill.stages.pages.settings import Prefer
 from querymill.stages.pages.stage import is_refused
 from querymill.stages.records import (
@@ -43,6 +43,7 @@ from querymill.stages.records import (
     Priority,
     Query,
     UrlQuery,
+    check_priority,
 )
 from querymill.stages.research import Research, research
 from querymill.stages.text import storable
@@ -85,16 +86,12 @@ class Client:
         providers: str | Sequence[str] | None = None,
         *,
         config: ConfigSource = None,
-        budget: float | None = None,
-        cache: bool = True,
         approve: Approve | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
-        max_age: Age = None,
-        retry_empty: bool = False,
-        **options: Unpack[SearchOptions],
+        **keywords: Any,
     ) -> None:
-        self._setup = setup_for(providers, config, budget, cache, options, max_age=max_age)
-        self._retry_empty = retry_empty
+        check_keywords("Client", keywords, ("budget", "cache", "max_age", "retry_empty", *OPTIONS))
+        self._setup = make_settings(config, providers=providers, **keywords)
         self._setup.require_keys()
         self._budget = Budget(self._setup.config.budget)
         self._approve = approve
@@ -132,7 +129,7 @@ class Client:
         tenant: str | None = None,
         deadline: float | None = None,
         correlation_id: str | None = None,
-        **options: Unpack[SearchOptions],
+        **options: Any,
     ) -> Result:
         """Return the hits for one query, which may be none, or raise a `SearchError`."""
         with _within(deadline):
@@ -182,7 +179,7 @@ class Client:
         tenant: str | None = None,
         deadline: float | None = None,
         correlation_id: str | None = None,
-        **options: Unpack[SearchOptions],
+        **options: Any,
     ) -> Research:
         """Read the URLs in the question, or else its best hits, and quote what they say, with citations.
 
@@ -206,7 +203,7 @@ class Client:
         sink = Handover(self._hand_over)
         approve, transport = approve_on(caller, self._approve), transport_on(caller, self._transport)
         self._revive_at = -math.inf
-        with open_cache(self._setup, sink.notify, skip_empty=self._retry_empty) as cache:
+        with open_cache(self._setup, sink.notify, skip_empty=self._setup.retry_empty) as cache:
             self._parts = Wiring(
                 sink, self._budget, cache, approve=approve, transport=transport, bounded=False
             )
@@ -221,8 +218,11 @@ class Client:
         return self._open
 
     def _options(self, changes: Mapping[str, Any]) -> Options:
+        """Ages count back from the day of the call, since a client may live for months."""
+        check_keywords("A search", changes, OPTIONS)
         try:
-            options = checked_options(self._setup.options, changes)
+            given = {name: value for name, value in changes.items() if value is not None}
+            options = checked_options(self._setup.config.search | given, datetime.now(UTC).date())
         except ValueError as error:
             raise errors.UsageError(f"{error}.") from None
         self._setup.require_prices(options)

@@ -1,19 +1,22 @@
 """The MCP server: search, fetch and research as tools, over stdio."""
 
 import hashlib
+import inspect
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable
+from functools import partial, update_wrapper
 from importlib.metadata import version
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 import trio
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from pydantic import Field
 
-from querymill.api.arguments import SearchOptions
 from querymill.api.client import Client
 from querymill.stages.errors import SearchDeferred, SearchError, UsageError
+from querymill.stages.options import OPTIONS
 
 _REMEMBERED_HITS = 10_000
 _CHARACTERS_A_TOKEN = 4
@@ -40,36 +43,10 @@ class Tools:
         self._ceiling_s = ceiling_s
         self._urls: OrderedDict[str, str] = OrderedDict()
 
-    async def search(
-        self,
-        query: str,
-        num_results: int | None = None,
-        include_domains: list[str] | None = None,
-        exclude_domains: list[str] | None = None,
-        start_date: str | None = None,
-        end_date: str | None = None,
-        country: str | None = None,
-        language: str | None = None,
-        location: str | None = None,
-        device: str | None = None,
-    ) -> CallToolResult:
-        """Search the web. Each hit has an id that `fetch` takes. Dates are YYYY-MM-DD.
-
-        `location` is a city or region, and `device` is desktop, mobile or tablet.
-        """
+    async def search(self, query: str, **options: Any) -> CallToolResult:
+        """Search the web. Each hit has an id that `fetch` takes."""
 
         async def work() -> Any:
-            options: Any = {
-                "num_results": num_results,
-                "include_domains": include_domains,
-                "exclude_domains": exclude_domains,
-                "start_date": start_date,
-                "end_date": end_date,
-                "country": country,
-                "language": language,
-                "location": location,
-                "device": device,
-            }
             result = await self._client.search(query, **options)
             fields = ("url", "title", "snippet", "published_at", "position")
             hits = [
@@ -106,7 +83,7 @@ class Tools:
         """Search, read the best pages (or the URLs in the question), and quote them with citations."""
 
         async def work() -> Any:
-            options: SearchOptions = {"exclude_domains": exclude_domains} if exclude_domains else {}
+            options: dict[str, Any] = {"exclude_domains": exclude_domains} if exclude_domains else {}
             deadline = self._ceiling_s * _FINISH_SHARE
             found = await self._client.research(question, max_tokens=max_tokens, deadline=deadline, **options)
             if found.status != "failed":
@@ -139,12 +116,30 @@ class Tools:
             return _error("bad_input", str(error), False)
 
 
+def _with_search_options(tool: Callable[..., Any]) -> Callable[..., Any]:
+    """The tool with a parameter for each search option, since the server makes its schema of those."""
+    signature = inspect.signature(tool)
+    *own, _ = signature.parameters.values()
+    options = [
+        inspect.Parameter(
+            name,
+            inspect.Parameter.KEYWORD_ONLY,
+            default=None,
+            annotation=Annotated[option.given_as | None, Field(description=option.help)],
+        )
+        for name, option in OPTIONS.items()
+    ]
+    described = update_wrapper(partial(tool), tool)
+    vars(described)["__signature__"] = signature.replace(parameters=[*own, *options])
+    return described
+
+
 async def serve_tools(client: Client, ceiling_s: float) -> None:
     server = MCPServer[None](
         "querymill", instructions=_INSTRUCTIONS, version=version("querymill"), log_level="WARNING"
     )
     async with client:
         tools = Tools(client, ceiling_s)
-        for tool in (tools.search, tools.fetch, tools.research):
+        for tool in (_with_search_options(tools.search), tools.fetch, tools.research):
             server.add_tool(tool, annotations=ToolAnnotations(read_only_hint=True, open_world_hint=True))
         await server.run_stdio_async()

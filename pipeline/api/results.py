@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from querymill.stages.notices import Notices, log
+from querymill.stages.options import Options
 from querymill.stages.records import Answer, Attempt, Deferral, Failure, Feature, Hit, Outcome, Page, Source
 
 
@@ -34,6 +35,7 @@ class Result(Struct, frozen=True, kw_only=True):
     language: str | None = None
     location: str | None = None
     device: str | None = None
+    options: Options = Options()  # all that it was searched with
 
 
 def result_of(outcome: Outcome) -> Result:
@@ -58,6 +60,7 @@ def result_of(outcome: Outcome) -> Result:
         extra=msgspec.json.decode(query.extra or "{}"),
         correlation_id=query.correlation_id,
         label=query.label,
+        options=query.options,
         country=query.options.country or None,
         language=query.options.language or None,
         location=query.options.location or None,

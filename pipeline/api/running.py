@@ -1,23 +1,22 @@
 """`querymill.run` and `querymill.arun`."""
 
 import os
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Coroutine, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
-from inspect import signature
 from pathlib import Path
 from queue import SimpleQueue
-from typing import Any, NamedTuple, ParamSpec, TypeVar, Unpack
+from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 
-from querymill.api.arguments import Age, ListOptions, setup_for, split
 from querymill.api.bridge import approve_on
 from querymill.api.lists import Submit, in_slices, is_thread_bound, submit_to
 from querymill.api.loops import Loop, in_thread, running_loop, settling
 from querymill.config.file import ConfigSource
+from querymill.config.settings import KEYWORDS, check_keywords, make_settings
 from querymill.runs.plan import Plan
 from querymill.runs.run import Run
 from querymill.runs.summary import Summary
@@ -25,9 +24,9 @@ from querymill.runs.watcher import Watcher
 from querymill.sinks.folder.database import connect
 from querymill.sources import RowSource, open_source
 from querymill.stages.approval import Approve
+from querymill.stages.errors import UsageError
 from querymill.stages.records import Row
 
-P = ParamSpec("P")
 T = TypeVar("T")
 
 
@@ -36,51 +35,59 @@ class RunResult(NamedTuple):
     db: duckdb.DuckDBPyConnection
 
 
-def _invocation(
+def run(
     queries: object,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] | None = None,
     *,
-    providers: str | Sequence[str] | None = None,
     config: ConfigSource = None,
-    pages: int | None = None,
-    budget: float | None = None,
-    retry_failed: bool = False,
-    cache: bool = True,
     approve: Approve | None = None,
-    limit: int | None = None,
-    retry_empty: bool = False,
-    max_age: Age = None,
-    repair: bool = False,
-    dry_run: bool = False,
-    **options: Unpack[ListOptions],
-) -> "_Invocation":
-    """The parameters of both `run` and `arun`."""
-    reading, searching = split(options)
-    setup = setup_for(providers, config, budget, cache, searching, pages, max_age)
-    make_run = partial(
-        Run,
-        setup,
-        out=Path(out),
-        watcher=Watcher(),
-        retry_failed=retry_failed,
-        retry_empty=retry_empty,
-        limit=limit,
-        repair=repair,
-        dry_run=dry_run,
-    )
-    return _Invocation(queries, reading | {"configured": setup.config.queries}, approve, make_run)
+    **keywords: Any,
+) -> RunResult | Any:  # `Any` stands for a dry run's `Plan`, which other callers should not have to rule out
+    """Search for every query, write the run folder `out`, and return its summary and a DuckDB connection.
+
+    `queries` is a path, an iterable of strings or mappings, or an Arrow, pandas or polars table. The
+    keywords are the command's flags, such as `providers`, `budget`, `templates` and `num_results`. The same
+    call resumes. Failed and pending searches are counted in the summary and raise nothing. The work runs on
+    a thread of its own, so this may be called from Jupyter or inside any event loop.
+
+    With `dry_run` nothing is sent or written, and the `Plan` is returned.
+    """
+    return _Invocation(queries, out, config, approve, keywords).block()
+
+
+async def arun(
+    queries: object,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    config: ConfigSource = None,
+    approve: Approve | None = None,
+    **keywords: Any,
+) -> RunResult | Any:
+    """`run`, to be awaited under asyncio or trio. `queries` may also be an async iterable.
+
+    When cancelled, it first lets the requests in flight land in the folder. The same call resumes.
+    """
+    return await _Invocation(queries, out, config, approve, keywords).wait()
 
 
 class _Invocation:
     """A run on a thread of its own, which asks another thread to read its list."""
 
     def __init__(
-        self, queries: object, reading: dict[str, Any], approve: Approve | None, make_run: Callable[..., Run]
+        self,
+        queries: object,
+        out: str | os.PathLike[str] | None,
+        config: ConfigSource,
+        approve: Approve | None,
+        keywords: dict[str, Any],
     ) -> None:
-        self._queries = queries
-        self._reading = reading
-        self._approve = approve
-        self._make_run = make_run
+        if out is None:
+            raise UsageError(
+                'A run needs a folder to write to, as in querymill.run(queries, "out"). Nothing was sent.'
+            )
+        check_keywords("run", keywords, KEYWORDS)
+        self._settings = make_settings(config, **keywords)
+        self._queries, self._out, self._approve = queries, Path(out), approve
         self._run: Run | None = None
         self._stopped = False
         self._asked = Future[Any]()  # the latest thing that the run has waited for from the list
@@ -119,12 +126,12 @@ class _Invocation:
         return running
 
     def _execute(self, submit: Submit | None) -> RunResult | Plan:
-        opening = partial(open_source, self._queries, **self._reading)
+        opening = partial(open_source, self._queries, **self._settings.reading)
         with self._ask(submit(opening)).result() if submit else opening() as source:
             rows = iter(source)
             if submit and not source.streaming:
                 rows = in_slices(rows, lambda read: self._ask(submit(read)))
-            self._run = run = self._make_run(_Relayed(source, rows), approve=self._approve)
+            self._run = run = Run(self._settings, _Relayed(source, rows), self._out, Watcher(), self._approve)
             if self._stopped:
                 run.interrupt()
             ending = run.execute()
@@ -174,35 +181,3 @@ class _Relayed:
 
     def __iter__(self) -> Iterator[Row]:
         return self.rows
-
-
-def _entry_points(
-    invocation: Callable[P, _Invocation],
-) -> tuple[Callable[P, RunResult | Any], Callable[P, Coroutine[Any, Any, RunResult | Any]]]:
-    """`Any` stands for a dry run's `Plan`, which other callers should not have to rule out."""
-
-    def run(*args: P.args, **kwargs: P.kwargs) -> RunResult | Plan:
-        """Search for every query, write the run folder `out`, and return its summary and a DuckDB connection.
-
-        `queries` is a path, an iterable of strings or mappings, or an Arrow, pandas or polars table. The same
-        call resumes. Failed and pending rows are counted in the summary and raise nothing. The work runs on a
-        thread of its own, so this may be called from Jupyter or inside any event loop.
-
-        With `dry_run` nothing is sent or written, and the `Plan` is returned.
-        """
-        return invocation(*args, **kwargs).block()
-
-    async def arun(*args: P.args, **kwargs: P.kwargs) -> RunResult | Plan:
-        """`run`, to be awaited under asyncio or trio. `queries` may also be an async iterable.
-
-        When cancelled, it first lets the requests in flight land in the folder. The same call resumes.
-        """
-        return await invocation(*args, **kwargs).wait()
-
-    for entry in (run, arun):  # for pickle and help()
-        entry.__qualname__ = entry.__name__
-        vars(entry)["__signature__"] = signature(invocation).replace(return_annotation=RunResult)
-    return run, arun
-
-
-run, arun = _entry_points(_invocation)

@@ -3,29 +3,27 @@
 import math
 import tempfile
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
 from contextlib import asynccontextmanager, closing
 from functools import partial
 from itertools import takewhile
 from pathlib import Path
-from typing import Any, Unpack
+from typing import Any
 
 import httpx
 import trio
 
-from querymill.api.arguments import Age, ListOptions, setup_for, split
 from querymill.api.bridge import Bridge, approve_on, transport_on
 from querymill.api.lists import in_slices, is_thread_bound, submit_to
 from querymill.api.loops import TrioLoop
 from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
-from querymill.config.setup import Setup
+from querymill.config.settings import READING, Settings, check_keywords, make_settings
 from querymill.config.state import open_cache
 from querymill.mill import QUEUED_WINDOW, Wiring, serve
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.ids import StreamIds
 from querymill.runs.recent import RecentAnswers
-from querymill.runs.run import check_limit
 from querymill.runs.similar import open_similar
 from querymill.sources import open_source, search_reader
 from querymill.stages.approval import Approve
@@ -33,26 +31,33 @@ from querymill.stages.errors import UsageError
 from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import log
+from querymill.stages.options import OPTIONS
 from querymill.stages.records import Outcome, Query, Row
 
 _REMEMBERED_ROWS = 100_000
+_KEYWORDS = (
+    "providers",
+    "budget",
+    "cache",
+    "max_age",
+    "retry_empty",
+    "limit",
+    "priority",
+    "similar",
+    *OPTIONS,
+    *READING,
+)
 
 
 @asynccontextmanager
 async def stream(
     queries: object,
     *,
-    providers: str | Sequence[str] | None = None,
     config: ConfigSource = None,
-    budget: float | None = None,
-    cache: bool = True,
     approve: Approve | None = None,
     ahead: int | None = None,
     transport: httpx.AsyncBaseTransport | None = None,
-    limit: int | None = None,
-    max_age: Age = None,
-    retry_empty: bool = False,
-    **options: Unpack[ListOptions],
+    **keywords: Any,
 ) -> AsyncIterator[AsyncIterator[Result]]:
     """Under asyncio or trio, give one `Result` for each row as it finishes, in any order, with no folder.
 
@@ -62,15 +67,20 @@ async def stream(
     """
     if ahead is not None and ahead < 1:
         raise UsageError(f"ahead is {ahead}; it must be 1 or more.")
-    check_limit(limit)
-    reading, searching = split(options)
-    setup = setup_for(providers, config, budget, cache, searching, max_age=max_age)
-    reading["configured"] = setup.config.queries
-    setup.require_keys()
-    ahead = ahead or (QUEUED_WINDOW if any(queue_of(each.provider) for each in setup.chain) else 256)
+    check_keywords("stream", keywords, _KEYWORDS)
+    settings = make_settings(config, **keywords)
+    settings.require_keys()
+    ahead = ahead or (QUEUED_WINDOW if any(queue_of(each.provider) for each in settings.chain) else 256)
     bridge = Bridge()
-    results = _Stream(bridge, queries, reading, approve_on(bridge.caller, approve), ahead, limit or math.inf)
-    async with bridge.open(results.pipeline(setup, transport_on(bridge.caller, transport), retry_empty)):
+    results = _Stream(
+        bridge,
+        queries,
+        settings.reading,
+        approve_on(bridge.caller, approve),
+        ahead,
+        settings.limit or math.inf,
+    )
+    async with bridge.open(results.pipeline(settings, transport_on(bridge.caller, transport))):
         yield results
     results.raise_trouble()
 
@@ -119,20 +129,26 @@ class _Stream(AsyncIterator[Result]):
 
     @asynccontextmanager
     async def pipeline(
-        self, setup: Setup, transport: httpx.AsyncBaseTransport | None, retry_empty: bool
+        self, settings: Settings, transport: httpx.AsyncBaseTransport | None
     ) -> AsyncIterator[None]:
-        sink, ids = Handover(self._hand_over), StreamIds(setup.options, setup.priority, _REMEMBERED_ROWS)
+        sink, ids = (
+            Handover(self._hand_over),
+            StreamIds(settings.options, settings.priority, _REMEMBERED_ROWS),
+        )
         with (
             tempfile.TemporaryDirectory() as scratch,
-            RecentAnswers(Path(scratch, "answers"), setup.config.cache) as memory,
-            open_cache(setup, sink.notify, skip_empty=retry_empty) as cache,
-            open_similar(setup, Path(scratch), None) as find_similar,
+            RecentAnswers(Path(scratch, "answers"), settings.config.cache) as memory,
+            open_cache(settings, sink.notify, skip_empty=settings.retry_empty) as cache,
+            open_similar(settings, Path(scratch), None) as find_similar,
         ):
-            budget = Budget(setup.config.budget)
+            budget = Budget(settings.config.budget)
             parts = Wiring(
                 sink, budget, cache, memory, find_similar, approve=self._approve, transport=transport
             )
-            async with serve(setup, parts, on_end=self._end) as (_, to_mill), trio.open_nursery() as nursery:
+            async with (
+                serve(settings, parts, on_end=self._end) as (_, to_mill),
+                trio.open_nursery() as nursery,
+            ):
                 nursery.start_soon(self._feed, ids, to_mill)
                 yield
                 nursery.cancel_scope.cancel()

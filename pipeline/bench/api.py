@@ -3,14 +3,15 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Unpack
+from typing import Any
 
-from querymill.api.arguments import ListOptions, split
 from querymill.bench.contest import Contest
 from querymill.bench.figures import Scores
-from querymill.bench.trial import Terms, Trial, bench_setup
+from querymill.bench.trial import Terms, Trial, bench_settings
 from querymill.config.file import ConfigSource
+from querymill.config.settings import READING, check_keywords
 from querymill.runs.watcher import Watcher
+from querymill.stages.options import OPTIONS
 
 
 def benchmark(
@@ -32,7 +33,7 @@ def benchmark(
     load: bool = False,
     step_seconds: float = 2,
     dry_run: bool = False,
-    **options: Unpack[ListOptions],
+    **options: Any,
 ) -> Scores:
     """Send the same queries to each provider and compare them. The keywords are the command's flags.
 
@@ -51,10 +52,9 @@ def benchmark(
         load=load,
         step_seconds=step_seconds,
     )
-    reading, search = split(options)
-    overrides = {"chain": [providers] if isinstance(providers, str) else providers, "budget": budget}
-    overrides |= {f"search.{name}": value for name, value in search.items()}
-    trial = Trial(bench_setup(config, overrides, terms), terms, source, reading)
+    check_keywords("benchmark", options, (*OPTIONS, *READING))
+    keywords = options | {"providers": providers, "budget": budget}
+    trial = Trial(bench_settings(config, keywords, terms), terms, source)
     if dry_run:
         return Scores([], [], verdict=trial.caps(), warnings=trial.warnings)
     return Contest(trial, None if out is None else Path(out), Watcher()).execute()

@@ -45,7 +45,7 @@ class Contest:
 
     def __init__(self, trial: Trial, out: Path | None, watcher: Watcher) -> None:
         self.sending = self.interrupted = False
-        self._trial, self._setup, self._watcher = trial, trial.setup, watcher
+        self._trial, self._settings, self._watcher = trial, trial.settings, watcher
         self._out = out or Path(time.strftime("bench-%Y%m%d-%H%M%S"))
         self._run_id = uuid.uuid4().hex[:12]
         self._notify = Notices(watcher.warn)
@@ -62,14 +62,14 @@ class Contest:
 
     def execute(self) -> Scores:
         with open_folder(self._out) as folder:
-            resume.check_options(folder, self._setup)
-            resume.keep_options(folder, self._setup)
+            resume.check_options(folder, self._settings)
+            resume.keep_options(folder, self._settings)
             to_do = self._to_do(folder)
-            started, settings = time.time(), self._setup.without_secrets()
+            started, settings = time.time(), self._settings.without_secrets()
             row = {"started_at": started, "version": version("querymill"), "settings": settings}
             folder.record_run(self._run_id, row)
             budgets = self._budgets(resume.spent_usd(folder))
-            known_good = resume.known_good(folder, self._setup.options)
+            known_good = resume.known_good(folder, self._settings.options)
             with closing(folder.open_journal(self._run_id)) as journal, plain_errors():
 
                 def wire(name: str, log: HeatLog) -> Wiring:
@@ -89,14 +89,14 @@ class Contest:
         return scores
 
     def _identify(self, folder: Folder, rows: Sequence[Row], variant: str, *, repeats: bool) -> list[Query]:
-        setup, path = self._setup, folder.scratch / uuid.uuid4().hex
-        with RowIds(path, setup.options, setup.priority, variant=variant, dedup=not repeats) as ids:
+        settings, path = self._settings, folder.scratch / uuid.uuid4().hex
+        with RowIds(path, settings.options, settings.priority, variant=variant, dedup=not repeats) as ids:
             return ids.identify(rows)
 
     def _to_do(self, folder: Folder) -> dict[str, list[Query]]:
         trial, to_do = self._trial, {}
         done = {each for rows in scan(folder.path, "queries", ["query_id"]) for each in rows[0].to_pylist()}
-        for name in (endpoint.name for endpoint in self._setup.chain):
+        for name in (endpoint.name for endpoint in self._settings.chain):
             queries = self._identify(folder, trial.rows, name, repeats=trial.terms.find_limit)
             self._asked += (Asked(query.query_id, name, item) for item, query in enumerate(queries))
             to_do[name] = [query for query in queries if query.query_id not in done]
@@ -105,8 +105,8 @@ class Contest:
 
     def _budgets(self, spent_usd: float) -> dict[str, Budget]:
         """Each has its share of the money by price, so that the quickest cannot spend another's."""
-        trial, left = self._trial, max(0, (self._setup.config.budget or 0) - spent_usd)
-        costs = {endpoint.name: trial.cost_at(endpoint) for endpoint in self._setup.chain}
+        trial, left = self._trial, max(0, (self._settings.config.budget or 0) - spent_usd)
+        costs = {endpoint.name: trial.cost_at(endpoint) for endpoint in self._settings.chain}
         total = sum(costs.values())
         return {
             name: Budget(left * (cost / total if total else 1 / len(costs)), requests_left=trial.max_requests)
@@ -120,7 +120,7 @@ class Contest:
         to_do: dict[str, list[Query]],
         wire: Callable[[str, HeatLog], Wiring],
     ) -> None:
-        stopping, chain = trio.Event(), self._setup.chain
+        stopping, chain = trio.Event(), self._settings.chain
         self._brake.connect(stopping.set)
         journal.on_trouble = self._brake.pull
 
@@ -128,8 +128,8 @@ class Contest:
             log, queries = HeatLog(journal, self._tally, self._notify), iter(to_do[endpoint.name])
             if self._trial.terms.find_limit:
                 endpoint = replace(endpoint, policy=msgspec.structs.replace(endpoint.policy, explore=True))
-            async with open_heat(self._setup, endpoint, wire(endpoint.name, log), stopping) as (_, outbox):
-                while window := list(islice(queries, self._setup.config.window_size)):
+            async with open_heat(self._settings, endpoint, wire(endpoint.name, log), stopping) as (_, outbox):
+                while window := list(islice(queries, self._settings.config.window_size)):
                     await folder.caught_up(journal)
                     await outbox.send(window)
             if log.held_up:
@@ -167,7 +167,7 @@ class Contest:
         if not endpoint.policy.ceiling:  # no pacing until the provider objects, and no margin after that
             policy = msgspec.structs.replace(endpoint.policy, unlimited=True, headroom=1)
             endpoint = replace(endpoint, policy=policy)
-        async with open_heat(self._setup, endpoint, wiring, stopping) as (mill, outbox):
+        async with open_heat(self._settings, endpoint, wiring, stopping) as (mill, outbox):
             await ramp.climb()
             mill.stop()
         if not trial.rows:
@@ -183,7 +183,7 @@ class Contest:
     async def _forget_pace(self, endpoint: Endpoint) -> None:
         """A limit learned in the past would hold the load back, and so be found again."""
         names = [f"pace:{min(key.fingerprint for key in keys)}" for keys in endpoint.groups]
-        async with open_store(self._setup.config, self._notify) as store:
+        async with open_store(self._settings.config, self._notify) as store:
             await store.update(
                 names, lambda *_: (dict.fromkeys(names, msgspec.msgpack.encode(Shared())), None)
             )
@@ -208,7 +208,7 @@ class Contest:
             queries_pending=sum(each.pending for each in scores.providers),
             pending_reasons=self._held_up,
             interrupted=self.interrupted,
-            simulated=any(each.simulated for each in self._setup.chain),
+            simulated=any(each.simulated for each in self._settings.chain),
             duration_s=round(time.time() - started, 3),
         )
         summary.count(self._out)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import trio
 
 from querymill.config.endpoints import Endpoint
-from querymill.config.setup import Setup
+from querymill.config.settings import Settings
 from querymill.mill import Mill, Wiring, open_mill
 from querymill.runs.summary import Tally
 from querymill.sinks.folder.journal import Journal
@@ -57,7 +57,7 @@ class HeatLog:
 
 @asynccontextmanager
 async def open_heat(
-    setup: Setup, endpoint: Endpoint, wiring: Wiring, stopping: trio.Event
+    settings: Settings, endpoint: Endpoint, wiring: Wiring, stopping: trio.Event
 ) -> AsyncIterator[tuple[Mill, trio.MemorySendChannel[list[Query]]]]:
     """The block sends queries, and is cut short by `stopping`. What it has sent lands before this ends."""
     to_mill, source = trio.open_memory_channel[list[Query]](1)
@@ -68,7 +68,7 @@ async def open_heat(
         feeding.cancel()
         mill.stop()
 
-    alone = replace(setup, chain=[endpoint], readers=[], direct=True)
+    alone = replace(settings, chain=[endpoint], readers=[], direct=True)
     async with open_mill(alone, wiring) as mill, trio.open_nursery() as watching:
         watching.start_soon(stop_when_asked)
         async with trio.open_nursery() as flowing:

@@ -38,7 +38,7 @@ def score(folder: Folder, trial: Trial, asked: Sequence[Asked]) -> Scores:
     with connect(folder.path) as db:
         _prepare(db, trial, asked)
         scores = Scores(
-            [_work(db, each.name, diagnose=trial.terms.find_limit) for each in trial.setup.chain],
+            [_work(db, each.name, diagnose=trial.terms.find_limit) for each in trial.settings.chain],
             [Overlap(*row) for row in _run(db, "overlap").fetchall()],
             warnings=[message for (message,) in _run(db, "warnings").fetchall()],
         )

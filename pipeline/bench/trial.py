@@ -14,8 +14,8 @@ import msgspec
 
 from querymill.bench.relevance import Gold, from_cells, from_qrels
 from querymill.config.endpoints import Endpoint
-from querymill.config.file import ConfigSource, load_config
-from querymill.config.setup import Setup, make_setup
+from querymill.config.file import ConfigSource
+from querymill.config.settings import Settings, make_settings
 from querymill.sinks.report.markup import usd
 from querymill.sources import open_source
 from querymill.stages.errors import ConfigError, InputError, UsageError
@@ -60,26 +60,27 @@ class Terms:
         )
 
 
-def bench_setup(config: ConfigSource, overrides: Mapping[str, Any], terms: Terms) -> Setup:
-    """The setup with a budget, and with nothing that would spare a provider a query."""
-    stated = load_config(config, overrides)[0]
-    changes: dict[str, Any] = {"cache.enabled": False, "similar.enabled": False, "pages.top": 0}
-    changes["budget"] = DEFAULT_BUDGET_USD if stated.budget is None else stated.budget
+def bench_settings(config: ConfigSource, keywords: Mapping[str, Any], terms: Terms) -> Settings:
+    """The settings with a budget, and with nothing that would spare a provider a query."""
+    stated = make_settings(config, **keywords)
+    table, budget = stated.table, DEFAULT_BUDGET_USD if stated.config.budget is None else stated.config.budget
     if terms.find_limit or terms.load:  # only a rate that the user has stated is a ceiling
-        names = stated.chain or stated.providers
-        changes["providers"] = {name: {"rate": "auto"} | stated.providers.get(name, {}) for name in names}
-    setup = make_setup(config, {**overrides, **changes})
-    if not setup.chain:
+        tables = stated.config.providers
+        names = stated.config.chain or tables
+        table = table | {"providers": {name: {"rate": "auto"} | tables.get(name, {}) for name in names}}
+    changes = {"budget": budget, "cache": False, "similar": False, "pages": 0}
+    settings = make_settings(table, **stated.keywords | changes)
+    if not settings.chain:
         raise ConfigError("Name the providers to compare, as in `querymill bench -p exa -p brave`.")
-    setup.require_keys()
-    return setup
+    settings.require_keys()
+    return settings
 
 
 class Trial:
     """Takes distinct queries from a list, as many as the caps allow."""
 
-    def __init__(self, setup: Setup, terms: Terms, source: object, reading: Mapping[str, Any]) -> None:
-        self.setup, self.terms = setup, terms
+    def __init__(self, settings: Settings, terms: Terms, source: object) -> None:
+        self.settings, self.terms = settings, terms
         self.warnings: list[str] = []
         self._passed_over = 0
         usual = QUERIES_FOR_A_LIMIT if terms.find_limit else QUERIES if terms.compares else QUERIES_UNDER_LOAD
@@ -87,9 +88,7 @@ class Trial:
         named = {"answer": terms.gold_answer, "url": terms.gold_urls}
         columns = {kind: name for kind, name in named.items() if name is not None}
         source = str(files("querymill.queries") / "sample.txt") if source is None else source
-        with open_source(
-            source, **reading, configured=setup.config.queries, needed=[*columns.values()]
-        ) as rows:
+        with open_source(source, **settings.reading, needed=[*columns.values()]) as rows:
             distinct = self._choose(rows, count)
             self.description = rows.description
             self.warnings += rows.warnings
@@ -103,7 +102,7 @@ class Trial:
             most = min(QUERIES_UNDER_LOAD, terms.max_requests or QUERIES_UNDER_LOAD) if self.rows else count
             self.load_rows = self._affordable(list(islice(cycle(distinct), most)), self.cost_usd)
         self.distinct = distinct[: len(self.rows or self.load_rows)]
-        pages = max(endpoint.provider.pages(setup.options) for endpoint in setup.chain)
+        pages = max(endpoint.provider.pages(settings.options) for endpoint in settings.chain)
         usual_cap = REQUESTS_A_QUERY * pages * (len(self.rows) + len(self.load_rows))
         self.max_requests = terms.max_requests or usual_cap
 
@@ -114,29 +113,29 @@ class Trial:
 
     @property
     def depth(self) -> int:
-        return self.setup.options.num_results or 10
+        return self.settings.options.num_results or 10
 
     @property
     def cost_usd(self) -> float:
-        return sum(map(self.cost_at, self.setup.chain))
+        return sum(map(self.cost_at, self.settings.chain))
 
     def caps(self, money: Callable[[float], str] = usd) -> str:
         """What is about to be sent, in words."""
-        names, cost = ", ".join(endpoint.name for endpoint in self.setup.chain), money(self.cost_usd)
+        names, cost = ", ".join(endpoint.name for endpoint in self.settings.chain), money(self.cost_usd)
         load = f"up to {len(self.load_rows):,} queries at a rising rate, which may draw 429s,"
         what = f"{len(self.rows):,} queries" if self.rows else load.capitalize()
         if self.rows and self.load_rows:
             what += f" and then {load}"
         return (
             f"{what} to each of {names}, for {'at most' if self.load_rows else 'about'} {cost}. Caps: "
-            f"{self.max_requests:,} requests for each, and {money(self.setup.config.budget or 0)} in all."
+            f"{self.max_requests:,} requests for each, and {money(self.settings.config.budget or 0)} in all."
         )
 
     def cost_at(self, endpoint: Endpoint) -> float:
         return sum(self._price(endpoint, row) for row in (*self.rows, *self.load_rows))
 
     def _options(self, row: Row) -> Options:
-        return msgspec.structs.replace(self.setup.options, **row.options or {})
+        return msgspec.structs.replace(self.settings.options, **row.options or {})
 
     def _price(self, endpoint: Endpoint, row: Row) -> float:
         return endpoint.price(row.query, self._options(row)) or 0
@@ -161,10 +160,12 @@ class Trial:
         return [chosen[lot] for lot in (heapq.nsmallest(count, chosen) if at_random else chosen)]
 
     def _affordable(self, rows: list[Row], promised_usd: float) -> list[Row]:
-        budget = self.setup.config.budget or 0
+        budget = self.settings.config.budget or 0
         for options in set(map(self._options, rows)):
-            self.setup.require_prices(options)
-        totals = accumulate(sum(self._price(endpoint, row) for endpoint in self.setup.chain) for row in rows)
+            self.settings.require_prices(options)
+        totals = accumulate(
+            sum(self._price(endpoint, row) for endpoint in self.settings.chain) for row in rows
+        )
         count = sum(1 for _ in takewhile(lambda total: promised_usd + total <= budget + 1e-9, totals))
         if not count:
             what = "leaves nothing for --load" if promised_usd else "does not buy one query from each"
@@ -184,10 +185,10 @@ class Trial:
                     "they are left unjudged."
                 )
         by_account = defaultdict[str, list[str]](list)
-        for endpoint in self.setup.chain if self.rows else ():
+        for endpoint in self.settings.chain if self.rows else ():
             by_account[endpoint.keys[0].fingerprint].append(endpoint.name)
         for names in by_account.values():
             if len(names) > 1:
                 yield f"{', '.join(names)}: these share an account, so each may slow the others."
-        for endpoint in self.setup.chain:
-            yield from endpoint.provider.warnings(self.setup.options)
+        for endpoint in self.settings.chain:
+            yield from endpoint.provider.warnings(self.settings.options)

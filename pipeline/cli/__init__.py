@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, ask, bench, export, providers, report, run, sandbox, state
+from querymill.cli import analyse, ask, bench, export, flags, providers, report, run, sandbox, state
 from querymill.cli.folders import FolderCommand
 from querymill.cli.streams import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
@@ -35,7 +35,7 @@ for command in (
     sandbox.sandbox,
     ask.mcp,
 ):
-    app.command(cls=FolderCommand if command.__name__ in _READING else None)(command)
+    app.command(cls=FolderCommand if command.__name__ in _READING else flags.Command)(command)
 app.add_typer(state.cache, name="cache")
 
 

@@ -6,7 +6,6 @@ import typer
 from typer import Argument, Option
 
 from querymill.cli import flags
-from querymill.cli.run import MaxAge
 from querymill.cli.streams import outliving_the_terminal
 from querymill.stages.errors import missing_extra
 from querymill.stages.text import printable
@@ -17,21 +16,15 @@ if TYPE_CHECKING:
 Timeout = Annotated[float, Option(min=0.1, metavar="SECONDS", help="The most time that one answer may take.")]
 
 
+@flags.shared(flags.OF_THE_SEARCH, "budget", "max_age", "no_cache", "prefer")
 def search(
     question: Annotated[str, Argument(metavar="QUESTION", help="A question, or text with URLs in it.")],
     config: flags.Config = None,
-    provider: flags.Providers = None,
-    num_results: flags.NumResults = None,
     max_tokens: Annotated[int, Option(min=1, help="The length of the summary and details together.")] = 2000,
     max_sources: Annotated[int, Option(min=1, help="How many pages to quote.")] = 4,
-    include_domain: flags.Include = None,
-    exclude_domain: flags.Exclude = None,
-    prefer: flags.Prefer = None,
-    budget: flags.Budget = None,
     timeout: Timeout = 60,
-    max_age: MaxAge = None,
-    no_cache: flags.NoCache = False,
     as_json: flags.Json = False,
+    **keywords: Any,
 ) -> None:
     """Answer one question with cited quotations from the best pages."""
     import logging
@@ -42,15 +35,9 @@ def search(
     from querymill.api.client import Client
     from querymill.stages.research import render
 
-    options: Any = {
-        "num_results": num_results,
-        "include_domains": include_domain or None,
-        "exclude_domains": exclude_domain or None,
-    }
+    prefer = keywords.pop("prefer", None)
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
-    client = Client(
-        provider or None, config=config, budget=budget, cache=not no_cache, max_age=max_age, **options
-    )
+    client = Client(config=config, **keywords)
 
     async def ask() -> "Research":
         async with client:
@@ -64,13 +51,11 @@ def search(
     raise typer.Exit(3 if found.status == "failed" else 0)
 
 
+@flags.shared("providers", "budget", "max_age", "no_cache")
 def mcp(
     config: flags.Config = None,
-    provider: flags.Providers = None,
-    budget: flags.Budget = None,
     timeout: Timeout = 60,
-    max_age: MaxAge = None,
-    no_cache: flags.NoCache = False,
+    **keywords: Any,
 ) -> None:
     """Serve search, fetch and research to an agent, over MCP on stdio."""
     import trio
@@ -81,5 +66,5 @@ def mcp(
         from querymill.api.mcp import serve_tools
     except ImportError:
         raise missing_extra("`querymill mcp`", "mcp") from None
-    client = Client(provider or None, config=config, budget=budget, cache=not no_cache, max_age=max_age)
+    client = Client(config=config, **keywords)
     trio.run(serve_tools, client, timeout)

@@ -2,20 +2,21 @@
 
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
 
 from querymill.cli import flags
-from querymill.cli.output import money, print_json
+from querymill.cli.output import print_json
+from querymill.stages.text import money
 
 
+@flags.shared(flags.OF_THE_LIST, flags.OF_THE_SEARCH)
 def bench(
     file: Annotated[
         str | None, Argument(metavar="[FILE]", help="A query list. Default: a small sample.")
     ] = None,
-    provider: flags.Providers = None,
     config: flags.Config = None,
     out: Annotated[Path | None, Option("-o", "--out", metavar="DIR", help="The run folder to write.")] = None,
     queries: Annotated[
@@ -30,7 +31,6 @@ def bench(
     budget: Annotated[
         float | None, Option(metavar="USD", help="For all providers together. Default: 5.")
     ] = None,
-    num_results: flags.NumResults = None,
     gold_answer: Annotated[
         str | None, Option(metavar="COLUMN", help="Answers to look for in the hits' text.")
     ] = None,
@@ -44,27 +44,20 @@ def bench(
     find_limit: Annotated[
         bool, Option("--find-limit", help="Probe for the rate limit and its kind.")
     ] = False,
-    query: flags.Queries = None,
-    each: flags.Each = None,
-    column: flags.Columns = None,
-    format: flags.Format = None,
-    encoding: flags.Encoding = None,
-    delimiter: flags.Delimiter = None,
-    header: flags.Header = None,
-    sheet: flags.Sheet = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Show the caps and send nothing.")] = False,
     yes: flags.Yes = False,
     as_json: flags.Json = False,
+    **keywords: Any,
 ) -> None:
     """Send the same queries to each provider, with no cache or fallback, and say who leads."""
     given = dict(locals())
     from querymill.bench.contest import Contest
-    from querymill.bench.trial import Terms, Trial, bench_setup
+    from querymill.bench.trial import Terms, Trial, bench_settings
     from querymill.cli.bench_tables import show_scores
     from querymill.cli.terminal import Terminal, supervise
 
     terms = Terms(**{field.name: given[field.name] for field in fields(Terms)})
-    trial = Trial(bench_setup(config, flags.overrides(given), terms), terms, file, flags.reading(given))
+    trial = Trial(bench_settings(config, keywords | {"budget": budget}, terms), terms, file)
     terminal = Terminal(ask=not yes, plans=False)
     terminal.inform(trial.description)
     for warning in trial.warnings:

@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 from querymill.bench.figures import Comparison, LoadCurve, Score, Scores
 from querymill.bench.knee import config_lines
-from querymill.cli.output import money, percent, print_table, rounded
-from querymill.stages.text import printable
+from querymill.cli.output import print_table, rounded
+from querymill.stages import text
+from querymill.stages.text import money, printable
 
 
 def show_scores(scores: Scores) -> None:
@@ -102,3 +103,7 @@ def _curve(curve: LoadCurve) -> None:
         ],
         left=0,
     )
+
+
+def percent(share: float | None) -> str | None:
+    return None if share is None else text.percent(share)

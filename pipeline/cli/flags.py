@@ -1,104 +1,178 @@
-"""Flags that several commands share."""
+"""The flags that commands share, in groups, and the command class that shows those groups in `--help`.
 
-from collections.abc import Mapping
+A shared flag is named as the Python keyword that it stands for. A command takes groups of them with
+`@flags.shared(...)`, and gets those that were given as `**keywords`, ready for `make_settings`.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from typer import Option
+from typer import BadParameter, Option
+from typer.core import TyperCommand
 
-from querymill.config.options import check_each, shown
 from querymill.stages.errors import UsageError
-from querymill.stages.records import Options
+from querymill.stages.options import OPTIONS
+from querymill.stages.text import shown
+
+LIST, SEARCH, MONEY, RESUMING, ADVANCED = "The list", "The search", "Money", "Resuming", "Advanced"
+
+
+def _flag(kind: Any, group: str | None, *names: str, help: str, **more: Any) -> Any:
+    return Annotated[kind | None, Option(*names, help=help, rich_help_panel=group, **more)]
+
 
 Config = Annotated[
-    Path | None, Option("-c", "--config", help="A TOML config file. Default: $QUERYMILL_CONFIG.")
+    Path | None,
+    Option("-c", "--config", metavar="FILE", help="A TOML config file. Default: $QUERYMILL_CONFIG."),
 ]
-Providers = Annotated[
-    list[str] | None,
-    Option(
-        "-p", "--provider", metavar="NAME", help="A provider, or a table of the config. Repeat for fallbacks."
-    ),
-]
-NumResults = Annotated[
-    int | None, Option("-n", "--num-results", help="Hits for each query: 8, or 0 for the provider's default.")
-]
-Budget = Annotated[float | None, Option(metavar="USD", help="Spend no more than this.")]
-Columns = Annotated[
-    list[str] | None,
-    Option(
-        "--column",
-        metavar="ROLE=NAME",
-        help="Give a column a role: query, id, priority, tenant or an option.",
-    ),
-]
-Queries = Annotated[
-    list[str] | None,
-    Option(
-        "--query",
-        metavar="[NAME=]TEMPLATE",
-        help='Make the query of columns: "{Company} official site". Repeat for several searches a row.',
-    ),
-]
-Each = Annotated[
-    list[str] | None,
-    Option("--each", metavar="ROLE=VALUE", help="Search once for each value of an option. Repeat it."),
-]
-Format = Annotated[str | None, Option(help="The file's format, if it cannot be told.")]
-Encoding = Annotated[str | None, Option(help="The file's encoding, if it cannot be told.")]
-Delimiter = Annotated[str | None, Option(help="The file's separator, if it cannot be told.")]
-Header = Annotated[bool | None, Option(help="Whether the first row names the columns.")]
-Sheet = Annotated[str | None, Option(help="The workbook's sheet.")]
-Include = Annotated[
-    list[str] | None, Option("--include-domain", metavar="DOMAIN", help="Only hits from here.")
-]
-Exclude = Annotated[
-    list[str] | None, Option("--exclude-domain", "--avoid", metavar="DOMAIN", help="No hits from here.")
-]
-Prefer = Annotated[Literal["cost", "speed"] | None, Option(help="How to order the page readers.")]
-NoCache = Annotated[bool, Option("--no-cache", help="Neither read nor write the cache.")]
-Yes = Annotated[bool, Option("-y", "--yes", help="Do not ask before spending.")]
+Yes = Annotated[bool, Option("-y", "--yes", help="Do not ask before spending.", rich_help_panel=MONEY)]
 Json = Annotated[bool, Option("--json", help="Print one JSON object on stdout.")]
 
+OF_THE_LIST = {
+    "templates": _flag(
+        list[str],
+        LIST,
+        "--query",
+        metavar="[NAME=]TEMPLATE",
+        help='Make the query from columns: "{Company} official site". Repeat for several searches a row.',
+    ),
+    "each": _flag(
+        list[str],
+        LIST,
+        "--each",
+        metavar="OPTION=VALUES",
+        help="Search every row once for each value of a search option: country=US,DE.",
+    ),
+    "columns": _flag(
+        list[str],
+        LIST,
+        "--column",
+        metavar="ROLE=NAME",
+        help="Say what a column holds: query, id, priority, tenant or a search option, as in country=Market.",
+    ),
+    "sheet": _flag(str, LIST, metavar="NAME", help="The workbook's sheet."),
+    "header": _flag(bool, LIST, help="Whether the first row names the columns, if that cannot be told."),
+    "format": _flag(str, LIST, metavar="NAME", help="The file's format, if it cannot be told."),
+    "encoding": _flag(str, LIST, metavar="NAME", help="The file's encoding, if it cannot be told."),
+    "delimiter": _flag(str, LIST, metavar="CHAR", help="What separates the cells, if it cannot be told."),
+}
+OF_THE_SEARCH = {
+    "providers": _flag(
+        list[str],
+        SEARCH,
+        "-p",
+        "--provider",
+        metavar="NAME",
+        help="A provider that `querymill providers` lists, or a table of the config. Repeat for several.",
+    )
+} | {
+    name: _flag(option.given_as, SEARCH, *option.flags, metavar=option.metavar, help=option.help)
+    for name, option in OPTIONS.items()
+}
+OF_MONEY = {
+    "budget": _flag(
+        str, MONEY, metavar="USD|none", help="The most to spend, earlier runs of a folder included."
+    ),
+    "dry_run": _flag(bool, MONEY, "--dry-run", help="Show the plan and its cost, and send nothing."),
+    "limit": _flag(
+        int, MONEY, min=1, metavar="N", help="A trial of the first N rows, which the full run reuses."
+    ),
+    "max_age": _flag(str, MONEY, metavar="AGE", help="Take nothing older from the cache: 30m, 6h, 2d."),
+    "no_cache": _flag(bool, MONEY, "--no-cache", help="Neither read nor write the cache."),
+}
+OF_RESUMING = {
+    "retry_failed": _flag(bool, RESUMING, "--retry-failed", help="Try failed searches and pages again."),
+    "retry_empty": _flag(bool, RESUMING, "--retry-empty", help="Buy empty answers again."),
+    "repair": _flag(bool, RESUMING, "--repair", help="Set damaged files aside, and redo their searches."),
+}
+OF_THE_REST = {
+    "pages": _flag(int, SEARCH, metavar="N", help="Also read the pages of each search's top N hits."),
+    "prefer": _flag(Literal["cost", "speed"], ADVANCED, help="How to order the page readers."),
+    "cluster": _flag(str, ADVANCED, metavar="ADDRESS", help="Read pages on this Dask cluster."),
+    "similar": _flag(bool, ADVANCED, "--similar", help="Also merge searches that mean the same."),
+    "priority": _flag(str, ADVANCED, metavar="NAME", help="interactive, normal or bulk, for rows with none."),
+    "keep_raw": _flag(bool, ADVANCED, "--keep-raw", help="Store the providers' replies too."),
+}
+_ALL = OF_THE_LIST | OF_THE_SEARCH | OF_MONEY | OF_RESUMING | OF_THE_REST
 
-# The config key that a command's parameter overrides. A search option overrides its namesake in [search].
-_KEYS = {
-    "provider": "chain",
-    "budget": "budget",
-    "keep_raw": "keep_raw",
-    "priority": "priorities.default",
-    "pages": "pages.top",
-    "prefer": "pages.prefer",
-    "cluster": "pages.cluster",
-    "similar": "similar.enabled",
-} | {name: f"search.{name}" for name in Options.__struct_fields__}
-_OF_READING = ("format", "encoding", "delimiter", "header", "sheet")
+
+def shared(*wanted: str | Mapping[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command whole groups of flags, or single ones by name, in place of its `**keywords`."""
+    names = [name for each in wanted for name in ([each] if isinstance(each, str) else each)]
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def with_flags(**given: Any) -> None:
+            keywords = as_keywords({name: given.pop(name) for name in names})
+            command(**given, **keywords)
+
+        *own, _ = inspect.signature(command).parameters.values()
+        kind = inspect.Parameter.KEYWORD_ONLY
+        added = [inspect.Parameter(name, kind, default=None, annotation=_ALL[name]) for name in names]
+        vars(with_flags)["__signature__"] = inspect.Signature([*own, *added])  # typer reads its flags there
+        return with_flags
+
+    return decorate
 
 
-def overrides(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a command's parameters that change the config, as `make_setup` takes them."""
-    found = {_KEYS[name]: value for name, value in given.items() if name in _KEYS and value is not False}
-    return found | ({"cache.enabled": False} if given.get("no_cache") else {})
+def as_keywords(given: dict[str, Any]) -> dict[str, Any]:
+    keywords = {name: value for name, value in given.items() if value is not None}
+    if keywords.pop("no_cache", False):
+        keywords["cache"] = False
+    if "budget" in keywords:
+        keywords["budget"] = _dollars(keywords["budget"])
+    if "each" in keywords:
+        keywords["each"] = _pairs("--each", keywords["each"], "OPTION=VALUES", "country=US,DE")
+    if "columns" in keywords:
+        named = _pairs("--column", keywords["columns"], "ROLE=NAME", "query=Topic")
+        keywords["columns"] = {role: _one_column(role, names) for role, names in named.items()}
+    return keywords
 
 
-def reading(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that say how the list is read, as `open_source` takes them."""
-    columns = {}
-    for role, names in _by_role("--column", given.get("column"), "query=Topic").items():
-        if len(set(names)) > 1:
-            advice = "To search for several, give a --query for each." if role == "query" else "Choose one."
-            raise UsageError(f"--column {role} is given as {' and '.join(map(shown, names))}. {advice}")
-        columns[role] = names[0]
-    each = check_each(_by_role("--each", given.get("each"), "country=DE"), given)
-    asked = {"columns": columns, "templates": given.get("query"), "each": each}
-    return {name: given.get(name) for name in _OF_READING} | asked
+def _dollars(text: str) -> float | str:
+    if text.strip().lower() == "none":
+        return "none"
+    try:
+        if 0 <= (usd := float(text.strip().removeprefix("$"))) <= 1e12:
+            return usd
+    except ValueError:
+        pass
+    raise BadParameter(f"{shown(text)}. Give dollars, as in 2.50, or none.", param_hint="'--budget'")
 
 
-def _by_role(flag: str, texts: list[str] | None, example: str) -> dict[str, list[str]]:
+def _pairs(flag: str, texts: list[str], form: str, example: str) -> dict[str, list[str]]:
     found: dict[str, list[str]] = {}
-    for text in texts or ():
-        role, equals, value = text.partition("=")
+    for text in texts:
+        name, equals, value = text.partition("=")
         if not equals:
-            form = "ROLE=NAME" if flag == "--column" else "ROLE=VALUE"
             raise UsageError(f"{flag} {shown(text)}: write {form}, as in {flag} {example}.")
-        found.setdefault(role.strip().replace("-", "_"), []).append(value)
+        found.setdefault(name.strip().replace("-", "_"), []).append(value)
     return found
+
+
+def _one_column(role: str, names: list[str]) -> str:
+    if len(set(names)) > 1:
+        advice = "To search for several, give a --query for each." if role == "query" else "Choose one."
+        raise UsageError(f"--column {role} is given as {' and '.join(map(shown, names))}. {advice}")
+    return names[0]
+
+
+class Command(TyperCommand):
+    """Shows each flag under the heading that its `rich_help_panel` names, unless there are only a few."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        headings = ("Arguments", "Options", LIST, SEARCH, MONEY, RESUMING, ADVANCED)
+        groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in headings}
+        parameters = self.get_params(ctx)
+        for parameter in parameters:
+            panel = getattr(parameter, "rich_help_panel", None) if len(parameters) > 12 else None
+            heading = "Arguments" if parameter.param_type_name == "argument" else panel or "Options"
+            if line := parameter.get_help_record(ctx):
+                groups.setdefault(heading, []).append(line)
+        for heading, lines in groups.items():
+            if lines:
+                with formatter.section(heading):
+                    formatter.write_dl(lines)

@@ -4,14 +4,13 @@ import os
 from pathlib import Path
 from typing import Any
 
-from typer.core import TyperCommand
-
+from querymill.cli.flags import Command
 from querymill.stages.errors import UsageError
 
 _TAKE_GLOBS = ("sql", "report")
 
 
-class FolderCommand(TyperCommand):
+class FolderCommand(Command):
     allow_extra_args = True
 
     def invoke(self, ctx: Any) -> Any:

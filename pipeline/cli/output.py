@@ -27,15 +27,5 @@ def _cell(value: object) -> str:
     return f"{value:,}" if isinstance(value, int | float) else printable(str(value))
 
 
-def money(usd: float | None) -> str:
-    if usd is None:
-        return "unknown"
-    return f"${usd:,.2f}" if usd >= 1 or round(usd, 2) == round(usd, 4) else f"${usd:.4f}".rstrip("0")
-
-
 def rounded(value: float | None, digits: int = 1) -> float | None:
     return value and round(value, digits)
-
-
-def percent(share: float | None) -> str | None:
-    return None if share is None else f"{share:.1%}"

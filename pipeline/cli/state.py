@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from querymill.cli import flags
-from querymill.cli.output import money, percent, print_json, print_table
-from querymill.stages.text import printable
+from querymill.cli.output import print_json, print_table
+from querymill.stages.text import money, percent, printable
 
 if TYPE_CHECKING:
     from querymill.runs.accounts import Limit
@@ -77,7 +77,7 @@ def _day_line(day: "DayOfUse") -> dict[str, object]:
         "queries": day.queries,
         "cost": money(day.cost_usd),
         "cache hits": day.cache_hits,
-        "hit rate": percent(day.cache_hit_rate),
+        "hit rate": None if day.cache_hit_rate is None else percent(day.cache_hit_rate),
     }
 
 
@@ -87,7 +87,7 @@ def stats(config: flags.Config = None, as_json: flags.Json = False) -> None:
     from querymill.config.file import load_config
     from querymill.config.state import open_cache_store
 
-    settings = load_config(config)[0]
+    settings = load_config(config)
     with open_cache_store(settings) as store:
         fresh, expired = store.counts(time.time())
         hits, misses = (sum(day[at] for day in store.days().values()) for at in (0, 1))
@@ -117,5 +117,5 @@ def clear(
     from querymill.config.file import load_config
     from querymill.config.state import open_cache_store
 
-    with open_cache_store(load_config(config)[0]) as store:
+    with open_cache_store(load_config(config)) as store:
         print(f"Removed {store.clear(time.time() if expired else math.inf):,} entries.")

@@ -4,9 +4,9 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from querymill.cli.output import money
 from querymill.runs.status import Status
 from querymill.runs.summary import Summary, Tally
+from querymill.stages.text import duration, money
 
 if TYPE_CHECKING:  # it brings the whole pipeline in, which `status` has no time for
     from querymill.runs.plan import Plan
@@ -18,13 +18,6 @@ _NEXT_STEP = {
     "timeout": "raise [retry] timeout",
     "unreadable": "add a page reader under [pages] readers",
 }
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s" if seconds >= 10 else f"{seconds:.1f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours:,} h {minutes} min" if hours else f"{minutes} min"
 
 
 def _listed(*counts: tuple[float, str]) -> str:

@@ -10,8 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from querymill.config.file import convert
-from querymill.config.tables import Config
+from querymill.config.file import Config, convert
 from querymill.sandbox.settings import ORIGIN
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import provider_class

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import platformdirs
 
-from querymill.config.setup import Setup, shown_url
-from querymill.config.tables import Config
+from querymill.config.file import Config
+from querymill.config.settings import Settings, shown_url
 from querymill.stages.cache.stage import Cache
 from querymill.stages.cache.store import CacheStore
 from querymill.stages.errors import missing_extra
@@ -43,13 +43,13 @@ def open_cache_store(config: Config, notify: Callable[[str], None] = log.warning
 
 @contextmanager
 def open_cache(
-    setup: Setup, notify: Callable[[str], None], *, skip_empty: bool = False
+    settings: Settings, notify: Callable[[str], None], *, skip_empty: bool = False
 ) -> Iterator[Cache | None]:
-    config = setup.config
+    config = settings.config
     if not config.cache.enabled:
         yield None
         return
-    scopes = {endpoint.name: endpoint.cache_scopes for endpoint in setup.chain}
+    scopes = {endpoint.name: endpoint.cache_scopes for endpoint in settings.chain}
     empty_scope = f"empty {config.fallback_on_empty} {[each[0] for each in scopes.values()]}"
     with open_cache_store(config, notify) as store:
         yield Cache(store, config.cache, scopes, empty_scope, notify, skip_empty=skip_empty)

@@ -7,9 +7,8 @@ import msgspec
 import trio
 
 from querymill.api.loops import in_thread
-from querymill.config.file import ConfigSource, load_config
+from querymill.config.file import Config, ConfigSource, load_config
 from querymill.config.state import open_store
-from querymill.config.tables import Config
 from querymill.runs.usage import Report, read_usage
 from querymill.stages.errors import UsageError
 from querymill.stages.groups import plain_errors
@@ -39,7 +38,7 @@ def quota(config: ConfigSource = None, *, forget: str | None = None) -> QuotaRep
 
     Counts of use are never cleared.
     """
-    settings = load_config(config)[0]
+    settings = load_config(config)
     with plain_errors():
         return in_thread("quota", lambda: trio.run(_report, settings, forget)).result()
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import trio
 
-from querymill.config.setup import Setup
+from querymill.config.settings import Settings
 from querymill.mill import Mill, Wiring, open_mill
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.plan import Rows
@@ -46,7 +46,7 @@ class Brake:
 
 @dataclass(slots=True)
 class Dispatch:
-    setup: Setup
+    settings: Settings
     source: Rows
     work: Workspace
     wiring: Wiring
@@ -62,7 +62,7 @@ class Dispatch:
             feeding.cancel()
             mill.stop()
 
-        async with open_mill(self.setup, self.wiring) as mill, trio.open_nursery() as nursery:
+        async with open_mill(self.settings, self.wiring) as mill, trio.open_nursery() as nursery:
             if self.work.spool:  # only now is it sure that the run can start
                 self.work.inputs.commit()
             brake.connect(stop)
@@ -84,7 +84,7 @@ class Dispatch:
 
         with outbox, feeding:
             if work.spool:
-                for window in work.spool.windows(self.setup.config.window_size):
+                for window in work.spool.windows(self.settings.config.window_size):
                     await send(window)
                 return
             with closing(RowPump(self.source)) as pump:

@@ -8,7 +8,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
-from querymill.config.setup import Setup
+from querymill.config.settings import Settings
 from querymill.runs.ids import NOT_DONE
 from querymill.runs.resume import unread_hits
 from querymill.runs.workspace import Workspace
@@ -70,7 +70,7 @@ class Plan:
 
 @dataclass(slots=True)
 class Planner:
-    setup: Setup
+    settings: Settings
     work: Workspace
     thorough: bool  # look every search up in the cache
     limit: int | None = None
@@ -78,18 +78,18 @@ class Planner:
 
     def make(self, rows: Rows, check: Callable[[], None]) -> Plan:
         """`check` may raise to end it."""
-        setup, work = self.setup, self.work
-        plan = Plan([each.name for each in setup.chain], streaming=not work.spool)
+        settings, work = self.settings, self.work
+        plan = Plan([each.name for each in settings.chain], streaming=not work.spool)
         if work.spool:
             self._survey(plan, rows, check)
             work.tally.rows_to_do = plan.rows - plan.rows_done - plan.beyond_limit
             work.tally.beyond_limit = plan.beyond_limit
             work.tally.all_listed = not work.ids.unmet
             work.ids.close()
-        if top := setup.config.pages.top:
+        if top := settings.config.pages.top:
             work.backlog.add(unread_hits(work, top, self.retry_failed))
-        _complete(plan, setup, work.backlog.waiting, work.budget.spent_usd)
-        if plan.distinct and not setup.chain:
+        _complete(plan, settings, work.backlog.waiting, work.budget.spent_usd)
+        if plan.distinct and not settings.chain:
             raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
         return plan
 
@@ -115,13 +115,13 @@ class Planner:
             if work.tickets:
                 to_buy = [query for query in to_buy if query.key not in work.tickets]
                 plan.paid_for += len(searches) - len(cached) - len(to_buy)
-            own = [query.options for query in to_buy if query.options is not self.setup.options]
+            own = [query.options for query in to_buy if query.options is not self.settings.options]
             by_options.update(own)
             if len(own) < len(to_buy):  # hashing these for each row would be slow
-                by_options[self.setup.options] += len(to_buy) - len(own)
+                by_options[self.settings.options] += len(to_buy) - len(own)
             if len(by_options) > _CHUNK:
-                _price(plan, self.setup, by_options)
-        _price(plan, self.setup, by_options)
+                _price(plan, self.settings, by_options)
+        _price(plan, self.settings, by_options)
 
     def _take(self, plan: Plan, chunk: list[Row]) -> list[Query]:
         """Record these rows as part of the list, and return those that this run is to do."""
@@ -144,11 +144,11 @@ class Planner:
         return queries
 
 
-def _price(plan: Plan, setup: Setup, by_options: Counter[Options]) -> None:
-    first = setup.chain if setup.config.spread else setup.chain[:1]
+def _price(plan: Plan, settings: Settings, by_options: Counter[Options]) -> None:
+    first = settings.chain if settings.config.spread else settings.chain[:1]
     for options, count in by_options.items():
-        setup.require_prices(options)
-        _warn(plan, setup, options)
+        settings.require_prices(options)
+        _warn(plan, settings, options)
         prices = [endpoint.price("", options) for endpoint in first]
         if None in prices or plan.cost_usd is None:
             plan.cost_usd = None
@@ -159,33 +159,33 @@ def _price(plan: Plan, setup: Setup, by_options: Counter[Options]) -> None:
     by_options.clear()
 
 
-def _warn(plan: Plan, setup: Setup, options: Options) -> None:
+def _warn(plan: Plan, settings: Settings, options: Options) -> None:
     """Add what the providers cannot honour, once for each kind."""
     if len(plan.warnings) < _MOST_WARNINGS:
-        found = (warning for each in setup.chain for warning in each.provider.warnings(options))
+        found = (warning for each in settings.chain for warning in each.provider.warnings(options))
         by_kind = {warning.partition(" (")[0]: warning for warning in (*plan.warnings, *found)}
         plan.warnings = list(by_kind.values())
 
 
-def _complete(plan: Plan, setup: Setup, unread_hits: int, spent_usd: float) -> None:
+def _complete(plan: Plan, settings: Settings, unread_hits: int, spent_usd: float) -> None:
     """Add the pages, the budget and what the providers cannot honour."""
-    config = setup.config
+    config = settings.config
     plan.pages = plan.urls + unread_hits + plan.distinct * config.pages.top
-    reader_prices = [endpoint.price("", setup.options) for endpoint in setup.readers if plan.pages]
+    reader_prices = [endpoint.price("", settings.options) for endpoint in settings.readers if plan.pages]
     plan.pages_cost_usd = (
         None if None in reader_prices else plan.pages * max(filter(None, reader_prices), default=0)
     )
-    if plan.duration_s and (queue := queue_of(setup.chain[0].provider)):
+    if plan.duration_s and (queue := queue_of(settings.chain[0].provider)):
         plan.duration_s += queue.terms.usual_s
     if config.budget is not None:
         plan.budget_left_usd = max(0, config.budget - spent_usd)
-    used = (setup.chain if plan.searches or plan.streaming else []) + (
-        setup.readers if plan.pages or plan.streaming else []
+    used = (settings.chain if plan.searches or plan.streaming else []) + (
+        settings.readers if plan.pages or plan.streaming else []
     )
-    plan.paid = any(endpoint.price("", setup.options) != 0 for endpoint in used)
+    plan.paid = any(endpoint.price("", settings.options) != 0 for endpoint in used)
     if not plan.searches:
-        _warn(plan, setup, setup.options)
-    plan.warnings += filter(None, (endpoint.missing_key for endpoint in setup.endpoints))
-    for endpoint in setup.chain:
+        _warn(plan, settings, settings.options)
+    plan.warnings += filter(None, (endpoint.missing_key for endpoint in settings.endpoints))
+    for endpoint in settings.chain:
         if (note := endpoint.provider.profile.note) and endpoint.provider.settings.rate is None:
             plan.warnings.append(f"{endpoint.name}: {note}")

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from querymill.config.setup import Setup
+from querymill.config.settings import Settings
 from querymill.runs.ids import ANSWERED, EMPTY, FAILED, NOT_DONE
 from querymill.runs.workspace import Workspace
 from querymill.sinks.folder.catalog import read_catalog
@@ -89,12 +89,12 @@ def known_good(
     return [(provider, Query("", text, options)) for provider, text in found if not as_url(text)]
 
 
-def _search_options(setup: Setup) -> dict[str, Any]:
+def _search_options(settings: Settings) -> dict[str, Any]:
     """What the rows of one folder must have in common. The chain itself may change."""
-    options: dict[str, Any] = msgspec.structs.asdict(setup.options)
-    options |= {f"providers.{each.name}": each.search_settings for each in setup.chain}
-    if setup.chain:
-        options["simulated provider"] = any(each.simulated for each in setup.chain)
+    options: dict[str, Any] = msgspec.structs.asdict(settings.options)
+    options |= {f"providers.{each.name}": each.search_settings for each in settings.chain}
+    if settings.chain:
+        options["simulated provider"] = any(each.simulated for each in settings.chain)
     return _as_stored(options)
 
 
@@ -108,8 +108,8 @@ def providers_used(folder: Folder) -> set[str]:
     return {name.removeprefix("providers.") for name in names if name.startswith("providers.")}
 
 
-def keep_options(folder: Folder, setup: Setup) -> None:
-    folder.describe({"options": folder.manifest.get("options", {}) | _search_options(setup)})
+def keep_options(folder: Folder, settings: Settings) -> None:
+    folder.describe({"options": folder.manifest.get("options", {}) | _search_options(settings)})
 
 
 def keep_place(folder: Folder, listed_at: Path) -> None:
@@ -120,12 +120,12 @@ def keep_place(folder: Folder, listed_at: Path) -> None:
     folder.describe({"list": list(map(storable, places))})
 
 
-def check_options(folder: Folder, setup: Setup, shown_as: Path | None = None) -> None:
+def check_options(folder: Folder, settings: Settings, shown_as: Path | None = None) -> None:
     if before := folder.manifest.get("options", {}):  # an option that is newer than the folder was not set
         before = _as_stored(msgspec.structs.asdict(Options())) | before
     changed = [
         f"{name} was {_shown(before[name])} and is now {_shown(value)}"
-        for name, value in _search_options(setup).items()
+        for name, value in _search_options(settings).items()
         if before.get(name, value) != value
     ]
     if changed and len(parts(folder.path, "queries")) > 1:

@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import version
-from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,7 @@ import httpx
 import msgspec
 import trio
 
-from querymill.config.setup import Setup
+from querymill.config.settings import Settings
 from querymill.config.state import open_cache
 from querymill.mill import Wiring
 from querymill.runs import resume
@@ -40,35 +39,24 @@ from querymill.sinks.folder.parts import convert_all
 from querymill.sinks.folder.writer import open_folder, view_folder
 from querymill.stages.approval import Approve
 from querymill.stages.dedup import FindSimilar
-from querymill.stages.errors import QuerymillError, StorageError, UsageError, write_error
+from querymill.stages.errors import QuerymillError, StorageError, write_error
 from querymill.stages.fetch.providers.queues import QueuedProvider
 from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import Notices
 from querymill.stages.pages.backlog import Backlog
 
 
-def check_limit(limit: object) -> None:
-    if limit is not None and (not isinstance(limit, Integral) or isinstance(limit, bool) or int(limit) < 1):
-        raise UsageError(f"limit is {limit!r}; it must be a whole number, 1 or more.")
-
-
 @dataclass
 class Run:
-    setup: Setup
+    settings: Settings
     source: Rows
     out: Path
     watcher: Watcher
-    retry_failed: bool = False
-    dry_run: bool = False
     approve: Approve | None = None
     transport: httpx.AsyncBaseTransport | None = None
     clock: trio.abc.Clock | None = None  # one that may jump, so the folder is then written without threads
-    limit: int | None = None
-    retry_empty: bool = False
-    repair: bool = False
 
     def __post_init__(self) -> None:
-        check_limit(self.limit)
         self.interrupted = False
         self.sending = False
         self._brake = Brake()
@@ -83,17 +71,19 @@ class Run:
     def execute(self) -> Plan | Summary:
         """Blocks. Returns the plan alone after a dry run, or if the watcher declines it."""
         with self.planned() as plan:
-            return plan if self.dry_run or not self.watcher.confirm(plan) else self.send()
+            return plan if self.settings.dry_run or not self.watcher.confirm(plan) else self.send()
 
     @contextmanager
     def planned(self) -> Iterator[Plan]:
         """Hold the folder for the block. Unless the list is a stream, it is read here, on this thread."""
-        if not self.dry_run:
-            self.setup.require_keys()
+        if not self.settings.dry_run:
+            self.settings.require_keys()
         with ExitStack() as stack:
             self._work = self._open(stack)
-            thorough = self.dry_run or self.watcher.asks
-            planner = Planner(self.setup, self._work, thorough, self.limit, self.retry_failed)
+            thorough = self.settings.dry_run or self.watcher.asks
+            planner = Planner(
+                self.settings, self._work, thorough, self.settings.limit, self.settings.retry_failed
+            )
             plan = planner.make(self.source, self._check_interrupt)
             self.watcher.inform(self.source.description)
             for warning in (*self.source.warnings, *plan.warnings):
@@ -104,14 +94,16 @@ class Run:
         """Carry the plan out, inside `planned` and on any thread. Blocks."""
         work, run_id = self._work, uuid.uuid4().hex[:12]
         folder, used_before = work.folder, resume.providers_used(work.folder)
-        with open_similar(self.setup, folder.scratch, folder.path) as find_similar:
-            resume.keep_options(folder, self.setup)
+        with open_similar(self.settings, folder.scratch, folder.path) as find_similar:
+            resume.keep_options(folder, self.settings)
             if self.source.path:
                 resume.keep_place(folder, self.source.path)
-            if self.retry_failed or self.retry_empty:
-                resume.forget_redone(work, self.setup.config.pages.top, retry_failed=self.retry_failed)
-            started, settings = time.time(), self.setup.without_secrets()
-            row = {"started_at": started, "version": version("querymill"), "settings": settings}
+            if self.settings.retry_failed or self.settings.retry_empty:
+                resume.forget_redone(
+                    work, self.settings.config.pages.top, retry_failed=self.settings.retry_failed
+                )
+            started, used = time.time(), self.settings.without_secrets()
+            row = {"started_at": started, "version": version("querymill"), "settings": used}
             folder.record_run(run_id, row)
             try:
                 self._dispatch(run_id, find_similar)
@@ -135,21 +127,24 @@ class Run:
         return summary
 
     def _open(self, stack: ExitStack) -> Workspace:
-        setup, config, hold = self.setup, self.setup.config, stack.enter_context
+        settings, config, hold = self.settings, self.settings.config, stack.enter_context
         offload = _at_once if self.clock else trio.to_thread.run_sync
-        mend = partial(repair, notify=self._notify) if self.repair else None
-        folder = hold((view_folder if self.dry_run else open_folder)(self.out, offload, mend))
-        resume.check_options(folder, setup, self.out)
+        mend = partial(repair, notify=self._notify) if self.settings.repair else None
+        folder = hold((view_folder if self.settings.dry_run else open_folder)(self.out, offload, mend))
+        resume.check_options(folder, settings, self.out)
         ids = RowIds(
             folder.scratch / "ids",
-            setup.options,
-            setup.priority,
-            retry_failed=self.retry_failed,
-            retry_empty=self.retry_empty,
+            settings.options,
+            settings.priority,
+            retry_failed=self.settings.retry_failed,
+            retry_empty=self.settings.retry_empty,
         )
         # Even a stream is read first if rows are to be replaced, or left for later.
         streaming = self.source.streaming and not (
-            self.dry_run or self.retry_failed or self.retry_empty or self.limit
+            self.settings.dry_run
+            or self.settings.retry_failed
+            or self.settings.retry_empty
+            or self.settings.limit
         )
         work = Workspace(
             folder,
@@ -158,12 +153,12 @@ class Run:
             hold(KnownPages(folder)),
             hold(closing(Backlog(folder.scratch / "backlog"))),
             None if streaming else Spool(folder.scratch),
-            hold(open_cache(setup, self._notify, skip_empty=self.retry_empty)),
+            hold(open_cache(settings, self._notify, skip_empty=self.settings.retry_empty)),
             Budget(config.budget, resume.spent_usd(folder)),
             Inputs(folder),
         )
-        resume.load(work, retry_empty=self.retry_empty)
-        if any(isinstance(each.provider, QueuedProvider) for each in setup.chain):  # in either mode
+        resume.load(work, retry_empty=self.settings.retry_empty)
+        if any(isinstance(each.provider, QueuedProvider) for each in settings.chain):  # in either mode
             work.tickets = open_tickets(folder.path)
         return work
 
@@ -180,13 +175,15 @@ class Run:
             backlog=work.backlog,
             approve=self.approve,
             transport=self.transport,
-            known_good=resume.known_good(work.folder, self.setup.options, [e.name for e in self.setup.chain]),
+            known_good=resume.known_good(
+                work.folder, self.settings.options, [e.name for e in self.settings.chain]
+            ),
             tickets=work.tickets,
             scope=work.folder.manifest["id"],
         )
         bulletin = Bulletin(self.out, run_id, listed=bool(work.spool), simulated=self._simulated)
         dispatch = Dispatch(
-            self.setup, self.source, work, wiring, journal, self.watcher, self._trouble, bulletin
+            self.settings, self.source, work, wiring, journal, self.watcher, self._trouble, bulletin
         )
         try:
             trio.run(dispatch.run, self._brake, clock=self.clock)
@@ -206,7 +203,7 @@ class Run:
                 )
 
     def _summarise(self, started: float) -> Summary:
-        tally, folder, top = self._work.tally, self._work.folder, self.setup.config.pages.top
+        tally, folder, top = self._work.tally, self._work.folder, self.settings.config.pages.top
         if tally.rows_to_do is None and not self.interrupted:
             self._troubles.append("The rest of the input was not read.")
         summary = Summary(
@@ -225,8 +222,8 @@ class Run:
 
     def _notes(self, summary: Summary, used_before: set[str]) -> Iterator[str]:
         """What was asked for and had no effect on some rows."""
-        tally, chain = self._work.tally, [each.name for each in self.setup.chain]
-        if self.setup.config.keep_raw and tally.cached:
+        tally, chain = self._work.tally, [each.name for each in self.settings.chain]
+        if self.settings.config.keep_raw and tally.cached:
             yield (
                 f"--keep-raw kept no reply for the {tally.cached:,} rows that came from the cache. "
                 "To have them, run into a new folder with --no-cache."
@@ -242,7 +239,7 @@ class Run:
 
     @property
     def _simulated(self) -> bool:
-        return any(each.simulated for each in self.setup.chain)
+        return any(each.simulated for each in self.settings.chain)
 
     def _check_interrupt(self) -> None:
         if self.interrupted:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import trio
 
-from querymill.config.setup import Setup
+from querymill.config.settings import Settings
 from querymill.stages.dedup import FindSimilar
 from querymill.stages.identity import options_key, search_key
 from querymill.stages.records import Query, UrlQuery
@@ -14,8 +14,8 @@ from querymill.stages.urls import as_url
 
 
 @contextmanager
-def open_similar(setup: Setup, scratch: Path, folder: Path | None) -> Iterator[FindSimilar | None]:
-    if not setup.config.similar.enabled:
+def open_similar(settings: Settings, scratch: Path, folder: Path | None) -> Iterator[FindSimilar | None]:
+    if not settings.config.similar.enabled:
         yield None
         return
     from querymill.sinks.folder.parts import scan
@@ -26,16 +26,16 @@ def open_similar(setup: Setup, scratch: Path, folder: Path | None) -> Iterator[F
         matches = dict(zip(items, await trio.to_thread.run_sync(index.match, items), strict=True))
         return [matches.get((q.text, options_key(q.options), q.key)) for q in queries]
 
-    with closing(SimilarIndex(setup.config.similar, scratch)) as index:
+    with closing(SimilarIndex(settings.config.similar, scratch)) as index:
         columns = ["query", "search_key", "status", "source"]
         for rows in scan(folder, "queries", columns) if folder else ():
             # A row's own options are not stored; its key tells whether it had the run's.
             index.remember(
                 [
-                    (text, options_key(setup.options), key)
+                    (text, options_key(settings.options), key)
                     for text, key, status, source in zip(*rows.to_pydict().values(), strict=True)
                     if status != "failed" and source in ("provider", "cache") and not as_url(text)
-                    if key == search_key(text, setup.options)
+                    if key == search_key(text, settings.options)
                 ]
             )
         yield find

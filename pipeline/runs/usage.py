@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
+from querymill.config.file import Config
 from querymill.config.state import open_cache_store, open_store
-from querymill.config.tables import Config
 from querymill.stages.limit.account import decode_usage, learned_limit
 from querymill.stages.limit.quota import DAY_S, Quota, Standing, Usage, day_of, total
 

@@ -18,7 +18,6 @@ from itertools import chain, count
 from pathlib import Path, PurePath
 from typing import Any, Self
 
-from querymill.config.options import shown
 from querymill.sources.columns import warn_of_merged_rows
 from querymill.sources.delimited import read_lines
 from querymill.sources.documents import looks_like_json, looks_like_markup, read_json, read_markup
@@ -30,7 +29,7 @@ from querymill.sources.templates import RowSearches, Templates
 from querymill.sources.text import ByteStream, TextStream
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
-from querymill.stages.text import printable
+from querymill.stages.text import printable, shown
 
 __all__ = ["FORMATS", "RowSource", "Templates", "open_source", "search_reader"]
 

@@ -8,9 +8,10 @@ from typing import Literal, TypeAlias
 
 import msgspec
 
-from querymill.config.options import ROLES, shown
 from querymill.sources.reading import Reading, Table, is_missing
+from querymill.stages.options import ROLES
 from querymill.stages.records import Options, Row
+from querymill.stages.text import shown
 
 Kind: TypeAlias = Literal["empty", "number", "date", "flag", "code", "url", "other", "same", "text"]
 

@@ -12,7 +12,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import count, islice, pairwise, repeat
 
-from querymill.config.options import shown
 from querymill.sources.columns import kind, locate, names_id, names_query
 from querymill.sources.grid import (
     Layout,
@@ -37,6 +36,7 @@ from querymill.sources.reading import (
     Unreadable,
 )
 from querymill.sources.text import TextStream
+from querymill.stages.text import shown
 
 _SEPARATORS = {"\t": "tab", ";": "semicolon", "|": "bar", ",": "comma"}  # rarest in a query first
 _ONE_COLUMN = "\n"

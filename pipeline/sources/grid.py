@@ -9,10 +9,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, dropwhile, islice, takewhile, tee
 
-from querymill.config.options import shown
 from querymill.sources.columns import Kind, assign, column_kind, fold, kind, locate, names_id, names_query
 from querymill.sources.reading import BrokenLine, Cells, Reading, Record, Table, Unreadable, sampled
-from querymill.stages.text import storable
+from querymill.stages.text import shown, storable
 
 MAX_TITLE_ROWS = 40
 _OTHER_NAMES = ("id", "qid", "query id", "priority", "tenant")

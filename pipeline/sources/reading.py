@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar, final
 
-from querymill.config.options import ROLES, shown
 from querymill.stages.errors import InputError
-from querymill.stages.text import printable
+from querymill.stages.options import ROLES
+from querymill.stages.text import printable, shown
 
 FORMATS = ("text", "csv", "tsv", "trec", "xml", "jsonl", "json", "parquet", "xlsx")
 _FORMAT_NAMES = {"txt": "text", "ndjson": "jsonl", "xls": "xlsx", "ods": "xlsx"}

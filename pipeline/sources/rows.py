@@ -9,7 +9,6 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from querymill.config.options import check_option, check_priority, shown
 from querymill.sources.reading import (
     MAX_DEPTH,
     MAX_QUERY,
@@ -25,8 +24,9 @@ from querymill.sources.reading import (
 )
 from querymill.sources.templates import QueryTemplate, RowSearches
 from querymill.stages.errors import InputError
-from querymill.stages.records import Row
-from querymill.stages.text import storable
+from querymill.stages.options import check_option
+from querymill.stages.records import Row, check_priority
+from querymill.stages.text import shown, storable
 
 _ENOUGH_ROWS = 10  # to tell that a guess is wrong from the share of them that fails
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a\0"

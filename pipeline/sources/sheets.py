@@ -9,12 +9,12 @@ from datetime import datetime, time, timedelta
 from typing import Any, BinaryIO, TypeAlias
 from xml.etree.ElementTree import ParseError
 
-from querymill.config.options import shown
 from querymill.sources.columns import listed
 from querymill.sources.formats import formatted
 from querymill.sources.grid import find_layout, has_wanted, read_grid, take_sample
 from querymill.sources.reading import Reading, Record, SheetCell, Table, number_text
 from querymill.sources.xlsx import cell_formats, check_size, odd_values
+from querymill.stages.text import shown
 
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, ParseError)
 _DAY_ZERO = datetime(1899, 12, 30)

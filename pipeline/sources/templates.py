@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 
 import msgspec
 
-from querymill.config.options import check_each, check_option, shown
 from querymill.stages.errors import InputError
-from querymill.stages.text import storable
+from querymill.stages.options import check_each, check_option
+from querymill.stages.text import shown, storable
 
 Templates: TypeAlias = str | Iterable[str] | Mapping[str, str | Mapping[str, Any]]
 

@@ -19,8 +19,8 @@ from io import BytesIO, FileIO
 from itertools import chain
 from typing import BinaryIO
 
-from querymill.config.options import shown
 from querymill.sources.reading import FREE_BYTES, MAX_RATIO, MAX_ROW, OVERSIZED, Reading
+from querymill.stages.text import shown
 
 CHUNK = 1 << 18
 MOMENT = 0.15  # seconds that a pipe is given, after its first line, to show more of its shape

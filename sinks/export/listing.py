@@ -20,6 +20,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from querymill.sinks.export.columns import ColumnType, ColumnTypes, read_cells
 from querymill.sinks.export.text import free_name
+from querymill.stages.options import KEY_OPTIONS
 
 _SCHEMA = """
 PRAGMA journal_mode = OFF; PRAGMA cache_size = -48000; PRAGMA temp_store = FILE;
@@ -47,14 +48,7 @@ SELECT number, each, cells, cell_types, query_id, label, query, coalesce(status,
     iif(status = 'failed', error, NULL), provider, fetched_at
 FROM list LEFT JOIN outcomes USING (query_id) LEFT JOIN errors USING (query_id) ORDER BY {}
 """
-_TELLING = (
-    "label",
-    "country",
-    "language",
-    "location",
-    "device",
-    "provider",
-)  # shown, with no list, if they vary
+_TELLING = ("label", *KEY_OPTIONS, "provider")  # shown, with no list, if they vary
 
 
 class ExportedHit(Struct, gc=False):

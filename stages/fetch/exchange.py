@@ -13,8 +13,7 @@ from querymill.stages.fetch.providers.queues import Receipt
 from querymill.stages.fetch.providers.screening import build_request, read_reply
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import Fault, NoReply, Reply, Request
-from querymill.stages.http.redaction import redact as redact
-from querymill.stages.http.redaction import redact_body
+from querymill.stages.http.redaction import redact, redact_body
 from querymill.stages.records import Failure, FailureKind
 from querymill.stages.text import printable
 

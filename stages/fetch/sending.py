@@ -12,13 +12,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from querymill.stages.fetch.bounds import Cause, Workload
-from querymill.stages.fetch.exchange import Exchange, exchange, redact
+from querymill.stages.fetch.exchange import Exchange, exchange
 from querymill.stages.fetch.jobs import CANARY, Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
 from querymill.stages.fetch.providers.queues import Receipt, queue_of
 from querymill.stages.fetch.retry import RetrySettings
 from querymill.stages.fetch.tickets import journaled
 from querymill.stages.http.connections import Connections
+from querymill.stages.http.redaction import redact
 from querymill.stages.limit.account import Account, Claim, Key
 from querymill.stages.limit.budget import Budget
 from querymill.stages.limit.headers import read_signals

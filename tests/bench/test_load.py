@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from querymill.bench.heat import HeatLog, open_heat
 from querymill.bench.knee import read_curve
 from querymill.bench.load import Ramp
-from querymill.config.setup import make_setup
+from querymill.config.settings import make_settings
 from querymill.mill import Wiring
 from querymill.runs.summary import Tally
 from querymill.sandbox.settings import SandboxSettings
@@ -23,7 +23,7 @@ from querymill.stages.records import Query
 
 async def climbed(most=5000, ceiling=math.inf, concurrency=64, **server):
     table = {"kind": "sandbox", "rate": "unlimited", "cost": 0.001, "concurrency": concurrency}
-    setup = make_setup({"state": "memory", "providers": {"main": table}})
+    setup = make_settings({"state": "memory", "providers": {"main": table}})
     [endpoint], numbers = setup.chain, count()
     endpoint.policy = replace(endpoint.policy, headroom=1)
     transport = SandboxTransport(SandboxSettings(canned=True, **server))

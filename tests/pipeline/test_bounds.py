@@ -11,7 +11,7 @@ from support.virtual import Providers, error, hits, numbered, settings
 from trio.testing import MockClock
 
 from querymill.cli.wording import progress_line, status_lines
-from querymill.config.setup import make_setup
+from querymill.config.settings import make_settings
 from querymill.runs import progress
 from querymill.runs.run import Run
 from querymill.runs.status import status
@@ -57,7 +57,7 @@ def test_the_live_line_status_and_attempts_name_the_bound(
     monkeypatch.setattr(progress, "_POST_EVERY_S", 0)
     transport, seen = providers(), Onlooker(tmp_path)
     with open_source(numbered(30)) as source:
-        setup, clock = make_setup(settings(transport, a=table)), MockClock(autojump_threshold=0)
+        setup, clock = make_settings(settings(transport, a=table)), MockClock(autojump_threshold=0)
         assert Run(setup, source, tmp_path, seen, transport=transport, clock=clock).execute().exit_code == 0
     assert seen.bounds.most_common(1)[0][0] == seen.status.bound == bound
     assert f"waiting for {words}" in seen.lines[5] and words in "".join(status_lines(seen.status))

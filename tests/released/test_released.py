@@ -15,7 +15,7 @@ from support.command import parquet, querymill
 from support.queues import DataForSeoQueue, link, served
 
 from querymill.config.file import load_config
-from querymill.config.setup import make_setup
+from querymill.config.settings import make_settings
 
 COUNTS = ("queries_total", "queries_failed", "total_results", "requests", "cost_usd", "pages_ok")
 LATEST = pytest.mark.parametrize("facts", [2], indirect=True)
@@ -71,7 +71,7 @@ def test_json_keeps_its_fields(facts, run):
 
 def test_each_provider_finds_its_cached_answers_and_its_ledger(facts):
     for config, scopes in facts["scopes"]:
-        assert make_setup(config).chain[0].cache_scopes == scopes
+        assert make_settings(config).chain[0].cache_scopes == scopes
 
 
 @pytest.mark.parametrize(

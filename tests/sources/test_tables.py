@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from querymill.config.options import check_option
 from querymill.stages.errors import InputError
+from querymill.stages.options import check_option
 
 CASES = Path(__file__).parent.parent / "cases" / "inputs"
 EXPECTED = json.loads((CASES / "expected.json").read_text("utf-8"))

@@ -8,10 +8,11 @@ import pytest
 from support.workbooks import workbook
 
 from querymill.cli import flags
-from querymill.config.options import check_option
+from querymill.config.settings import make_settings
 from querymill.sources import open_source, search_reader
 from querymill.stages.errors import InputError, UsageError
 from querymill.stages.identity import row_hashes
+from querymill.stages.options import check_option
 
 FIRMS = "Company,City,Country\nAcme,Köln,Germany\nBolt,,UK\n"
 
@@ -125,7 +126,7 @@ def test_a_templates_option_wins_over_the_rows_and_a_flag_keeps_it(read):
 
 def test_each_multiplies_and_keeps_a_place_whole():
     each = ["location=Austin, Texas", "location=Lyon", "country=UK,GB", "country=Korea, Republic of"]
-    with open_source(["oak"], **flags.reading({"each": each})) as source:
+    with open_source(["oak"], **flags.as_keywords({"each": each})) as source:
         assert source.searches_per_row == 4
         assert [tuple(json.loads(row.each).values()) for row in source] == [
             (place, country) for place in ("Austin, Texas", "Lyon") for country in ("GB", "KR")
@@ -165,11 +166,12 @@ def test_what_is_wrong_or_contradictory_is_refused(read, given, message):
 
 
 @pytest.mark.parametrize(
-    "given", [{"column": ["query=A", "query=B"]}, {"each": ["country=DE"], "country": "FR"}, {"each": ["DE"]}]
+    "given",
+    [{"columns": ["query=A", "query=B"]}, {"each": ["country=DE"], "country": "FR"}, {"each": ["DE"]}],
 )
 def test_contradictory_flags_are_refused(given):
     with pytest.raises(UsageError):
-        flags.reading(given)
+        make_settings(**flags.as_keywords(given))
 
 
 def test_identity_covers_label_and_each_but_no_order(read):

@@ -5,7 +5,7 @@ import math
 
 from trio.testing import MockClock
 
-from querymill.config.setup import make_setup
+from querymill.config.settings import make_settings
 from querymill.runs.inputs import Inputs
 from querymill.runs.run import Run
 from querymill.runs.watcher import Watcher
@@ -41,9 +41,9 @@ def virtual_run(path, rows, providers, *, stop_at=math.inf, retry_failed=False, 
     The clock starts at 0 and jumps. `stop_at` is the time of a Ctrl-C; `config` is as for `virtual.settings`.
     """
     timer = _Timer(clock := MockClock(autojump_threshold=0), stop_at)
-    setup = make_setup(settings(providers, **config))
+    setup = make_settings(settings(providers, **config), retry_failed=retry_failed)
     with open_source(rows) as source:
-        timer.run = Run(setup, source, path, timer, retry_failed, transport=providers, clock=clock)
+        timer.run = Run(setup, source, path, timer, transport=providers, clock=clock)
         return timer.run.execute()
 
 

@@ -12,6 +12,7 @@ from querymill.stages.fetch.providers.failures import by_status, describe, short
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists
 from querymill.stages.http.messages import Reply as Reply
 from querymill.stages.http.messages import Request as Request
+from querymill.stages.options import not_honoured
 from querymill.stages.records import Failure, FeatureKind, Options
 
 
@@ -154,15 +155,7 @@ class Provider(ABC):
         found = list(self._fit(options)[1])
         if self.max_results and options.num_results > self.max_results:
             found.append(f"{kind} gives at most {self.max_results} results (not {options.num_results})")
-        if options.type not in ("", "auto") and "type" not in self.honours:
-            found.append(f'{kind} has no type "{options.type}"; it is ignored')
-        for name in ("country", "language", "location", "device", "start_date", "end_date"):
-            if getattr(options, name) and name not in self.honours:
-                found.append(f"{kind} has no {name} option; it is ignored")
-        for name in ("include_domains", "exclude_domains"):
-            if getattr(options, name) and name not in self.honours:
-                found.append(f"{kind} has no {name} option; its hits are filtered, so there may be fewer")
-        return found
+        return found + [f"{kind} {loss}" for loss in not_honoured(options, self.honours)]
 
     def fitted(self, options: Options) -> Options:
         """The options as this provider takes them. `warnings` names what that loses."""

@@ -23,20 +23,11 @@ from querymill.stages.fetch.providers.failures import shorten, words
 from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
 from querymill.stages.fetch.providers.fields import Fields, HitReader, pick
 from querymill.stages.fetch.providers.fitting import Codes, SiteLists
+from querymill.stages.options import OPTIONS
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
-_OPTIONS = (
-    "type",
-    "country",
-    "language",
-    "location",
-    "device",
-    "include_domains",
-    "exclude_domains",
-    "start_date",
-    "end_date",
-)
+_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.otherwise != "done")
 _PAGING = ("page", "page0", "offset")
 _PLACEHOLDERS = ("query", "key", "count", *_PAGING, *_OPTIONS)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
