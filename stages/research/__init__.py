@@ -1,6 +1,10 @@
-"""A cited, extractive answer to one question."""
+"""Answering a question by quotation, with no language model.
+
+Start at `answer.research`, which searches, reads the pages and cites them. `prose` cuts a page into
+sentences, `ranking` scores them against the `question`, and `passages` chooses what to quote.
+"""
 
 from querymill.stages.research.answer import research
-from querymill.stages.research.findings import Lead, Passage, Research, Source, render
+from querymill.stages.research.findings import Research, render
 
-__all__ = ["Lead", "Passage", "Research", "Source", "render", "research"]
+__all__ = ["Research", "render", "research"]

@@ -1,4 +1,4 @@
-"""From a question to its findings."""
+"""From a question to its findings: search, read the best hits, quote them, and say how well they fit."""
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
@@ -14,7 +14,7 @@ from querymill.stages.records import Answer, Deferral, Failure, Hit, Outcome, Pa
 from querymill.stages.research.findings import Confidence, Lead, Research, Source
 from querymill.stages.research.passages import CitedSummary, key_passages, openings, overlap, summarise
 from querymill.stages.research.question import Question
-from querymill.stages.research.ranking import Ranking, SourceText, Unit, rank_hits, terms_of
+from querymill.stages.research.ranking import Ranking, Sentence, SourceText, rank_hits, terms_of
 from querymill.stages.urls import bare_domain, canonical, within
 
 Search: TypeAlias = Callable[[str], Awaitable[Outcome]]
@@ -24,7 +24,7 @@ MAX_URLS = 20
 
 
 @dataclass(slots=True)
-class SourceVisit:
+class Reading:
     """A hit, and what came of reading it."""
 
     hit: Hit
@@ -37,8 +37,10 @@ class SourceVisit:
 
 
 @dataclass(slots=True)
-class Gathering:
-    visits: list[SourceVisit] = field(default_factory=list)
+class Retrieval:
+    """The search and the reading for one question. It keeps whatever has arrived when time runs out."""
+
+    readings: list[Reading] = field(default_factory=list)
     unread: list[Hit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outcome: Outcome | None = None
@@ -77,12 +79,12 @@ class Gathering:
     async def _read(self, read: Read, wanted: int, most: int, provider: str | None = None) -> None:
         """Read `wanted` pages at once. The next hit takes the place of one that fails."""
 
-        async def fill_one_place(visit: SourceVisit | None) -> None:
-            while visit:
-                hit = visit.hit
+        async def fill_one_place(reading: Reading | None) -> None:
+            while reading:
+                hit = reading.hit
                 request = PageRequest(hit.url, hit.canonical_url, provider, hit.provider_id, "interactive")
-                visit.result = await read(request)
-                visit = None if visit.page else self._next(most)
+                reading.result = await read(request)
+                reading = None if reading.page else self._next(most)
 
         try:
             async with trio.open_nursery() as nursery:
@@ -91,11 +93,11 @@ class Gathering:
         except ExceptionGroup as group:
             raise group.exceptions[0] from None  # callers catch what their own `read` raises
 
-    def _next(self, most: int) -> SourceVisit | None:
-        if not self.unread or len(self.visits) >= most:
+    def _next(self, most: int) -> Reading | None:
+        if not self.unread or len(self.readings) >= most:
             return None
-        self.visits.append(SourceVisit(self.unread.pop(0)))
-        return self.visits[-1]
+        self.readings.append(Reading(self.unread.pop(0)))
+        return self.readings[-1]
 
 
 def _provenance(outcome: Outcome, answer: Answer) -> str:
@@ -135,15 +137,15 @@ async def research(
         if value < 1:
             raise UsageError(f"{name} is {value}; it must be 1 or more.")
     domains = [_domain(text) for text in avoid]
-    asked, got = Question.parse(question), Gathering()
+    asked, retrieval = Question.parse(question), Retrieval()
     with trio.move_on_at(math.inf if deadline is None else deadline) as scope:
         if asked.urls:
-            await got.extract(asked, read)
+            await retrieval.extract(asked, read)
         else:
-            await got.search(asked, search, read, domains, max_sources, now)
-    got.timed_out = scope.cancelled_caught
+            await retrieval.search(asked, search, read, domains, max_sources, now)
+    retrieval.timed_out = scope.cancelled_caught
     # Long pages take a moment to rank, and other callers' pacing shares this thread.
-    return await trio.to_thread.run_sync(_compose, asked, got, max_tokens, now, abandon_on_cancel=True)
+    return await trio.to_thread.run_sync(_compose, asked, retrieval, max_tokens, now, abandon_on_cancel=True)
 
 
 def _domain(text: str) -> str:
@@ -152,9 +154,9 @@ def _domain(text: str) -> str:
     raise UsageError(f'{text!r} is not a domain to avoid. Write one such as "example.org".')
 
 
-def _compose(asked: Question, got: Gathering, max_tokens: int, now: float) -> Research:
-    second_hand = not any(visit.page for visit in got.visits)
-    texts = [(visit, _text(visit, second_hand)) for visit in got.visits]
+def _compose(asked: Question, retrieval: Retrieval, max_tokens: int, now: float) -> Research:
+    snippets_only = not any(reading.page for reading in retrieval.readings)
+    texts = [(reading, _text(reading, snippets_only)) for reading in retrieval.readings]
     for place, (_, text) in enumerate(texts):
         if text and not asked.urls:
             text.place = place
@@ -164,8 +166,10 @@ def _compose(asked: Question, got: Gathering, max_tokens: int, now: float) -> Re
     for number, (_, text) in enumerate(texts, 1):
         if text:
             text.id = number
-    sources = [_source(number, visit) for number, (visit, _) in enumerate(texts, 1)]
-    notes = got.notes + [note for number, pair in enumerate(texts, 1) for note in _fate(number, pair[0])]
+    sources = [_source(number, reading) for number, (reading, _) in enumerate(texts, 1)]
+    notes = retrieval.notes + [
+        note for number, pair in enumerate(texts, 1) for note in _notes_on(number, pair[0])
+    ]
 
     summary = summarise(ranking, max_tokens)
     room = max_tokens - count_tokens(summary.text)
@@ -173,20 +177,20 @@ def _compose(asked: Question, got: Gathering, max_tokens: int, now: float) -> Re
         details, cut = openings(ranking.texts, room)
         notes += [f"[{number}] is longer than max_tokens allows, and was cut." for number in cut]
     else:
-        details = key_passages(ranking, room, quoted=summary.units)
+        details = key_passages(ranking, room, quoted=summary.sentences)
 
-    if got.timed_out:
+    if retrieval.timed_out:
         notes.append("The time ran out, so these findings are partial.")
-    if second_hand and ranking.texts:
+    if snippets_only and ranking.texts:
         notes.append("No page could be read. The quotations are from the search provider's excerpts.")
     if ranking.texts and ranking.missing:
         notes.append(f"No source mentions: {', '.join(ranking.missing[:10])}.")
     notes += [f"[{one}] and [{other}] give different figures." for one, other in summary.conflicts]
-    found = bool(summary.units or details)
-    confidence, reason = _confidence(ranking, summary, got, found, now)
-    complete = not got.timed_out and all(source.status == "ok" for source in sources)
+    found = bool(summary.sentences or details)
+    confidence, reason = _confidence(ranking, summary, retrieval, found, now)
+    complete = not retrieval.timed_out and all(source.status == "ok" for source in sources)
     lacking = not complete or confidence == "low"
-    pages = [visit.result for visit in got.visits if isinstance(visit.result, Page)]
+    pages = [reading.result for reading in retrieval.readings if isinstance(reading.result, Page)]
     return Research(
         question=asked.text,
         mode="extract" if asked.urls else "search",
@@ -197,26 +201,27 @@ def _compose(asked: Question, got: Gathering, max_tokens: int, now: float) -> Re
         confidence=confidence,
         confidence_reason=reason,
         notes=notes,
-        next_sources=[Lead(hit.url, hit.title) for hit in got.unread[:_LEADS]] if lacking else [],
-        next_step=_next_step(ranking, got, found) if lacking else None,
-        cost_usd=sum(page.cost_usd for page in pages) + (got.outcome.cost_usd if got.outcome else 0.0),
+        next_sources=[Lead(hit.url, hit.title) for hit in retrieval.unread[:_LEADS]] if lacking else [],
+        next_step=_next_step(ranking, retrieval, found) if lacking else None,
+        cost_usd=sum(page.cost_usd for page in pages)
+        + (retrieval.outcome.cost_usd if retrieval.outcome else 0.0),
     )
 
 
-def _text(visit: SourceVisit, second_hand: bool) -> SourceText | None:
-    hit = visit.hit
-    if page := visit.page:
+def _text(reading: Reading, snippets_only: bool) -> SourceText | None:
+    hit = reading.hit
+    if page := reading.page:
         markdown = page.content_type in ("text/html", "text/markdown", None)
         published_at = page.published_at or hit.published_at
         return SourceText(page.text or "", markdown, page.title or hit.title, hit.domain, published_at)
     excerpt = hit.text or hit.snippet
-    if second_hand and excerpt and not walls.fault(excerpt, hit.title, 20):
+    if snippets_only and excerpt and not walls.fault(excerpt, hit.title, 20):
         return SourceText(excerpt, True, hit.title, hit.domain, hit.published_at)
     return None
 
 
-def _source(number: int, visit: SourceVisit) -> Source:
-    hit, page = visit.hit, visit.result
+def _source(number: int, reading: Reading) -> Source:
+    hit, page = reading.hit, reading.result
     if isinstance(page, Deferral):
         return Source(number, hit.url, hit.title, None, "pending", error=page.message)
     return Source(
@@ -232,8 +237,8 @@ def _source(number: int, visit: SourceVisit) -> Source:
     )
 
 
-def _fate(number: int, visit: SourceVisit) -> list[str]:
-    page = visit.result
+def _notes_on(number: int, reading: Reading) -> list[str]:
+    page = reading.result
     if isinstance(page, Deferral):
         return [f"[{number}] was not read: {page.message}"]
     if page.status == "failed":
@@ -243,35 +248,39 @@ def _fate(number: int, visit: SourceVisit) -> list[str]:
 
 
 def _confidence(
-    ranking: Ranking, summary: CitedSummary, got: Gathering, found: bool, now: float
+    ranking: Ranking, summary: CitedSummary, retrieval: Retrieval, found: bool, now: float
 ) -> tuple[Confidence, str]:
     """How well the sources' words fit the question. It cannot know whether they are true."""
     if not ranking.texts:
-        return "low", "No source could be read." if got.visits else "There were no sources to read."
+        return "low", "No source could be read." if retrieval.readings else "There were no sources to read."
     if not found:
         return "low", "The sources hold nothing that can be quoted within max_tokens."
-    read = sum(visit.page is not None for visit in got.visits)
+    read = sum(reading.page is not None for reading in retrieval.readings)
     question = ranking.question
     if not read:
         return "low", "No page could be read, so this rests on the search provider's excerpts."
     if ranking.overview:
         if question.words or not question.urls:
             return "low", "No passage matches the question, so the sources' openings are quoted instead."
-        if read < len(got.visits):
-            return "medium", f"Only {read} of the {len(got.visits)} pages could be read."
+        if read < len(retrieval.readings):
+            return "medium", f"Only {read} of the {len(retrieval.readings)} pages could be read."
         return "high", "Every page that was asked for was read."
-    best = [max(text.units, key=lambda unit: unit.score) for text in ranking.texts if text.units]
-    closest = max(unit.coverage for unit in best)
-    if ranking.missing or (closest < 0.5 and ranking.share(terms_of(summary.units)) < 0.75):
+    best = [
+        max(text.sentences, key=lambda sentence: sentence.score) for text in ranking.texts if text.sentences
+    ]
+    closest = max(sentence.coverage for sentence in best)
+    if ranking.missing or (closest < 0.5 and ranking.share(terms_of(summary.sentences)) < 0.75):
         return "low", "The best passages speak of only a part of the question."
-    if question.cue and not any(question.cue.search(unit.text) for unit in [*summary.units, *best]):
+    if question.cue and not any(
+        question.cue.search(sentence.text) for sentence in [*summary.sentences, *best]
+    ):
         return "medium", "The passages fit the question's words, but may not hold the kind of answer it asks."
     if summary.conflicts:
         return "medium", "The sources address the question, but give different figures."
-    dates = [unit.source.published_at for unit in best]
+    dates = [sentence.source.published_at for sentence in best]
     if question.timely and not any(d and now - d.timestamp() < _STALE_DAYS * 86400 for d in dates):
         return "medium", "The question asks for something recent, and no source is dated in the past year."
-    sites = _independent([unit for unit in best if unit.coverage >= 0.7])
+    sites = _independent([sentence for sentence in best if sentence.coverage >= 0.7])
     if sites >= 2:
         return "high", f"{sites} sites each address the question, in their own words."
     if sites:
@@ -279,31 +288,31 @@ def _confidence(
     return "medium", "The sources cover the question between them, but no one passage covers most of it."
 
 
-def _independent(units: list[Unit]) -> int:
+def _independent(sentences: list[Sentence]) -> int:
     """Count the sources that are neither on one site nor copies of each other."""
     kept: list[tuple[str, set[str]]] = []
-    for unit in units:
-        said = {other.text for other in unit.source.units if other.statement}
-        if all(unit.source.domain != domain and overlap(said, other) < 0.5 for domain, other in kept):
-            kept.append((unit.source.domain, said))
+    for sentence in sentences:
+        said = {other.text for other in sentence.source.sentences if other.statement}
+        if all(sentence.source.domain != domain and overlap(said, other) < 0.5 for domain, other in kept):
+            kept.append((sentence.source.domain, said))
     return len(kept)
 
 
-def _next_step(ranking: Ranking, got: Gathering, found: bool) -> str:
-    if got.timed_out:
+def _next_step(ranking: Ranking, retrieval: Retrieval, found: bool) -> str:
+    if retrieval.timed_out:
         return "Ask again with more time."
-    result = got.outcome.result if got.outcome else None
+    result = retrieval.outcome.result if retrieval.outcome else None
     if result is not None and not isinstance(result, Answer):
         return "Ask again later or with another provider, or give the URL of a page to read."
-    if result is not None and not got.visits:
-        return "Avoid fewer domains." if got.avoided else "Ask again with fewer or more general words."
+    if result is not None and not retrieval.readings:
+        return "Avoid fewer domains." if retrieval.avoided else "Ask again with fewer or more general words."
     if ranking.texts and not found:
         return "Raise max_tokens, or give another URL."
     if ranking.texts and ranking.missing and not ranking.question.urls:
         return f'Ask a narrower question about "{" ".join(ranking.missing[:4])}", or use other words for it.'
-    if got.unread:
-        return f"Read the next best source by giving its URL: {got.unread[0].url}"
-    if deferral := next((r.result for r in got.visits if isinstance(r.result, Deferral)), None):
+    if retrieval.unread:
+        return f"Read the next best source by giving its URL: {retrieval.unread[0].url}"
+    if deferral := next((r.result for r in retrieval.readings if isinstance(r.result, Deferral)), None):
         return f"Ask again once this is resolved: {deferral.message}"
     if ranking.question.urls:
         return "Give another URL for the same content, or ask without a URL to search for it."

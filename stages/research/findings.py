@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 from msgspec import Struct
 
+from querymill.stages.research.passages import Passage
 from querymill.stages.text import printable
 
 Confidence: TypeAlias = Literal["low", "medium", "high"]
@@ -23,14 +24,6 @@ class Source(Struct):
     length_tokens: int = 0
     error: str | None = None
     published_at: datetime | None = None
-
-
-class Passage(Struct):
-    """Text as it stands in one source, without its Markdown."""
-
-    source: int
-    text: str
-    heading: str | None = None
 
 
 class Lead(Struct):

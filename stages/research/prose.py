@@ -1,22 +1,38 @@
-"""A page's text as blocks and sentences that can be quoted."""
+"""A page's text as blocks and sentences that can be quoted, and the way from a quotation back to the page."""
 
 import re
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import TYPE_CHECKING, Literal
 
+import sentencex  # type: ignore[import-untyped]
+
 from querymill.stages.pages.walls import length
+from querymill.stages.research.question import UNSPACED
 
 if TYPE_CHECKING:
     from markdown_it.token import Token
 
 _EXAMINED = 150_000  # characters of one page
-_PIECE = 10_000
+_PIECE = 10_000  # a longer page is cut into pieces of about this size, to choose among
+MASK = "\0"
 
 _FOOTNOTE = re.compile(
     r"(?<=[.,;:!?”\")\]])\[(?:\d{1,3}|[a-z]|note \d+)\]|\[(?:edit|citation needed)\]|¶"
     r"|</?(?:su[bp]|u|b|i|em|strong|span|mark|kbd|br ?/?)>"
 )
+_LINK_TARGET = r"\]\((?:[^()\n]|\([^()\n]{0,200}\)){0,2000}\)"
+# What a page holds and its reader does not see: images, footnote marks, link targets, emphasis and escapes.
+_MARKUP = re.compile(
+    rf"!\[[^\]\n]{{0,500}}{_LINK_TARGET}"
+    rf"|\[\\?\[?(?:\d{{1,3}}|[a-z]|note \d+)\\?\]?(?=\]\([^)\s]{{0,500}}#){_LINK_TARGET}"
+    rf"|\[(?=[^\[\]\n]{{0,500}}\]\()|{_LINK_TARGET}|{_FOOTNOTE.pattern}|\*+(?=\S)|(?<=\S)\*+|`+|\\(?=[^\w\s])"
+)
+_WORD = re.compile(rf"[{UNSPACED}]|[^\W_{UNSPACED}]+")
+_OPENING = f"{MASK}\"'“‘「(¿¡$€£¥-"
+_CLOSING = re.compile(r"[^\w\s「(]{1,2500}")
 # Extractors sometimes break a paragraph in mid-sentence, where a link or an emphasis begins.
 _SPLIT_INLINE = re.compile(r"(?<=[a-z,])\n\n(?=(?:\*{1,2}\[?|\[)\w[^\n]{0,400}\n(?:[,.;]|[a-z]))")
 _TICKED = re.compile(r"(?::[a-z]{1,10}:)?``?([^`]{1,200})``?")
@@ -24,11 +40,6 @@ _BULLET = re.compile(r"^[•◦▪‣*-] ")
 _RULED = re.compile(r"[-=_─]{5}")
 _NUMBERED_HEADING = re.compile(r"\d{1,2}(\.\d{1,2})*\.? [A-Z][^.!:;,]{2,60}")
 _MARKER = re.compile(r"\[?(?:\d{1,3}|[a-z]|note \d+)\]?|[#¶§↑^]")
-_BOUNDARY = re.compile(r"[.!?][\"'”’)]{0,4}\s+|[。\uff01\uff1f।][”」]?\s*")
-_ABBREVIATION = re.compile(
-    r"(?:\b(?:Mr|Mrs|Ms|Dr|Prof|Sr|Jr|St|Mt|Gen|Gov|Sen|Rep|Rev|Lt|Col|Sgt|Capt|Inc|Ltd|Co|Corp|No|Fig|Vol"
-    r"|Jan|Feb|Aug|Sept?|Oct|Nov|Dec|vs?|cf|ca?|al|approx|bzw|[A-Z])|\b(?:[A-Za-z]{1,2}\.)+[A-Za-z]|^\d+)\.$"
-)
 _WHOLE = re.compile(r"(?<!\.\.)[.!。\uff01।][\"'”’)」]*$")
 _DEBRIS = re.compile(r"\]\(|\*\*|```|\[\d+\]|https?://\S{40}|</\w+>| \| |[{}]{2}")
 _BOILERPLATE = re.compile(
@@ -70,21 +81,44 @@ def is_statement(sentence: str) -> bool:
 
 
 def sentences(text: str) -> list[str]:
-    found, start = [], 0
-    for boundary in _BOUNDARY.finditer(text):
-        end = boundary.end()
-        ending = text[max(start, end - 20) : end].rstrip()
-        if boundary[0][0] in ".!?" and (text[end : end + 1].islower() or _ABBREVIATION.search(ending)):
-            continue
-        before = text[start:end].rstrip()
-        # A short quotation or aside stays in one piece.
-        if len(before) < 300 and (
-            sum(map(before.count, '"“”„')) % 2 or before.count("(") > before.count(")")
-        ):
-            continue
-        found.append(before)
-        start = end
-    return [*found, text[start:]] if text[start:] else found
+    return [sentence for part in sentencex.segment("en", text) if (sentence := part.strip())]
+
+
+def without_markup(text: str) -> str:
+    """Some Markdown as a reader sees it, on one line."""
+    return " ".join(_MARKUP.sub("", text).split())
+
+
+class WordIndex:
+    """Finds words in a stored text, whatever case, spacing, punctuation or Markdown either side has."""
+
+    def __init__(self, text: str) -> None:
+        self.masked = mask_markup(text)
+        self._spans = [word.span() for word in _WORD.finditer(self.masked)]
+        words = [text[start:end].casefold() for start, end in self._spans]
+        self._letters = "".join(words)
+        self._starts = list(accumulate(map(len, words), initial=0))  # of each word, in `_letters`
+
+    def find(self, words: str, after: int = 0) -> Iterator[tuple[int, int]]:
+        """Each span of whole words that reads so, with the punctuation and markup that touch it."""
+        letters = letters_of(words)
+        at = self._starts[bisect_left(self._spans, (after,))] - 1
+        while letters and (at := self._letters.find(letters, at + 1)) >= 0:
+            first, last = (bisect_left(self._starts, edge) for edge in (at, at + len(letters)))
+            if (self._starts[first], self._starts[last]) == (at, at + len(letters)):
+                start, end = self._spans[first][0], self._spans[last - 1][1]
+                opening = self.masked[max(0, start - 8) : start]
+                closing = _CLOSING.match(self.masked, end)
+                yield start - len(opening) + len(opening.rstrip(_OPENING)), closing.end() if closing else end
+
+
+def mask_markup(text: str) -> str:
+    """The text with a `MASK` for each character of its markup, so that offsets stay as they are."""
+    return _MARKUP.sub(lambda markup: MASK * len(markup[0]), text)
+
+
+def letters_of(text: str) -> str:
+    return "".join(_WORD.findall(_MARKUP.sub("", text))).casefold()
 
 
 def blocks(text: str, *, markdown: bool, wanted: Iterable[str] = ()) -> list[TextBlock]:

@@ -7,11 +7,13 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import Self
 
+import snowballstemmer  # type: ignore[import-untyped]
+
 from querymill.stages.urls import canonical
 
 _URL = re.compile(r"https?://[^\s<>\"`“”。、\uff0c]+", re.IGNORECASE)
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
-_WORD = re.compile(rf"([{_UNSPACED}]+)|\d+(?:[.,]\d+)+|(?:[^\W{_UNSPACED}]|[\u0900-\u0963])+(?:\+\+|#)?")
+UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
+_WORD = re.compile(rf"([{UNSPACED}]+)|\d+(?:[.,]\d+)+|(?:[^\W{UNSPACED}]|[\u0900-\u0963])+(?:\+\+|#)?")
 _ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _STOP_WORDS = (
     "a about after all also am an and any are as at be because been before being between both but by can "
@@ -67,15 +69,8 @@ _CUES = [
 
 @lru_cache(50_000)
 def _stem(word: str) -> str:
-    """Fold the commonest English endings, so that "released" meets "releases"."""
-    if word in ("maximum", "minimum"):
-        return word[:3]
-    if len(word) <= 3 or not word.isalpha():
-        return word
-    word = re.sub(r"(?<=..)ie[sd]$", "y", word)
-    word = re.sub(r"(?<![sui])s$", "", word)
-    word = re.sub(r"(?<=...)(ing|ed)$|(?<=....)(ion|er|or|ly)$", "", word)
-    return re.sub(r"(?<=...)e$|(?<=..([b-df-hj-np-tv-z]))\1$", "", word)
+    # A stemmer holds the word that it works on, so threads cannot share one.
+    return str(snowballstemmer.stemmer("english").stemWord(word))
 
 
 def _words(text: str) -> list[str]:
@@ -92,6 +87,7 @@ def _words(text: str) -> list[str]:
 
 
 def terms(text: str) -> list[str]:
+    """The stems of the words that carry meaning, without case or accents."""
     return [_stem(word) for word in _words(text)]
 
 
@@ -100,8 +96,8 @@ class Question:
     text: str
     urls: dict[str, str]  # as written, by canonical URL
     words: dict[str, str]  # as written, by term, in order
-    timely: bool
-    cue: re.Pattern[str] | None
+    timely: bool  # it asks for something recent
+    cue: re.Pattern[str] | None  # the kind of answer that it expects, such as a date for "when"
     count: re.Pattern[str] | None  # for "how many bridges": a number of bridges
 
     @classmethod

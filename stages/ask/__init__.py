@@ -1,0 +1,1 @@
+"""Filling typed columns from the texts that a folder holds."""
