@@ -157,7 +157,7 @@ class _Body:
         )
         return parser
 
-    def _parse(self, data: bytes) -> str:
+    def _parse(self, data: bytes | bytearray) -> str:
         """Feed the parser, and return its complaint if it has one."""
         assert self._parser
         try:

@@ -46,7 +46,7 @@ class HitReader:
 
     def __call__(self, result: object, marked: object = None, score: object = None) -> RawHit:
         """An engine may add a cropped or highlighted copy, for the snippet, and a score of its own."""
-        hit = RawHit(**{name: _first(getters, result) for name, getters in self._getters.items()})
+        hit = RawHit(**dict[str, Any]({name: _first(each, result) for name, each in self._getters.items()}))
         hit.snippet = _head((marked and _first(self._getters["snippet"], marked)) or hit.snippet)
         hit.score = score if hit.score is None else hit.score
         return hit
