@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.base import Found, Provider, Search
 from querymill.stages.fetch.providers.queues import Receipt
-from querymill.stages.fetch.providers.screening import build_request, read_reply
+from querymill.stages.fetch.providers.replies import build_request, read_reply
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import Fault, NoReply, Reply, Request
 from querymill.stages.http.redaction import redact, redact_body

@@ -11,7 +11,7 @@ from querymill.stages.fetch.exchange import Exchange, send
 from querymill.stages.fetch.jobs import CANARY, Job, Polling
 from querymill.stages.fetch.providers.base import Found, Reply, Request
 from querymill.stages.fetch.providers.queues import QueuedProvider, Receipt
-from querymill.stages.fetch.providers.screening import read_collected, read_ready
+from querymill.stages.fetch.providers.replies import read_collected, read_ready
 from querymill.stages.fetch.ready_list import Sightings
 from querymill.stages.fetch.sending import Context, Landing, Sender, feedback
 from querymill.stages.fetch.tickets import STUCK_S, concludes, journaled

@@ -4,28 +4,17 @@ import random
 from datetime import date
 
 import pytest
-from support.wires import WIRES, adapter, reply, search, sent
+from support.wires import WEB, WIRES, adapter, page, read, reply, search, sent
 
 from querymill.stages.fetch.providers.base import RawHit
-from querymill.stages.fetch.providers.screening import build_request, read_reply
-from querymill.stages.records import Failure, Options
+from querymill.stages.fetch.providers.replies import build_request
+from querymill.stages.records import Options
 from querymill.stages.urls import site_filter
 from querymill.stages.validate import joined, validate, validate_features
 
 every_kind = pytest.mark.parametrize("kind", WIRES)
-WEB = sorted(WIRES.keys() - {"wikipedia", "meilisearch", "elasticsearch", "opensearch"})
 URL, DAY = "https://a.example/1", date(2026, 1, 2)
 OPAQUE = ["https://www.google.com/goto?url=a", "https://google.co.uk/goto?url=b", "/goto?url=c"]
-
-
-def read(kind, body, status=200, asked=None, **settings):
-    provider, searches = adapter(kind, **settings), [asked or search()]
-    result = read_reply(provider, build_request(provider, searches, "KEY"), searches, reply(body, status))
-    return result if isinstance(result, Failure) else result[0]
-
-
-def page(kind, urls):
-    return WIRES[kind].reply([WIRES[kind].hit(url) for url in urls])
 
 
 @pytest.mark.parametrize("kind", WEB)

@@ -9,7 +9,8 @@ import msgspec
 
 from querymill.stages.fetch.providers import provider_class
 from querymill.stages.fetch.providers.base import Reply, Search
-from querymill.stages.records import Options
+from querymill.stages.fetch.providers.replies import build_request, read_reply
+from querymill.stages.records import Failure, Options
 
 
 @dataclass
@@ -255,6 +256,8 @@ WIRES = {
         },
     ),
 }
+# Those whose hits are links, and not documents of their own.
+WEB = sorted(WIRES.keys() - {"wikipedia", "meilisearch", "elasticsearch", "opensearch"})
 BASE_URL = "http://127.0.0.1:9/prefix"
 
 
@@ -271,6 +274,17 @@ def reply(body, status=200, **headers):
 
 def search(text="q", page=0, **options):
     return Search(text, Options(**options), page)
+
+
+def page(kind, urls):
+    return WIRES[kind].reply([WIRES[kind].hit(url) for url in urls])
+
+
+def read(kind, body, status=200, asked=None, **settings):
+    """What becomes of this reply to one search."""
+    provider, searches = adapter(kind, **settings), [asked or search()]
+    result = read_reply(provider, build_request(provider, searches, "KEY"), searches, reply(body, status))
+    return result if isinstance(result, Failure) else result[0]
 
 
 def parameters(url):

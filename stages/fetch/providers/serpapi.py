@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.fetch.providers import screening, wire
+from querymill.stages.fetch.providers import replies, wire
 from querymill.stages.fetch.providers.base import Found, Profile, RawFeature, Reply, Request, Search
 from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
 from querymill.stages.fetch.providers.failures import error_body, words
@@ -107,7 +107,7 @@ class SerpApi(QueuedProvider, GoogleService):
             return found
         if status == "Error" or "run out of searches" in said:
             return self._explained(Failure("server", f"HTTP 200: {said or 'the search failed'}"))
-        checked = screening.empty(self, search, data, _BESIDE_HITS, found)
+        checked = replies.empty(self, search, data, _BESIDE_HITS, found)
         if isinstance(checked, Failure) or _declared_empty(data):
             return checked
         cost = self.cost(search) if status == "Success" else None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from querymill.stages.fetch.providers import screening, wire
+from querymill.stages.fetch.providers import replies, wire
 from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.batches import by_echo, in_place
 from querymill.stages.fetch.providers.builtin import GoogleService, Meaning
@@ -67,12 +67,12 @@ class Serper(GoogleService):
             return Failure("bad_response", why, cost_usd=self.cost(search) or 0.0)
         cost = wire.credits(self, wire.dig(item, "credits"), _CREDIT_USD)
         if not any(isinstance(wire.dig(item, name), list) for name in _HIT_LISTS):
-            unread = screening.empty(self, search, item, (), Found([], cost))
+            unread = replies.empty(self, search, item, (), Found([], cost))
             return unread if isinstance(unread, Failure) else self._failure(item)
         path, results = wire.first_list(item, *_HIT_LISTS)
         hits = wire.hits(results, "link", "snippet", "date")
         found = Found(hits, cost, bool(hits), self._sites_left_out(search), read_blocks(item, _BLOCKS, path))
-        return found if hits else screening.empty(self, search, item, paths_of(_BLOCKS), found)
+        return found if hits else replies.empty(self, search, item, paths_of(_BLOCKS), found)
 
     def _failure(self, item: Any) -> Failure:
         status = wire.dig(item, "statusCode")
