@@ -3,14 +3,20 @@
 import difflib
 import json
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Iterator
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
+from rich.cells import cell_len, set_cell_size
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _CONTROL_BUT_LAYOUT = re.compile(f"(?![\n\t]){_CONTROL.pattern}")
+_MEASURED = 2048  # rows that set the widths of a table
+_GAP = "  "
+_NARROWEST = 12  # a column of text is not cut below this
+_WIDEST_PADDING = 80
 _decode = msgspec.json.Decoder().decode
 
 
@@ -78,3 +84,51 @@ def percent(share: float) -> str:
     if 0 < share < 0.01:
         return "<0.01%" if share < 0.0001 else f"{share:.2%}"
     return ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
+
+
+def table_lines(
+    names: list[str], numeric: list[bool], rows: Iterable[Iterable[str]], width: int | None
+) -> Iterator[str]:
+    """A table for a terminal. With a `width`, text is cut to fit it; the `numeric` columns never are.
+
+    Columns are sized by the first rows. One row that is too wide is turned on its side.
+    """
+    names = [printable(name) for name in names]
+    cells = (list(map(printable, row)) for row in rows)
+    first = list(islice(cells, _MEASURED))
+    widths = [max(map(cell_len, column)) for column in zip(names, *first, strict=True)]
+    if width is None:
+        widths = [min(size, _WIDEST_PADDING) for size in widths]
+    elif (excess := sum(widths) + len(_GAP) * (len(widths) - 1) - width) > 0:
+        if len(first) == 1:
+            side = max(map(cell_len, names))
+            for name, cell in zip(names, first[0], strict=True):
+                yield f"{set_cell_size(name, side)}{_GAP}{cell}".rstrip() + "\n"
+            return
+        widths = _narrowed(widths, numeric, excess)
+
+    def line(row: list[str]) -> str:
+        fitted = []
+        for cell, size, right in zip(row, widths, numeric, strict=True):
+            spare = size - cell_len(cell)
+            if spare < 0 and width and not right:
+                fitted.append(set_cell_size(cell, size - 1) + "…")
+            else:
+                fitted.append(" " * spare + cell if right else cell + " " * spare)
+        return _GAP.join(fitted).rstrip() + "\n"
+
+    if width and len(first) == _MEASURED:  # later rows may be longer than any seen so far
+        widths = [
+            size if right else max(size, _NARROWEST) for size, right in zip(widths, numeric, strict=True)
+        ]
+    yield line(names) + line(["-" * size for size in widths])
+    yield from map(line, chain(first, cells))
+
+
+def _narrowed(widths: list[int], numeric: list[bool], excess: int) -> list[int]:
+    """Cut the widest columns of text to one common width that saves `excess`, or as much as it can."""
+    texts = [size for size, right in zip(widths, numeric, strict=True) if not right]
+    cap = _NARROWEST
+    while sum(max(0, size - cap - 1) for size in texts) >= excess:
+        cap += 1
+    return [size if right else min(size, cap) for size, right in zip(widths, numeric, strict=True)]

@@ -5,9 +5,9 @@ may open what another closes.
 """
 
 import inspect
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError, Future
-from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, aclosing, asynccontextmanager, contextmanager, suppress
 from functools import partial
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ import trio
 from querymill.api.loops import Loop, TrioLoop, in_thread, running_loop
 from querymill.sandbox.transport import SandboxTransport
 from querymill.stages.approval import Action, Approve
-from querymill.stages.errors import SearchDeferred
+from querymill.stages.errors import InputError, SearchDeferred
 from querymill.stages.groups import plain_errors
 from querymill.stages.http.connections import MAX_REPLY_BYTES
 from querymill.stages.notices import log
@@ -104,6 +104,20 @@ def approve_on(caller: Loop, approve: Approve | None) -> Approve | None:
         return await verdict if inspect.isawaitable(verdict) else verdict
 
     return lambda action: caller.call(partial(ask, action))
+
+
+@contextmanager
+def explaining_threads() -> Iterator[None]:
+    """Around reading the caller's list on a thread that is not the caller's."""
+    try:
+        yield
+    except Exception as error:
+        if "same thread" not in str(error):  # the words of sqlite3 and Django, which share no class
+            raise
+        raise InputError(
+            "The list can be read only on the thread that made it, and an async caller's list is read on "
+            "another. Pass list(...) of it, or wrap it in an async generator."
+        ) from error
 
 
 def transport_on(caller: Loop, transport: httpx.AsyncBaseTransport | None) -> httpx.AsyncBaseTransport | None:

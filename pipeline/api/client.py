@@ -51,6 +51,7 @@ from querymill.stages.urls import canonical
 
 REVIVE_EVERY_S = 60  # a key that was refused, or a provider that was down, is tried again so often
 _REMEMBERED_HITS = 10_000
+CLIENT_KEYWORDS = ("budget", "cache", "max_age", "retry_empty", *OPTIONS)
 
 Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
 
@@ -90,7 +91,7 @@ class Client:
         transport: httpx.AsyncBaseTransport | None = None,
         **keywords: Any,
     ) -> None:
-        check_keywords("Client", keywords, ("budget", "cache", "max_age", "retry_empty", *OPTIONS))
+        check_keywords("Client", keywords, CLIENT_KEYWORDS)
         self._setup = make_settings(config, providers=providers, **keywords)
         self._setup.require_keys()
         self._budget = Budget(self._setup.config.budget)

@@ -2,6 +2,9 @@
 
 A `concurrent.futures.Future` stands for the work. Cancelling it cancels the work, and it is cancelled if
 the loop ends first.
+
+anyio's portal cannot do this job: starting a task through it blocks until the other loop has taken the task,
+so two loops that call each other, as a client and its `approve` callback do, deadlock.
 """
 
 import asyncio

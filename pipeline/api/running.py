@@ -1,19 +1,25 @@
-"""`querymill.run` and `querymill.arun`."""
+"""`querymill.run` and `querymill.arun`: a list into a folder.
+
+The run has a thread of its own, so that it can be called inside any event loop. It does not read the list
+itself: `run` reads it on the caller's thread, and `arun` on a spare one, or on the caller's loop if it is
+async. So a list that hangs cannot hold up a stop.
+"""
 
 import os
+import time
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any, NamedTuple, TypeVar
 
 import duckdb
 
-from querymill.api.bridge import approve_on
-from querymill.api.lists import Submit, in_slices, is_thread_bound, submit_to
+from querymill.api.bridge import approve_on, explaining_threads
 from querymill.api.loops import Loop, in_thread, running_loop, settling
 from querymill.config.file import ConfigSource
 from querymill.config.settings import KEYWORDS, check_keywords, make_settings
@@ -24,10 +30,13 @@ from querymill.runs.watcher import Watcher
 from querymill.sinks.folder.database import connect
 from querymill.sources import RowSource, open_source
 from querymill.stages.approval import Approve
+from querymill.stages.batch import WINDOW_SIZE
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Row
 
 T = TypeVar("T")
+
+_SLICE_S = 0.01  # the longest that rows are held back to be handed over together
 
 
 class RunResult(NamedTuple):
@@ -94,7 +103,7 @@ class _Invocation:
         self._reads = SimpleQueue[tuple[Callable[[], object], Future[Any]] | None]()
 
     def block(self) -> RunResult | Plan:
-        running = self._start(self._submit)
+        running = self._start(relayed=True)
         try:
             self._serve_reads()
             return running.result()
@@ -107,30 +116,27 @@ class _Invocation:
         self._approve = approve_on(caller, self._approve)
         if isinstance(self._queries, AsyncIterable):
             self._queries = self._items(aiter(self._queries), caller)
-            running = self._start(None)
-        elif is_thread_bound(self._queries):
-            running = self._start(submit_to(caller))
+            running = self._start(relayed=False)
         else:
-            running = self._start(self._submit)
+            running = self._start(relayed=True)
             in_thread("list", partial(copy_context().run, self._serve_reads))
         try:
             await caller.wait(running)
-            return running.result()
+            with explaining_threads():
+                return running.result()
         finally:
             self._stop()  # after a cancellation
             await caller.wait_out(running)
 
-    def _start(self, submit: Submit | None) -> Future[RunResult | Plan]:
-        running = in_thread("run", partial(self._execute, submit))
+    def _start(self, *, relayed: bool) -> Future[RunResult | Plan]:
+        running = in_thread("run", partial(self._execute, relayed))
         running.add_done_callback(lambda _: self._reads.put(None))
         return running
 
-    def _execute(self, submit: Submit | None) -> RunResult | Plan:
+    def _execute(self, relayed: bool) -> RunResult | Plan:
         opening = partial(open_source, self._queries, **self._settings.reading)
-        with self._ask(submit(opening)).result() if submit else opening() as source:
-            rows = iter(source)
-            if submit and not source.streaming:
-                rows = in_slices(rows, lambda read: self._ask(submit(read)))
+        with self._relay(opening) if relayed else opening() as source:
+            rows = self._rows(iter(source)) if relayed and not source.streaming else iter(source)
             self._run = run = Run(self._settings, _Relayed(source, rows), self._out, Watcher(), self._approve)
             if self._stopped:
                 run.interrupt()
@@ -147,16 +153,29 @@ class _Invocation:
         if self._run:
             self._run.interrupt()
 
-    def _ask(self, future: Future[T]) -> Future[T]:
-        """Note what the run waits for, so that a list which keeps it waiting cannot hold up a stop."""
+    def _result_of(self, future: Future[T]) -> T:
+        """Wait for something from the list, unless the run is stopped first."""
         self._asked = future
         if self._stopped:
             future.cancel()
-        return future
+        return future.result()
 
-    def _submit(self, read: Callable[[], T]) -> Future[T]:
+    def _relay(self, read: Callable[[], T]) -> T:
+        """Have the thread that reads the list do this."""
         self._reads.put((read, future := Future[T]()))
-        return future
+        return self._result_of(future)
+
+    def _rows(self, rows: Iterator[Row]) -> Iterator[Row]:
+        def read_some() -> list[Row]:
+            until, some = time.monotonic() + _SLICE_S, []
+            for row in islice(rows, WINDOW_SIZE):
+                some.append(row)
+                if time.monotonic() > until:
+                    break
+            return some
+
+        while some := self._relay(read_some):
+            yield from some
 
     def _serve_reads(self) -> None:
         for read, future in iter(self._reads.get, None):
@@ -165,7 +184,7 @@ class _Invocation:
 
     def _items(self, items: AsyncIterator[object], caller: Loop) -> Iterator[object]:
         end = object()
-        while (item := self._ask(caller.start(lambda: anext(items, end))).result()) is not end:
+        while (item := self._result_of(caller.start(lambda: anext(items, end)))) is not end:
             yield item
 
 

@@ -13,8 +13,7 @@ from typing import Any
 import httpx
 import trio
 
-from querymill.api.bridge import Bridge, approve_on, transport_on
-from querymill.api.lists import in_slices, is_thread_bound, submit_to
+from querymill.api.bridge import Bridge, approve_on, explaining_threads, transport_on
 from querymill.api.loops import TrioLoop
 from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
@@ -35,7 +34,7 @@ from querymill.stages.options import OPTIONS
 from querymill.stages.records import Outcome, Query, Row
 
 _REMEMBERED_ROWS = 100_000
-_KEYWORDS = (
+STREAM_KEYWORDS = (
     "providers",
     "budget",
     "cache",
@@ -67,7 +66,7 @@ async def stream(
     """
     if ahead is not None and ahead < 1:
         raise UsageError(f"ahead is {ahead}; it must be 1 or more.")
-    check_keywords("stream", keywords, _KEYWORDS)
+    check_keywords("stream", keywords, STREAM_KEYWORDS)
     settings = make_settings(config, **keywords)
     settings.require_keys()
     ahead = ahead or (QUEUED_WINDOW if any(queue_of(each.provider) for each in settings.chain) else 256)
@@ -187,13 +186,10 @@ class _Stream(AsyncIterator[Result]):
                 self._trouble = error
 
     def _rows(self) -> Iterator[Row]:
-        def read() -> Iterator[Row]:
-            with open_source(self._queries, **self._reading) as source:
-                yield from takewhile(lambda row: row.number <= self._limit, source)
-            for warning in source.warnings:
-                log.warning("%s", warning)
-
-        return in_slices(read(), submit_to(self._bridge.caller)) if is_thread_bound(self._queries) else read()
+        with explaining_threads(), open_source(self._queries, **self._reading) as source:
+            yield from takewhile(lambda row: row.number <= self._limit, source)
+        for warning in source.warnings:
+            log.warning("%s", warning)
 
     async def _wait(self) -> None:
         if not self._ended and not self._finished:

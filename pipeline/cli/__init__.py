@@ -1,4 +1,7 @@
-"""The command line. Heavy libraries are imported inside the commands, so that `--help` is quick."""
+"""The command line: a thin layer over the Python API. Start at `run.py`, and see `flags.py` for shared flags.
+
+Heavy libraries are imported inside the commands, so that `--help` is quick.
+"""
 
 import os
 import sys
@@ -6,9 +9,9 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, ask, bench, export, flags, providers, report, run, sandbox, state
-from querymill.cli.folders import FolderCommand
-from querymill.cli.streams import expendable, fill_closed
+from querymill.cli import analyse, ask, bench, export, report, run, sandbox, state
+from querymill.cli.commands import Command, FolderCommand
+from querymill.cli.output import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
 from querymill.stages.text import printable
 
@@ -31,11 +34,11 @@ for command in (
     report.report,
     bench.bench,
     state.quota,
-    providers.providers,
+    state.providers,
     sandbox.sandbox,
     ask.mcp,
 ):
-    app.command(cls=FolderCommand if command.__name__ in _READING else flags.Command)(command)
+    app.command(cls=FolderCommand if command.__name__ in _READING else Command)(command)
 app.add_typer(state.cache, name="cache")
 
 

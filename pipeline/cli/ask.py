@@ -6,7 +6,7 @@ import typer
 from typer import Argument, Option
 
 from querymill.cli import flags
-from querymill.cli.streams import outliving_the_terminal
+from querymill.cli.output import outliving_the_terminal
 from querymill.stages.errors import missing_extra
 from querymill.stages.text import printable
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from querymill.bench.figures import Comparison, LoadCurve, Score, Scores
 from querymill.bench.knee import config_lines
-from querymill.cli.output import print_table, rounded
+from querymill.cli.output import print_table
 from querymill.stages import text
 from querymill.stages.text import money, printable
 
@@ -107,3 +107,7 @@ def _curve(curve: LoadCurve) -> None:
 
 def percent(share: float | None) -> str | None:
     return None if share is None else text.percent(share)
+
+
+def rounded(value: float | None, digits: int = 1) -> float | None:
+    return value and round(value, digits)

@@ -1,4 +1,4 @@
-"""The flags that commands share, in groups, and the command class that shows those groups in `--help`.
+"""The flags that commands share, in groups.
 
 A shared flag is named as the Python keyword that it stands for. A command takes groups of them with
 `@flags.shared(...)`, and gets those that were given as `**keywords`, ready for `make_settings`.
@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import BadParameter, Option
-from typer.core import TyperCommand
 
 from querymill.stages.errors import UsageError
 from querymill.stages.options import OPTIONS
@@ -158,21 +157,3 @@ def _one_column(role: str, names: list[str]) -> str:
         advice = "To search for several, give a --query for each." if role == "query" else "Choose one."
         raise UsageError(f"--column {role} is given as {' and '.join(map(shown, names))}. {advice}")
     return names[0]
-
-
-class Command(TyperCommand):
-    """Shows each flag under the heading that its `rich_help_panel` names, unless there are only a few."""
-
-    def format_options(self, ctx: Any, formatter: Any) -> None:
-        headings = ("Arguments", "Options", LIST, SEARCH, MONEY, RESUMING, ADVANCED)
-        groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in headings}
-        parameters = self.get_params(ctx)
-        for parameter in parameters:
-            panel = getattr(parameter, "rich_help_panel", None) if len(parameters) > 12 else None
-            heading = "Arguments" if parameter.param_type_name == "argument" else panel or "Options"
-            if line := parameter.get_help_record(ctx):
-                groups.setdefault(heading, []).append(line)
-        for heading, lines in groups.items():
-            if lines:
-                with formatter.section(heading):
-                    formatter.write_dl(lines)

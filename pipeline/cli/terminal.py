@@ -16,7 +16,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from querymill.cli.streams import HANG_UP, handling, say
+from querymill.cli.output import HANG_UP, handling, say
 from querymill.cli.wording import plan_lines, progress_line, summary_lines
 from querymill.runs.plan import Plan
 from querymill.runs.progress import Speedometer

@@ -11,15 +11,16 @@ from duckdb import DuckDBPyConnection, Statement
 from querymill.sinks.export.files import replacing
 from querymill.sinks.export.text import (
     Values,
+    as_string,
     csv_lines,
     distinct,
     json_array,
     json_lines,
-    table_lines,
     write_text,
 )
 from querymill.sinks.export.xlsx import write_xlsx
 from querymill.stages.errors import UsageError
+from querymill.stages.text import table_lines
 
 TextFormat: TypeAlias = Literal["table", "csv", "json", "jsonl"]
 
@@ -31,7 +32,7 @@ def as_text(result: DuckDBPyConnection, format: TextFormat, width: int | None = 
     names, rows = _fetched(result)
     if format == "table":
         numeric = [bool(_NUMBER.fullmatch(kind.id)) for _, kind, *_ in result.description]
-        return table_lines(names, numeric, rows, width)
+        return table_lines(names, numeric, (map(as_string, row) for row in rows), width)
     if format == "csv":
         return csv_lines(names, rows)
     keys = distinct(names)

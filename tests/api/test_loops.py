@@ -204,14 +204,25 @@ def test_run_reads_a_sqlite_cursor(tmp_path, config, from_sqlite):
 
 
 @on_both_loops
-async def test_arun_reads_a_sqlite_cursor(loop, tmp_path, config, from_sqlite):
-    summary, _ = await querymill.arun(from_sqlite, tmp_path / "out", config=config)
-    assert summary.queries_succeeded == 300
+async def test_arun_explains_a_list_that_is_bound_to_its_thread(loop, tmp_path, config, from_sqlite):
+    with pytest.raises(querymill.InputError, match=r"Pass list\(.* an async generator"):
+        await querymill.arun(from_sqlite, tmp_path / "out", config=config)
 
 
 @on_both_loops
-async def test_stream_reads_a_sqlite_cursor(loop, from_sqlite):
-    async with querymill.stream(from_sqlite, config=CONFIG, transport=Provider()) as results:
+async def test_stream_says_so_too(loop, from_sqlite):
+    with pytest.raises(querymill.InputError, match=r"Pass list\(.* an async generator"):
+        async with querymill.stream(from_sqlite, config=CONFIG, transport=Provider()) as results:
+            await anext(results)
+
+
+@on_both_loops
+async def test_such_a_list_is_read_through_an_async_generator(loop, from_sqlite):
+    async def wrapped():
+        for query in from_sqlite:
+            yield query
+
+    async with querymill.stream(wrapped(), config=CONFIG, transport=Provider()) as results:
         assert [each.status async for each in results] == ["ok"] * 300
 
 

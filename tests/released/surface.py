@@ -7,16 +7,30 @@ one on purpose, delete its line and give the upgrade step in CHANGELOG.md.
 import dataclasses
 import inspect
 import re
-import typing
 from importlib import import_module
 from pathlib import Path
 
 import typer.main
 
 import querymill
+from querymill.api.client import CLIENT_KEYWORDS
+from querymill.api.streaming import STREAM_KEYWORDS
 from querymill.cli import app
+from querymill.config.settings import KEYWORDS, READING
+from querymill.stages.options import OPTIONS
 
 PINNED = Path(__file__).with_name("surface.txt")
+
+# What each `**keywords` accepts.
+KEYWORDS_OF = {
+    "querymill.run": KEYWORDS,
+    "querymill.arun": KEYWORDS,
+    "querymill.stream": STREAM_KEYWORDS,
+    "querymill.benchmark": (*OPTIONS, *READING),
+    "querymill.Client": CLIENT_KEYWORDS,
+    "querymill.Client.search": OPTIONS,
+    "querymill.Client.research": OPTIONS,
+}
 
 # Besides `querymill.__all__`, the docs promise these.
 DOCUMENTED = {
@@ -81,8 +95,8 @@ def _of_value(name, value):
 def _of_parameters(name, function):
     for place, parameter in enumerate(inspect.signature(function).parameters.values()):
         if parameter.kind is parameter.VAR_KEYWORD:
-            for table in typing.get_args(parameter.annotation):
-                yield from (f"{name}({key}=)" for key in table.__optional_keys__)
+            for key in KEYWORDS_OF.get(name, ()):
+                yield from (f"{name}({key}=)", f"{name}({key} is optional)")
             continue
         yield f"{name}({parameter.name}=)"
         if parameter.kind is not parameter.KEYWORD_ONLY:

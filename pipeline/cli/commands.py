@@ -1,16 +1,38 @@
-"""Commands that take one DIR, and what to say when the shell has made several of it."""
+"""What our commands add to typer's: grouped help, and advice on a glob that the shell has expanded."""
 
 import os
 from pathlib import Path
 from typing import Any
 
-from querymill.cli.flags import Command
+from typer.core import TyperCommand
+
+from querymill.cli.flags import ADVANCED, LIST, MONEY, RESUMING, SEARCH
 from querymill.stages.errors import UsageError
 
 _TAKE_GLOBS = ("sql", "report")
 
 
+class Command(TyperCommand):
+    """Shows each flag under the heading that its `rich_help_panel` names, unless there are only a few."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        headings = ("Arguments", "Options", LIST, SEARCH, MONEY, RESUMING, ADVANCED)
+        groups: dict[str, list[tuple[str, str]]] = {heading: [] for heading in headings}
+        parameters = self.get_params(ctx)
+        for parameter in parameters:
+            panel = getattr(parameter, "rich_help_panel", None) if len(parameters) > 12 else None
+            heading = "Arguments" if parameter.param_type_name == "argument" else panel or "Options"
+            if line := parameter.get_help_record(ctx):
+                groups.setdefault(heading, []).append(line)
+        for heading, lines in groups.items():
+            if lines:
+                with formatter.section(heading):
+                    formatter.write_dl(lines)
+
+
 class FolderCommand(Command):
+    """Takes one DIR, and says what to do when the shell has made several of it."""
+
     allow_extra_args = True
 
     def invoke(self, ctx: Any) -> Any:
