@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 import httpx
 import trio
@@ -24,7 +24,7 @@ from querymill.stages.fetch.bounds import Holdup
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.providers.queues import queue_of
-from querymill.stages.fetch.sending import AttemptLog, Context, Sender
+from querymill.stages.fetch.sending import Context, Sender
 from querymill.stages.groups import plain_errors
 from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Batching
@@ -40,9 +40,10 @@ QUEUED_WINDOW = 30_000  # rows under way where they wait in a provider's queue: 
 _channel = partial(trio.open_memory_channel[list[Query]], 4)
 
 
-class Sink(AttemptLog, PageLog, Protocol):
+class Sink(PageLog, Protocol):
     """Where the pipeline's work ends up. Its methods must not wait."""
 
+    def write(self, table: str, rows: Sequence[Any]) -> bool: ...
     def notify(self, message: str) -> None: ...
 
 
@@ -215,7 +216,7 @@ async def open_mill(settings: Settings, wiring: Wiring) -> AsyncIterator[Mill]:
                 config.rules(),
                 wiring.budget,
                 config.retry,
-                sink,
+                sink.write,
                 sink.notify,
                 config.window,
                 config.keep_raw,

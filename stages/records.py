@@ -1,12 +1,17 @@
 """The values that pass between stages. Times are epoch seconds, and money is US dollars."""
 
+from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Any, Literal, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from querymill.stages.options import Options as Options  # adapters in other packages import it from here
 from querymill.stages.text import shown
+
+Time: TypeAlias = Annotated[float, Meta(extra={"epoch_seconds": True})]  # a time stamp in a table
+# Adds rows to a table of the run folder, at once and together, and says whether they were taken.
+Write: TypeAlias = Callable[[str, Sequence[Any]], bool]
 
 Priority: TypeAlias = Literal["interactive", "normal", "bulk"]
 PRIORITIES: tuple[Priority, ...] = ("interactive", "normal", "bulk")
@@ -109,7 +114,7 @@ class UrlQuery(Query):
 
 
 class Hit(Struct, omit_defaults=True, gc=False):
-    """One validated search result."""
+    """One validated search result, and a row of the table `results`."""
 
     rank: int
     url: str
@@ -168,32 +173,39 @@ class Outcome(Struct, gc=False):
     duplicate_of: str | None = None
 
 
-class Attempt(Struct, omit_defaults=True, gc=False):
+class Attempt(Struct, kw_only=True, omit_defaults=True, gc=False):
     """One HTTP request to a provider. It is recorded before it is sent, and again when it has ended."""
 
     attempt_id: str
     query_ids: list[str]
+    empty_query_ids: list[str] = []  # those for which it found nothing at all
     provider: str
     purpose: Literal["search", "page", "probe", "poll"]
     key_label: str
     account: str
-    started_at: float
+    started_at: Time
     waited_ms: float
-    weight: int  # permits that it took
-    cost_usd: float
-    outcome: str  # "ok", a kind of failure, "interrupted", or "empty" for a probe that found nothing
-    possibly_billed: bool
-    empty_query_ids: list[str] = []  # those for which it found nothing at all
     latency_ms: float | None = None
     http_status: int | None = None
+    outcome: str  # "ok", a kind of failure, "interrupted", or "empty" for a probe that found nothing
     message: str | None = None
+    weight: int  # permits that it took
+    cost_usd: float
+    possibly_billed: bool
     remaining: int | None = None
-    reset_at: float | None = None
+    reset_at: Time | None = None
     retry_after: float | None = None
     pace: float | None = None  # permits a second that the limiter allowed at the time
     in_flight: int | None = None
     bound: str | None = None  # what held the pace back at the time
     tickets: str | None = None  # those that it opened, found or voided, as a JSON list
+
+
+class RawReply(Struct):
+    """A provider's reply as it came, kept with `keep_raw`."""
+
+    attempt_id: str
+    body: str
 
 
 class Ticket(Struct, frozen=True, omit_defaults=True, gc=False):

@@ -1,6 +1,6 @@
 """Outcomes as the API hands them out, and the sink that does so."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from querymill.stages.notices import Notices, log
 from querymill.stages.options import Options
-from querymill.stages.records import Answer, Attempt, Deferral, Failure, Feature, Hit, Outcome, Page, Source
+from querymill.stages.records import Answer, Deferral, Failure, Feature, Hit, Outcome, Page, Source
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -82,11 +82,10 @@ class Handover:
     def notify(self, message: str) -> None:
         self._notices(message)
 
-    def sent(self, attempt: Attempt) -> None:
-        pass
-
-    def landed(self, attempt: Attempt, body: str | None) -> None:
-        log.debug("%s", attempt)
+    def write(self, table: str, rows: Sequence[Any]) -> bool:
+        for attempt in rows if table == "attempts" else ():
+            log.debug("%s", attempt)
+        return True
 
     def page(self, page: Page | Deferral) -> None:
         pass

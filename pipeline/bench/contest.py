@@ -31,6 +31,7 @@ from querymill.runs.watcher import Watcher
 from querymill.sinks.folder import database
 from querymill.sinks.folder.journal import Journal
 from querymill.sinks.folder.parts import convert_all, scan
+from querymill.sinks.folder.schema import RunRow
 from querymill.sinks.folder.writer import Folder, open_folder
 from querymill.stages.errors import write_error
 from querymill.stages.groups import plain_errors
@@ -66,11 +67,11 @@ class Contest:
             resume.keep_options(folder, self._settings)
             to_do = self._to_do(folder)
             started, settings = time.time(), self._settings.without_secrets()
-            row = {"started_at": started, "version": version("querymill"), "settings": settings}
-            folder.record_run(self._run_id, row)
+            row = RunRow(self._run_id, started, version=version("querymill"), settings=settings)
+            folder.record_run(row)
             budgets = self._budgets(resume.spent_usd(folder))
             known_good = resume.known_good(folder, self._settings.options)
-            with closing(folder.open_journal(self._run_id)) as journal, plain_errors():
+            with closing(folder.open_journal(self._run_id, self._brake.pull)) as journal, plain_errors():
 
                 def wire(name: str, log: HeatLog) -> Wiring:
                     good = [each for each in known_good if each[0] == name]
@@ -83,8 +84,8 @@ class Contest:
             convert_all(folder.path)
             scores = self._score(folder)
             summary = self._summary(scores, started) | {"bench": scores}
-            ending = {"ended_at": time.time(), "summary": msgspec.json.encode(summary).decode()}
-            folder.record_run(self._run_id, row | ending)
+            row.ended_at, row.summary = time.time(), msgspec.json.encode(summary).decode()
+            folder.record_run(row)
             database.build(folder.path)
         return scores
 
@@ -122,7 +123,6 @@ class Contest:
     ) -> None:
         stopping, chain = trio.Event(), self._settings.chain
         self._brake.connect(stopping.set)
-        journal.on_trouble = self._brake.pull
 
         async def compare(endpoint: Endpoint) -> None:
             log, queries = HeatLog(journal, self._tally, self._notify), iter(to_do[endpoint.name])

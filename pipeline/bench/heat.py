@@ -1,9 +1,10 @@
 """One provider's part in a benchmark: a pipeline of its own, writing to the journal that all share."""
 
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import trio
 
@@ -26,15 +27,14 @@ class HeatLog:
     finished: list[str] = field(default_factory=list)
     held_up: Deferral | None = None
 
-    def sent(self, attempt: Attempt) -> None:
-        self.journal.sent(attempt)
-
-    def landed(self, attempt: Attempt, body: str | None) -> None:
-        self.journal.landed(attempt, body)
-        self.tally.requests += 1
-        self.tally.rate_limited += attempt.outcome == "rate_limited"
-        self.tally.cost_usd += attempt.cost_usd
-        self.on_landing(attempt)
+    def write(self, table: str, rows: Sequence[Any]) -> bool:
+        taken = self.journal.write(table, rows)
+        for attempt in rows if table == "attempts" else ():
+            self.tally.requests += 1
+            self.tally.rate_limited += attempt.outcome == "rate_limited"
+            self.tally.cost_usd += attempt.cost_usd
+            self.on_landing(attempt)
+        return taken
 
     def rows(self, outcomes: list[Outcome]) -> None:
         finished = []
@@ -43,7 +43,7 @@ class HeatLog:
                 finished.append(outcome)
             elif outcome.result.kind != "stopped":
                 self.held_up = outcome.result
-        self.journal.rows(finished, time.time())
+        self.journal.write_outcomes(finished, time.time())
         self.finished += (outcome.query.query_id for outcome in finished)
         self.tally.rows_done += len(finished)
         self.tally.failed += sum(isinstance(outcome.result, Failure) for outcome in finished)

@@ -2,10 +2,10 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 import numpy as np
@@ -21,6 +21,7 @@ from querymill.bench.verdict import Marks, compare
 from querymill.runs.diagnosis import diagnose_account
 from querymill.sinks.export import replacing
 from querymill.sinks.folder.database import connect, records
+from querymill.sinks.folder.schema import ScoreRow
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.records import Row
 
@@ -46,8 +47,9 @@ def score(folder: Folder, trial: Trial, asked: Sequence[Asked]) -> Scores:
             _judge(db, scores)
         for each in scores.providers if trial.rows else ():
             _write_trec_run(db, folder.path / "trec", each.provider, _topics(trial.distinct))
-        draft = folder.draft("scores")
-        draft.add(_score_rows(_run(db, "scores")))
+        draft, figures = folder.draft("scores"), _run(db, "scores")
+        while rows := figures.fetchmany(4096):
+            draft.add([ScoreRow(*row) for row in rows])
     draft.commit()
     return scores
 
@@ -120,11 +122,6 @@ def _price_correct_answers(provider: Score, reciprocal_ranks: Marks) -> None:
         provider.cost_per_correct_usd = price / float(correct.mean())
         if (ends := mean_interval(correct))[0]:
             provider.intervals["cost_per_correct_usd"] = (price / ends[1], price / ends[0])
-
-
-def _score_rows(result: DuckDBPyConnection) -> Iterator[dict[str, Any]]:
-    while rows := result.fetchmany(4096):
-        yield from (dict(zip(("query_id", "provider", "metric", "value"), row, strict=True)) for row in rows)
 
 
 def _topics(rows: Sequence[Row]) -> list[str]:

@@ -66,7 +66,6 @@ class Dispatch:
             if self.work.spool:  # only now is it sure that the run can start
                 self.work.inputs.commit()
             brake.connect(stop)
-            self.journal.on_trouble = brake.pull
             self.work.backlog.caught_up = lambda: self.work.folder.caught_up(self.journal)
             to_mill, source = trio.open_memory_channel[list[Query]](1)
             nursery.start_soon(self.work.folder.keep, self.journal)

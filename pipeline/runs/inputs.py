@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from querymill.sinks.folder.database import connect
+from querymill.sinks.folder.schema import InputRow
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.batch import WINDOW_BYTES, weight
 from querymill.stages.records import Row
@@ -40,16 +41,11 @@ class Inputs:
 
     def _flush(self) -> None:
         rows, ids, self._rows, self._ids, self._load = self._rows, self._ids, [], [], 0
-        if not rows:
-            return
-        self._draft.add_columns(
-            row_number=[row.number for row in rows],
-            query_id=ids,
-            label=[row.label for row in rows],
-            query=[row.query for row in rows],
-            each=[row.each for row in rows],
-            cells=[row.cells for row in rows],
-            cell_types=[row.cell_types for row in rows],
+        self._draft.add(
+            [
+                InputRow(row.number, query_id, row.label, row.query, row.each, row.cells, row.cell_types)
+                for row, query_id in zip(rows, ids, strict=True)
+            ]
         )
 
     def _held(self) -> int:

@@ -3,11 +3,12 @@
 import sqlite3
 import time
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from querymill.runs.workspace import Workspace
 from querymill.sinks.folder.journal import Journal
 from querymill.stages.dedup import Finished
-from querymill.stages.records import Attempt, Deferral, Failure, Outcome, Page
+from querymill.stages.records import Deferral, Failure, Outcome, Page
 
 _MAX_REASONS = 20
 _RETRIED = frozenset({"rate_limited", "overloaded", "server", "network", "bad_response", "timeout"})
@@ -20,15 +21,14 @@ class Recorder:
         self._work = work
         self._tally = work.tally
 
-    def sent(self, attempt: Attempt) -> None:
-        self._journal.sent(attempt)
-
-    def landed(self, attempt: Attempt, body: str | None) -> None:
-        self._journal.landed(attempt, body)
-        self._tally.requests += 1
-        self._tally.rate_limited += attempt.outcome == "rate_limited"
-        self._tally.retries += attempt.outcome in _RETRIED
-        self._tally.cost_usd += attempt.cost_usd
+    def write(self, table: str, rows: Sequence[Any]) -> bool:
+        taken = self._journal.write(table, rows)
+        for attempt in rows if table == "attempts" else ():
+            self._tally.requests += 1
+            self._tally.rate_limited += attempt.outcome == "rate_limited"
+            self._tally.retries += attempt.outcome in _RETRIED
+            self._tally.cost_usd += attempt.cost_usd
+        return taken
 
     def rows(self, outcomes: list[Outcome]) -> None:
         tally, finished = self._tally, []
@@ -40,14 +40,14 @@ class Recorder:
             tally.failed += isinstance(outcome.result, Failure)
             tally.duplicates += outcome.source in ("duplicate", "similar")
             tally.cached += outcome.source == "cache"
-        self._journal.rows(finished, time.time())
+        self._journal.write_outcomes(finished, time.time())
         tally.rows_done += len(finished)
 
     def page(self, page: Page | Deferral) -> None:
         if isinstance(page, Deferral):
             self._pending(page)
             return
-        self._journal.page(page, time.time())
+        self._journal.write("pages", [page])
         self._tally.pages_done += 1
         self._work.pages.remember(page)
 

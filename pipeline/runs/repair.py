@@ -16,11 +16,11 @@ import pyarrow.compute as pc
 
 from querymill.sinks.folder.catalog import Stamp, editing, withdraw_database
 from querymill.sinks.folder.files import replace_file
-from querymill.sinks.folder.journal import is_altered, segment_path, whole_lines
+from querymill.sinks.folder.journal import segment_path
 from querymill.sinks.folder.parts import part_name, parts, read_part, split_name, write_parts
 from querymill.sinks.folder.removal import ROW_TABLES, remove_from_segment
 from querymill.sinks.folder.schema import SCHEMAS
-from querymill.sinks.folder.segment import is_sound
+from querymill.sinks.folder.segment import is_sound, whole_lines
 from querymill.sinks.folder.survey import Damage, Survey
 from querymill.sinks.folder.writer import settle
 from querymill.stages.text import printable
@@ -85,7 +85,7 @@ class _Repair:
         journal, number = self._folder / "journal", int(Path(damage.name).stem)
         path, lines = segment_path(journal, number), []
         with suppress(FileNotFoundError):
-            lines = [line + b"\n" for line, _ in whole_lines(path.read_bytes()) if not is_altered(line)]
+            lines = [line + b"\n" for line in whole_lines(path.read_bytes())]
         if not is_sound(b"".join(lines)):
             lines = list(filter(is_sound, lines))
         with editing(self._folder) as catalog:

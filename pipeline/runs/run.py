@@ -36,6 +36,7 @@ from querymill.runs.watcher import Watcher
 from querymill.runs.workspace import Workspace
 from querymill.sinks.folder import database
 from querymill.sinks.folder.parts import convert_all
+from querymill.sinks.folder.schema import RunRow
 from querymill.sinks.folder.writer import open_folder, view_folder
 from querymill.stages.approval import Approve
 from querymill.stages.dedup import FindSimilar
@@ -103,8 +104,8 @@ class Run:
                     work, self.settings.config.pages.top, retry_failed=self.settings.retry_failed
                 )
             started, used = time.time(), self.settings.without_secrets()
-            row = {"started_at": started, "version": version("querymill"), "settings": used}
-            folder.record_run(run_id, row)
+            row = RunRow(run_id, started, version=version("querymill"), settings=used)
+            folder.record_run(row)
             try:
                 self._dispatch(run_id, find_similar)
             except QuerymillError:  # it could not start, and must not cost the folder its database
@@ -120,8 +121,8 @@ class Run:
         summary = self._summarise(started)
         summary.notes = list(self._notes(summary, used_before))
         with self._surviving_write_errors():
-            ending = {"ended_at": time.time(), "summary": msgspec.json.encode(summary).decode()}
-            folder.record_run(run_id, row | ending)
+            row.ended_at, row.summary = time.time(), msgspec.json.encode(summary).decode()
+            folder.record_run(row)
             database.build(folder.path)
         summary.stop(self._troubles)
         return summary
@@ -164,7 +165,7 @@ class Run:
 
     def _dispatch(self, run_id: str, find_similar: FindSimilar | None) -> None:
         work, self.sending = self._work, True
-        journal = work.folder.open_journal(run_id)
+        journal = work.folder.open_journal(run_id, self._brake.pull)
         sink = Recorder(journal, work, self._notify)
         wiring = Wiring(
             sink,

@@ -44,7 +44,8 @@ class Catalog(Struct, omit_defaults=True):
     coming: dict[str, Stamp] = {}  # announced before they are put in place, so they may or may not be there
     converted: int = 0  # the last journal segment that has become parts
     open_segment: int | None = None  # the first that has not, if a run is live or was killed
-    migrating: bool = False  # some parts may still have an older format's columns
+    columns: int = 0  # the `schema.FINGERPRINT` of the release that wrote it
+    migrating: bool = False  # some parts may still have older columns
     borrowed: bool = False  # the parts are links into another folder, where they were checked
     built: Built | None = None
 

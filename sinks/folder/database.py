@@ -11,9 +11,8 @@ from typing import Any
 import duckdb
 
 from querymill.sinks.folder.catalog import DATABASE as NAME
-from querymill.sinks.folder.catalog import Catalog, read_catalog
+from querymill.sinks.folder.catalog import read_catalog
 from querymill.sinks.folder.engine import literal, open_duckdb, parquet, plain, union
-from querymill.sinks.folder.parts import open_part
 from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
 from querymill.sinks.folder.segment import read_segment
 from querymill.sinks.folder.snapshots import snapshots
@@ -23,8 +22,6 @@ from querymill.stages.errors import UsageError, check_format, read_error
 from querymill.stages.text import storable
 
 __all__ = ["NAME", "add_tables", "build", "connect", "literal", "records", "select_parts"]
-
-_MANY_PARTS = 3  # from here on, comparing two is quicker than opening them all
 
 
 def connect(folder: Path, *, small: bool = False) -> duckdb.DuckDBPyConnection:
@@ -62,7 +59,7 @@ def add_tables(connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str
 
 def select_parts(folder: Path, table: str, paths: list[Path]) -> str:
     """A query for some of a table's parts, with each row's part number as the column `part`."""
-    sources = parquet(folder, paths, mixed=_mixed(read_catalog(folder), paths), filename=True)
+    sources = parquet(folder, paths, mixed=read_catalog(folder).migrating, filename=True)
     return union(table, sources, ", filename[-16:-9]::INTEGER AS part")
 
 
@@ -70,14 +67,6 @@ def records(result: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
     """The rows of the query just run, by column name."""
     names = [column[0] for column in result.description or ()]
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
-
-
-def _mixed(catalog: Catalog, paths: list[Path]) -> bool:
-    """Whether some of a table's parts may have columns that others lack."""
-    if catalog.migrating or len(paths) < _MANY_PARTS:
-        return True
-    with open_part(paths[0]) as first, open_part(paths[-1]) as last:
-        return first.schema_arrow.names != last.schema_arrow.names
 
 
 def _sources(connection: duckdb.DuckDBPyConnection, path: Path) -> dict[str, list[str]]:
@@ -106,9 +95,7 @@ def _parts_and_journal(connection: duckdb.DuckDBPyConnection, folder: Path) -> d
     found = survey(folder)
     found.require_sound()
     paths = {table: found.paths(table) for table in SCHEMAS}
-    sources = {
-        table: parquet(folder, each, mixed=_mixed(found.catalog, each)) for table, each in paths.items()
-    }
+    sources = {table: parquet(folder, each, mixed=found.catalog.migrating) for table, each in paths.items()}
     for number in sorted(found.journal):
         data = found.journal.pop(number)
         for table, rows in read_segment(data, last=not found.journal).items():

@@ -2,20 +2,18 @@
 
 import os
 import uuid
-from collections.abc import Iterable
+from collections.abc import Sequence
 from contextlib import closing
-from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from msgspec import Struct
 
-from querymill.sinks.folder.arrays import array
 from querymill.sinks.folder.parts import installing, part_name
 from querymill.sinks.folder.schema import SCHEMAS
+from querymill.sinks.folder.segment import as_arrow
 
-_ROWS_AT_ONCE = 64
 _GROUP_BYTES = 4 * 2**20
 
 
@@ -33,16 +31,11 @@ class TableDraft:
         self._group: list[pa.Table] = []
         self._group_bytes = 0
 
-    def add(self, rows: Iterable[dict[str, Any]]) -> None:
-        left = iter(rows)
-        while some := list(islice(left, _ROWS_AT_ONCE)):
-            self.add_columns(**{name: [row.get(name) for row in some] for name in SCHEMAS[self._table].names})
-
-    def add_columns(self, **columns: list[Any]) -> None:
-        schema = SCHEMAS[self._table]
-        arrays = [array(columns[field.name], field.type) for field in schema]
-        self._group.append(rows := pa.Table.from_arrays(arrays, schema=schema))
-        self._group_bytes += rows.get_total_buffer_size()
+    def add(self, rows: Sequence[Struct]) -> None:
+        if not rows:
+            return
+        self._group.append(table := as_arrow(self._table, rows))
+        self._group_bytes += table.get_total_buffer_size()
         if self._group_bytes > _GROUP_BYTES:
             self._flush()
 

@@ -1,11 +1,32 @@
-"""The journal: numbered segments of JSON lines, to which every event is appended as it happens."""
+"""The journal: the write-ahead log that lets a killed run lose nothing that it paid for.
 
+Parquet files cannot be appended to, so every event first goes into a file of JSON lines, a *segment*.
+A line holds rows by table, and a checksum:
+
+    {"format":3,"run_id":"…","finished_at":1.8e9,"queries":[{…}],"results":[{…},{…}],"crc":123}
+
+From time to time the journal *rolls* to a new segment, and the finished one is converted to a Parquet *part*
+for each table, named after the segment, and then deleted. Four rules make a crash at any moment harmless:
+
+1. A line is whole or it is ignored. A search's outcome, hits and error share one line, so they land together.
+2. A request is written, under "sent", before it leaves, and again under "attempts" when it has ended. One
+   that never ended is charged as "interrupted". If the first line cannot be written, nothing is sent.
+3. A roll copies the requests in flight to the new segment, so only the last segment can hold one that never
+   ended.
+4. Converting a segment again gives the same parts, so a conversion that was cut short is simply repeated.
+
+A write reaches the operating system at once, which survives a kill. Only `sync` waits for the disk, which
+bounds what a power cut can take. `segment.py` reads what is written here.
+"""
+
+import errno
 import os
 import shutil
 import threading
+import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -14,11 +35,12 @@ import msgspec
 import trio
 
 from querymill.sinks.folder.files import sync_directory
-from querymill.stages.records import Answer, Attempt, Failure, Outcome, Page
+from querymill.sinks.folder.schema import FORMAT_VERSION, TABLES, rows_of
+from querymill.sinks.folder.segment import CHECKSUM, SENT
+from querymill.stages.records import Attempt, Outcome
 
 RESERVE_BYTES = 16 * 2**20
 _WRITE_BYTES = 2**20
-_CHECKSUM = b',"crc":'  # a line's last field, of all that comes before it
 
 
 def segments(directory: Path) -> list[Path]:
@@ -31,50 +53,18 @@ def segment_path(directory: Path, number: int) -> Path:
     return directory / f"{number:08}.jsonl"
 
 
-def is_altered(line: bytes) -> bool:
-    """Whether a line has a checksum, which those of format 1 lack, and fails it."""
-    start, marker, end = line.rpartition(_CHECKSUM)
-    return bool(marker) and end.endswith(b"}") and end != b"%d}" % zlib.crc32(start)
-
-
-def whole_lines(data: bytes) -> Iterator[tuple[bytes, dict[str, msgspec.Raw]]]:
-    """Each line of a segment that no crash cut short, with its entries."""
-    for line in data.split(b"\n"):
-        with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-            if "run_id" in (entries := msgspec.json.decode(line, type=dict[str, msgspec.Raw])):
-                yield line, entries
-
-
-def carry_over(waiting: list[Path]) -> None:
-    """See that the last segment holds every request that never landed: a power cut can undo `roll`'s copy."""
-    if len(waiting) < 2:
-        return
-    missing = {}
-    for segment in waiting:
-        for line, entries in whole_lines(segment.read_bytes()):
-            if request := entries.get("sent") or entries.get("attempt"):
-                attempt_id = msgspec.json.decode(request)["attempt_id"]
-                missing[attempt_id] = line if "sent" in entries and segment != waiting[-1] else b""
-    if lines := b"\n".join(filter(None, missing.values())):
-        with waiting[-1].open("ab") as file:
-            file.write(b"\n" + lines + b"\n")
-            file.flush()
-            os.fsync(file.fileno())
-
-
 class Journal:
-    """Appends at once, so that a killed process loses nothing that it was told.
-
-    Only `sync` waits for the disk, and another thread may call it. A segment is converted in memory, so the
-    next one starts as soon as it has `most_bytes`.
+    """Appends lines, and rolls once a segment has `most_bytes`, because a segment is converted in memory.
 
     A reserve file holds some disk space. When the disk fills, it is given up so that the answers in flight,
     which are paid for, can still be written, and `on_trouble` tells the run to stop.
     """
 
-    def __init__(self, directory: Path, number: int, run_id: str, most_bytes: int) -> None:
+    def __init__(
+        self, directory: Path, number: int, run_id: str, most_bytes: int, on_trouble: Callable[[], None]
+    ) -> None:
         self.trouble: OSError | None = None
-        self.on_trouble: Callable[[], None] = lambda: None
+        self._on_trouble = on_trouble
         self.size = 0
         self.written = trio.Event()  # whoever syncs replaces it
         self.finished = deque[Path]()  # segments to convert; whoever does so takes them off
@@ -94,31 +84,28 @@ class Journal:
         except OSError:
             self._reserve.unlink(missing_ok=True)
 
-    def sent(self, attempt: Attempt) -> None:
-        line = self._in_flight[attempt.attempt_id] = self._line(sent=attempt)
-        self._append(line)
+    def write(self, table: str, rows: Sequence[Any]) -> bool:
+        """Append rows of a table, or of "sent", in one line. Returns whether the line is in the file."""
+        if table == SENT:
+            return all(map(self._announce, rows))
+        assert all(isinstance(row, TABLES[table].row) for row in rows)
+        for attempt in rows if table == "attempts" else ():
+            self._in_flight.pop(attempt.attempt_id, None)
+        return self._append(self._line({"finished_at": time.time(), table: rows}))
 
-    def landed(self, attempt: Attempt, body: str | None) -> None:
-        entry: dict[str, Any] = {"attempt": attempt}
-        if body is not None:
-            entry["reply"] = {"attempt_id": attempt.attempt_id, "body": body}
-        del self._in_flight[attempt.attempt_id]
-        self._append(self._line(**entry))
-
-    def rows(self, outcomes: Iterable[Outcome], now: float) -> None:
+    def write_outcomes(self, outcomes: Iterable[Outcome], now: float) -> None:
+        """Append a line for each finished search."""
         lines = bytearray()
         for outcome in outcomes:
-            lines += self._line(row=_row(outcome, now))
+            shared = {"finished_at": now, "query_id": outcome.query.query_id, "provider": outcome.provider}
+            lines += self._line(shared | rows_of(outcome))
             if len(lines) > _WRITE_BYTES:
                 self._append(bytes(lines))
                 lines.clear()
         self._append(bytes(lines))
 
-    def page(self, page: Page, now: float) -> None:
-        row = msgspec.structs.asdict(page) | {"finished_at": now}
-        self._append(self._line(page=row))
-
     def sync(self) -> None:
+        """Wait for the disk. Another thread may call it."""
         with self._rolling:
             number = self._number
             current = self._syncing = self._file
@@ -137,11 +124,7 @@ class Journal:
             self._synced = number
 
     def roll(self) -> None:
-        """Start the next segment.
-
-        Requests still in flight are copied over before the new segment gets its name. Only the last segment
-        can therefore hold a request that never landed.
-        """
+        """Start the next segment, which has the requests in flight before it gets its name."""
         draft = self._directory / "next"
         draft.write_bytes(b"".join(self._in_flight.values()))
         following = draft.replace(self._path(self._number + 1)).open("ab", buffering=0)
@@ -156,7 +139,7 @@ class Journal:
         self._reserve.unlink(missing_ok=True)
         if not self.trouble:
             self.trouble = error
-            self.on_trouble()
+            self._on_trouble()
 
     def close(self) -> None:
         self._reserve.unlink(missing_ok=True)
@@ -170,70 +153,47 @@ class Journal:
     def _path(self, number: int) -> Path:
         return segment_path(self._directory, number)
 
-    def _line(self, **entries: object) -> bytes:
-        start = self._encode({"run_id": self._run_id, **entries})[:-1]
-        return b"%b%b%d}\n" % (start, _CHECKSUM, zlib.crc32(start))
+    def _line(self, entries: dict[str, Any]) -> bytes:
+        start = self._encode({"format": FORMAT_VERSION, "run_id": self._run_id, **entries})[:-1]
+        return b"%b%b%d}\n" % (start, CHECKSUM, zlib.crc32(start))
 
-    def _append(self, data: bytes) -> None:
-        """What even the reserve has no room for waits in memory, for `close`."""
+    def _announce(self, attempt: Attempt) -> bool:
+        """After any trouble no request is taken: what room is left is for the answers in flight."""
+        if self.trouble:
+            return False
+        line = self._in_flight[attempt.attempt_id] = self._line({SENT: [attempt]})
+        if not (taken := self._append(line)):
+            del self._in_flight[attempt.attempt_id]
+            self._unwritten = b""
+        return taken
+
+    def _append(self, data: bytes) -> bool:
+        """What there is no room for waits in memory, for the next write or for `close`."""
         self.size += len(data)
         self.written.set()
         self._unwritten += data
-        while self._unwritten:
-            try:
-                self._flush()
-            except OSError as error:
-                spent = not self._reserve.exists()
-                self.give_up_reserve(error)
-                if spent:
-                    return
-        if self.size > self._most_bytes and not self.trouble:
-            try:
+        try:
+            self._flush()
+            if self.size > self._most_bytes and not self.trouble:
                 self.roll()
-            except OSError as error:
-                self.give_up_reserve(error)
+        except OSError as error:
+            self.give_up_reserve(error)
+            with suppress(OSError):
+                if error.errno == errno.EFBIG and self._unwritten:  # a limit for each file: `ulimit -f`
+                    self.roll()
+                self._flush()
+        return not self._unwritten
 
     def _flush(self) -> None:
-        while self._unwritten:
-            self._unwritten = self._unwritten[self._file.write(self._unwritten) :]
-
-
-def _row(outcome: Outcome, now: float) -> dict[str, Any]:
-    query, result = outcome.query, outcome.result
-    row: dict[str, Any] = {
-        "query_id": query.query_id,
-        "id": query.id,
-        "query": query.text,
-        "source": outcome.source,
-        "duplicate_of": outcome.duplicate_of,
-        "provider": outcome.provider,
-        "attempts": outcome.attempts,
-        "cost_usd": outcome.cost_usd,
-        "tenant": query.tenant,
-        "priority": query.priority,
-        "search_key": query.key,
-        "finished_at": now,
-        "extra": query.extra,
-        "label": query.label,
-        "country": query.options.country or None,
-        "language": query.options.language or None,
-        "location": query.options.location or None,
-        "device": query.options.device or None,
-    }
-    if isinstance(result, Answer):
-        row.update(
-            status="ok" if result.hits else "empty",
-            sent_query=result.sent_query,
-            warnings=result.warnings,
-            result_count=len(result.hits),
-            dropped_hits=result.dropped_hits,
-            saved_usd=0.0 if outcome.source == "provider" else result.price_usd,
-            hits=result.hits,
-            features=result.features,
-            fetched_at=result.fetched_at,
-        )
-    else:
-        assert isinstance(result, Failure)
-        row.update(status="failed", kind=result.kind, message=result.message)
-        row.update(warnings=(), result_count=0, dropped_hits=0, saved_usd=0.0)
-    return row
+        """After an error the file ends with a whole line, and the other lines are still unwritten."""
+        data, done = self._unwritten, 0
+        try:
+            while done < len(data):
+                done += self._file.write(data[done:])
+        except OSError:
+            if torn := done - (data.rfind(b"\n", 0, done) + 1):
+                os.ftruncate(self._file.fileno(), os.fstat(self._file.fileno()).st_size - torn)
+                done -= torn
+            raise
+        finally:
+            self._unwritten = data[done:]

@@ -12,9 +12,9 @@ import pyarrow.parquet as pq
 
 from querymill.sinks.folder.catalog import Catalog, Stamp, editing, withdraw_database, write_catalog
 from querymill.sinks.folder.files import checksum, sync_directory
-from querymill.sinks.folder.journal import carry_over, segments
+from querymill.sinks.folder.journal import segments
 from querymill.sinks.folder.schema import SCHEMAS, columns_of
-from querymill.sinks.folder.segment import read_segment
+from querymill.sinks.folder.segment import carry_over, read_segment
 from querymill.stages.errors import DamageError, read_error
 
 # Without a dictionary, so that a part's footer tells how much memory its rows take.

@@ -9,16 +9,19 @@ from typing import Any, Literal, NamedTuple
 
 from querymill.sinks.folder import catalog, manifest
 from querymill.sinks.folder.catalog import Catalog, Stamp, read_catalog
-from querymill.sinks.folder.crosscheck import FOREIGN, MISSING, CrossCheck
 from querymill.sinks.folder.files import checksum
-from querymill.sinks.folder.journal import segment_path, segments, whole_lines
-from querymill.sinks.folder.parts import part_name, parts, split_name, stamp_of
-from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
-from querymill.sinks.folder.segment import is_sound
+from querymill.sinks.folder.journal import segment_path, segments
+from querymill.sinks.folder.migrations import has_catalog
+from querymill.sinks.folder.parts import open_part, part_name, parts, split_name, stamp_of
+from querymill.sinks.folder.schema import SCHEMAS
+from querymill.sinks.folder.segment import is_sound, whole_lines
 from querymill.stages.errors import DamageError, read_error
 from querymill.stages.text import printable
 
+MISSING = "is missing"
+FOREIGN = "does not belong to this folder"
 _CHECKED_WHOLE_BYTES = 64 * 2**20  # in a larger folder, readers trust a part's size and time
+_UNKNOWN = Stamp(-1, 0)  # no file has this stamp, so damage is remembered until it is repaired
 _LOOKS = 20
 _MOST_NAMED = 10
 
@@ -119,7 +122,7 @@ def _look(folder: Path, for_writing: bool) -> Survey:
             if not is_sound(data):
                 broken.add(int(path.stem))
     known = None
-    if not facts or facts["format"] == FORMAT_VERSION:
+    if not facts or has_catalog(facts):
         try:
             known = read_catalog(folder)
         except DamageError:
@@ -215,20 +218,25 @@ def _difference(path: Path, stamp: Stamp, whole: bool) -> str | None:
 
 
 def _infer(found: Survey, listed: set[str], for_writing: bool) -> None:
-    """Work a catalog out for a folder that has none, as in format 1."""
+    """Work a catalog out for a folder that has none. All that can be checked is that each part opens."""
     known, folder = found.catalog, found.folder
     known.migrating, known.open_segment = True, min(found.journal, default=None)
     numbered = {f"{table}/{path.name}" for table in SCHEMAS for path in parts(folder, table)} & listed
-    unsettled = {name for name in numbered if split_name(name)[1] in found.journal}
-    known.coming = {name: Stamp(-1, 0) for name in unsettled if split_name(name)[0] != "runs"}
-    check = CrossCheck(folder, numbered - known.coming.keys(), live=bool(found.journal), whole=for_writing)
-    problems = dict.fromkeys(listed - numbered, FOREIGN) | check.problems
-    for name in check.sound:
-        known.parts[name] = stamp_of(folder / name, split_name(name)[0]) if for_writing else Stamp(0, 0)
-    unbooked = {"": check.unbooked_usd} if check.unbooked_usd else {}
-    for name, problem in sorted(problems.items()):
-        found.damage.append(Damage(name, "foreign" if problem == FOREIGN else "part", problem))
-        if problem != FOREIGN:  # no file has this stamp, so the damage is remembered until it is repaired
-            known.parts[name] = Stamp(-1, 0)
-            if name.startswith("attempts/") and split_name(name)[1]:
-                known.parts[name].spent_usd, unbooked = unbooked, {}
+    found.damage += (Damage(name, "foreign", FOREIGN) for name in sorted(listed - numbered))
+    for name in sorted(numbered):
+        table, number = split_name(name)
+        if number in found.journal and table != "runs":
+            known.coming[name] = _UNKNOWN
+        elif not _opens(folder / name, whole=for_writing):
+            found.damage.append(Damage(name, "part", "is cut short or cannot be read"))
+            known.parts[name] = _UNKNOWN
+        else:
+            known.parts[name] = stamp_of(folder / name, table) if for_writing else Stamp(0, 0)
+
+
+def _opens(part: Path, *, whole: bool) -> bool:
+    with suppress(DamageError), open_part(part) as file:
+        for batch in file.iter_batches(256, use_threads=False) if whole else ():
+            batch.validate(full=True)
+        return True
+    return False

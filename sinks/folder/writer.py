@@ -8,11 +8,11 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import duckdb
-import msgspec
 import pyarrow as pa
 import trio
 
@@ -29,11 +29,11 @@ from querymill.sinks.folder.draft import TableDraft
 from querymill.sinks.folder.files import sync_directory
 from querymill.sinks.folder.journal import Journal, segment_path, segments
 from querymill.sinks.folder.manifest import read_manifest, write_manifest
-from querymill.sinks.folder.migration import migrate
 from querymill.sinks.folder.parts import (
     convert,
     convert_all,
     create_tables,
+    open_part,
     part_name,
     read_part,
     split_name,
@@ -41,14 +41,15 @@ from querymill.sinks.folder.parts import (
     write_parts,
 )
 from querymill.sinks.folder.removal import remove_pages, remove_rows
-from querymill.sinks.folder.schema import SCHEMAS
-from querymill.sinks.folder.segment import read_segment
+from querymill.sinks.folder.schema import FINGERPRINT, FORMAT_VERSION, SCHEMAS, RunRow
+from querymill.sinks.folder.segment import as_arrow
 from querymill.sinks.folder.survey import Survey, is_run_folder, survey
 from querymill.stages.errors import UsageError, write_error
 
 SEGMENT_BYTES = 8 * 2**20
 SYNC_EVERY_S = 0.1
 _SHORTEST_SEGMENT_S, _LONGEST_SEGMENT_S = 2, 300
+_MIGRATED_AT_ONCE = 32  # parts that are on the disk twice
 _STORAGE_ERRORS = (OSError, sqlite3.OperationalError, duckdb.IOException)
 
 Offload: TypeAlias = Callable[[Callable[[], Any]], Awaitable[Any]]  # runs what blocks, as on a thread
@@ -143,9 +144,13 @@ def _held(found: Survey, offload: Offload, mend: Mend | None) -> Iterator["Folde
 
 def settle(found: Survey) -> None:
     """Save what a survey worked out. The manifest comes second, as it says that there is a catalog."""
-    write_catalog(found.folder, found.catalog)
-    if found.inferred or any(each.kind == "manifest" for each in found.damage):
-        write_manifest(found.folder, found.catalog.manifest)
+    catalog = found.catalog
+    if catalog.columns != FINGERPRINT:
+        catalog.columns, catalog.migrating, catalog.built = FINGERPRINT, True, None
+    write_catalog(found.folder, catalog)
+    older = catalog.manifest.get("format") != FORMAT_VERSION
+    if older or found.inferred or any(each.kind == "manifest" for each in found.damage):
+        write_manifest(found.folder, catalog.manifest)
 
 
 class Folder:
@@ -158,7 +163,7 @@ class Folder:
         self._drafts: list[TableDraft] = []
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
-        migrate(path)
+        self._migrate()
         create_tables(path)
         self._drop_forgotten()
         convert_all(path)
@@ -172,7 +177,7 @@ class Folder:
             write_manifest(self.path, self.manifest)
 
     def draft(self, table: str) -> TableDraft:
-        """Start the next version of `inputs` or `scores`."""
+        """Start the next version of a table that is replaced whole, such as `inputs`."""
         self._drafts.append(draft := TableDraft(self.path, table))
         return draft
 
@@ -183,18 +188,17 @@ class Folder:
         sync_directory(draft.replace(self._forgotten).parent)
         self._drop_forgotten()
 
-    def record_run(self, run_id: str, row: dict[str, Any]) -> None:
+    def record_run(self, row: RunRow) -> None:
         """Write this invocation's row, or replace it."""
-        line = msgspec.json.encode({"run_id": run_id, "run": row})
-        write_parts(self.path, [(part_name("runs", self._number), read_segment(line, last=False)["runs"])])
+        write_parts(self.path, [(part_name("runs", self._number), as_arrow("runs", [row]))])
 
-    def open_journal(self, run_id: str) -> Journal:
+    def open_journal(self, run_id: str, on_trouble: Callable[[], None] = lambda: None) -> Journal:
         withdraw_database(self.path)
         segment_path(self.path / "journal", self._number).touch()
         sync_directory(self.path / "journal")
         with editing(self.path) as catalog:
             catalog.open_segment = self._number
-        return Journal(self.path / "journal", self._number, run_id, SEGMENT_BYTES)
+        return Journal(self.path / "journal", self._number, run_id, SEGMENT_BYTES, on_trouble)
 
     async def keep(self, journal: Journal) -> None:
         """Sync the journal and turn it into parts until cancelled: often at first, then in larger parts."""
@@ -228,9 +232,31 @@ class Folder:
             with suppress(OSError):
                 draft.close()
 
+    def _migrate(self) -> None:
+        """Give every part today's columns. The folder is sound at each step, so a crash only delays it."""
+        catalog = read_catalog(self.path)
+        if not catalog.migrating or catalog.borrowed:
+            return
+        old = (name for name in sorted(catalog.parts) if not _is_current(self.path / name))
+        while names := list(islice(old, _MIGRATED_AT_ONCE)):
+            write_parts(self.path, ((name, _widened(self.path / name)) for name in names))
+        with editing(self.path) as catalog:
+            catalog.migrating = False
+
     def _drop_forgotten(self) -> None:
         if self._forgotten.exists():
             keys = read_part(self._forgotten)["key"].combine_chunks()
             remove_rows(self.path, keys)
             remove_pages(self.path, keys)
             self._forgotten.unlink()
+
+
+def _is_current(part: Path) -> bool:
+    schema = SCHEMAS[part.parent.name]
+    with open_part(part) as file:
+        return (file.schema_arrow.names, file.schema_arrow.metadata) == (schema.names, schema.metadata)
+
+
+def _widened(part: Path) -> pa.Table:
+    schema = SCHEMAS[part.parent.name]
+    return pa.Table.from_arrays(read_part(part, schema.names).columns, schema=schema)

@@ -109,7 +109,7 @@ class Poller:
             pace=account.state.pacer.rate(account.policy),
             in_flight=account.in_flight,
         )
-        self._context.log.sent(attempt)
+        self._context.write("sent", [attempt])
         return attempt
 
     async def _send(

@@ -5,7 +5,7 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -28,7 +28,7 @@ from querymill.stages.limit.quota import utc
 from querymill.stages.limit.rules import Rules
 from querymill.stages.limit.signals import Signals
 from querymill.stages.limit.store import Store
-from querymill.stages.records import Attempt, Deferral, Failure, Ticket
+from querymill.stages.records import Attempt, Deferral, Failure, RawReply, Ticket, Write
 
 SUSPENDED_S = 2  # a timeout that fires so much too late shows that the process was not running
 _GATEWAY_GAVE_UP = (502, 504)  # perhaps after it had passed the request on
@@ -39,11 +39,6 @@ _VERDICTS: dict[str, Literal["accepted", "throttled", "overloaded", "unknown"]] 
 }
 
 
-class AttemptLog(Protocol):
-    def sent(self, attempt: Attempt) -> None: ...
-    def landed(self, attempt: Attempt, body: str | None) -> None: ...
-
-
 @dataclass(slots=True)
 class Context:
     """What all providers of a pipeline share."""
@@ -52,7 +47,7 @@ class Context:
     rules: Rules
     budget: Budget
     retry: RetrySettings
-    log: AttemptLog
+    write: Write
     notify: Callable[[str], None]
     window_s: float
     keep_raw: bool
@@ -142,7 +137,7 @@ class Sender:
         )
         blanks = self._blank_tickets(attempt, key, jobs, searches, claims)
         attempt.tickets = journaled(blanks)
-        context.log.sent(attempt)
+        context.write("sent", [attempt])
         identity = ""
         if self.provider.settings.idempotency_header:
             rows = (
@@ -214,8 +209,10 @@ class Sender:
         if counted := [window for window in signals.windows if window.remaining is not None]:
             tightest = min(counted, key=lambda window: window.remaining or 0)
             attempt.remaining, attempt.reset_at = min(tightest.remaining or 0, 2**62), tightest.reset_at
-        raw = done.reply.body.decode(errors="replace") if keep and context.keep_raw and done.reply else None
-        context.log.landed(attempt, raw and redact(raw, key.secret, 8))
+        context.write("attempts", [attempt])
+        if keep and context.keep_raw and done.reply:
+            body = redact(done.reply.body.decode(errors="replace"), key.secret, 8)
+            context.write("replies", [RawReply(attempt.attempt_id, body)])
 
     def signals(self, done: Exchange[Any], now: float) -> Signals:
         if not done.reply:

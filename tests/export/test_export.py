@@ -15,6 +15,7 @@ import querymill
 from querymill.runs.export import Export
 from querymill.sinks.export import xlsx
 from querymill.sinks.export.listing import AddedColumns
+from querymill.sinks.folder.schema import InputRow
 from querymill.sinks.folder.writer import open_folder
 from querymill.sources.rows import typed_json
 from querymill.stages.records import Failure
@@ -26,8 +27,7 @@ def listed(path, rows, outcomes=(), **more):
         draft = folder.draft("inputs")
         for number, cells in enumerate(rows, 1):
             text, types = typed_json(list(cells), list(cells.values()))
-            ids = {"row_number": number, "query_id": str(number), "query": "tides"}
-            draft.add([ids | {"cells": text, "cell_types": types}])
+            draft.add([InputRow(number, str(number), None, "tides", cells=text, cell_types=types)])
         draft.commit()
     return write_run(path, outcomes, **more)
 

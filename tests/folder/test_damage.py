@@ -121,17 +121,12 @@ def test_a_view_of_a_repair_changes_nothing(samples, tmp_path):
 @pytest.mark.parametrize(
     ("name", "harm"),
     [
-        ("results/00000001.parquet", Path.unlink),
-        ("queries/00000001.parquet", Path.unlink),
-        ("queries/00000007.parquet", copy_in),
-        ("attempts/00000001.parquet", Path.unlink),
-        ("attempts/00000001.parquet", cut),
-        ("pages/00000001.parquet", Path.unlink),
-        ("runs/00000001.parquet", Path.unlink),
+        ("results/00000001.parquet", cut),
+        ("queries/00000001 copy.parquet", copy_in),
         ("querymill.json", Path.unlink),
     ],
 )
-def test_the_parts_of_format_1_tell_on_each_other(samples, tmp_path, name, harm):
+def test_in_format_1_each_part_must_open(samples, tmp_path, name, harm):
     folder = shutil.copytree(samples / "finished", tmp_path / "out")
     harm(folder / name)
     assert_refused(folder, name)

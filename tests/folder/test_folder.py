@@ -1,16 +1,23 @@
 """The folder's readers and its journal, without a pipeline."""
 
 import os
+import shutil
+import subprocess
+import sys
 import threading
+from datetime import date
+from pathlib import Path
 
 import duckdb
 import pyarrow as pa
 import pytest
 import trio
-from support.folders import attempt, known_run, row, select, write_run
+from support.command import parquet
+from support.folders import attempt, known_run, row, search, select, write_run
 
 from querymill.sinks.folder import database, parts, writer
 from querymill.sinks.folder.schema import SCHEMAS, TIME
+from querymill.stages.records import Options
 
 
 def widen(monkeypatch):
@@ -19,10 +26,10 @@ def widen(monkeypatch):
     monkeypatch.setitem(SCHEMAS, "later", pa.schema({"words": pa.list_(pa.string())}))
 
 
-@pytest.mark.parametrize("form", ["parts", "journal", "file"])
+@pytest.mark.parametrize("form", ["parts", "file"])
 @pytest.mark.parametrize("catalog", ["memory", "other"])
 def test_what_an_older_folder_lacks_is_empty_or_null(tmp_path, monkeypatch, form, catalog):
-    old = write_run(tmp_path / "old", [row("1", "ash", "x.org/1")], ended=form != "journal")
+    old = write_run(tmp_path / "old", [row("1", "ash", "x.org/1")])
     old = old / "results.duckdb" if form == "file" else old
     widen(monkeypatch)
     with database.connect(old) as db:
@@ -34,19 +41,46 @@ def test_what_an_older_folder_lacks_is_empty_or_null(tmp_path, monkeypatch, form
         assert (later.fetchall(), list(map(str, later.types))) == ([], ["VARCHAR[]"])
 
 
-def test_parts_of_mixed_schemas_read_together(tmp_path, monkeypatch):
-    write_run(tmp_path, [row("1", "ash", "x.org/1")])
-    widen(monkeypatch)
-    write_run(tmp_path, [row("2", "elm", "x.org/2")], run_id="second")
-    newer = parts.part_path(tmp_path, "queries", 2)
-    rows = parts.read_part(newer).drop_columns("later_at")
-    rows = rows.append_column("later_at", rows["finished_at"])
-    parts.write_parts(tmp_path, [(parts.part_name("queries", 2), rows)])
-    with writer.open_folder(tmp_path):
-        database.build(tmp_path)
-    for path in (tmp_path, tmp_path / "results.duckdb"):
-        assert select(path, "SELECT query, year(later_at) FROM queries") == [("ash", None), ("elm", 2027)]
-    assert [each["later_at"].null_count for each in parts.scan(tmp_path, "queries", ["later_at"])] == [1, 0]
+def test_a_field_added_to_a_row_is_a_column_everywhere(tmp_path):
+    """In a copy of the source, `Hit` gains one line. It writes into a folder that has no such column."""
+    root, package = Path(__file__).parents[2], tmp_path / "querymill"
+    shutil.copytree(root / "pipeline", package)
+    for name in ("stages", "sinks", "queries"):
+        shutil.copytree(root / name, package / name)
+    records = package / "stages" / "records.py"
+    records.write_text(
+        records.read_text().replace("    snippet:", "    stars: int | None = 5\n    snippet:", 1)
+    )
+    out = write_run(tmp_path / "out", [row("1", "ash", "x.org/1")])
+    script = """if True:
+        from pathlib import Path
+        from support.folders import row, search, select, write_run
+        found = row("2", "elm", "x.org/2")
+        found.result.hits[0].stars = 4
+        print(select(write_run(Path("out"), [found], ended=False), "SELECT stars FROM results"))
+        write_run(Path("out"))
+    """
+    environment = os.environ | {"PYTHONPATH": str(root / "tests")}
+    printed = subprocess.check_output(
+        [sys.executable, "-c", script], cwd=tmp_path, env=environment, text=True
+    )
+    assert printed.strip() == "[(None,), (4,)]"
+    assert parquet(out, "SELECT stars FROM {results}") == [(None,), (4,)]
+    with duckdb.connect(out / "results.duckdb", read_only=True) as plain:
+        assert plain.sql("SELECT stars FROM results").fetchall() == [(None,), (4,)]
+
+
+def test_each_option_is_a_column(tmp_path):
+    options = {
+        "country": "DE",
+        "include_domains": ("a.org",),
+        "start_date": date(2026, 3, 4),
+        "num_results": 3,
+    }
+    write_run(tmp_path, [search("ash", "a.org/1", **options), search("elm", "a.org/1")])
+    found = select(tmp_path, f"SELECT {', '.join(options)} FROM queries")
+    assert found == [("DE", ["a.org"], date(2026, 3, 4), 3), (None, None, None, 8)]
+    assert set(Options.__struct_fields__) < set(SCHEMAS["queries"].names)
 
 
 def test_the_database_is_in_the_oldest_storage_format_and_nothing_is_downloaded(tmp_path):
@@ -69,8 +103,8 @@ async def test_the_journal_rolls_without_a_sync_on_the_event_loop(tmp_path, monk
         with trio.fail_after(60):
             async with trio.open_nursery() as nursery:
                 nursery.start_soon(folder.keep, journal)
-                journal.sent(attempt(0, "a"))
-                journal.rows([row("b", "elm", "b.org/1")], 0)
+                journal.write("sent", [attempt(0, "a")])
+                journal.write_outcomes([row("b", "elm", "b.org/1")], 0)
                 while not parts.part_path(tmp_path, "queries", 2).exists():
                     await trio.sleep(0.01)
                 nursery.cancel_scope.cancel()
@@ -83,8 +117,8 @@ def test_a_power_cut_just_after_a_roll_forgets_no_request(tmp_path, kept):
     with writer.open_folder(tmp_path) as folder:
         journal = folder.open_journal("run")
         for at in range(3):
-            journal.sent(attempt(at, "a", "interrupted"))
-        journal.landed(attempt(1, "a"), None)
+            journal.write("sent", [attempt(at, "a", "interrupted")])
+        journal.write("attempts", [attempt(1, "a")])
         journal.roll()
         journal.close()
     last = tmp_path / "journal" / "00000002.jsonl"

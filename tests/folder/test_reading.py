@@ -10,6 +10,7 @@ from support.folders import row, select, write_run
 
 from querymill.sinks.folder import database, lock, writer
 from querymill.sinks.folder.parts import convert, scan
+from querymill.sinks.folder.schema import RunRow
 from querymill.stages.errors import StorageError, UsageError
 
 NAMES = "SELECT snapshot, query FROM queries ORDER BY ALL"
@@ -77,21 +78,21 @@ def test_asking_for_a_writer_never_keeps_one_out(tmp_path):
 def test_readers_see_whole_moments_while_segments_become_parts(tmp_path):
     def write():
         for number in range(25):
-            journal.rows([row(str(number), "ash", "x.org/1 x.org/2")], 0)
+            journal.write_outcomes([row(str(number), "ash", "x.org/1 x.org/2")], 0)
             journal.roll()
             convert(tmp_path, journal.finished.popleft(), last=False)
-            folder.record_run("run", {"started_at": number})
+            folder.record_run(RunRow("run", number))
 
     counts = "SELECT count(*), max(query_id::INT) + 1, (SELECT count(*) // 2 FROM results) FROM queries"
     with writer.open_folder(tmp_path) as folder, ThreadPoolExecutor() as threads:
         journal = folder.open_journal("run")
-        journal.rows([], 0)
+        journal.write_outcomes([], 0)
         writing = threads.submit(write)
         while not writing.done():
             [(rows, highest, with_hits)] = select(tmp_path, counts)
             assert rows == (highest or 0) == with_hits
         writing.result()
-        journal.rows([row("25", "elm", "")], 0)
+        journal.write_outcomes([row("25", "elm", "")], 0)
         with writer.view_folder(tmp_path) as view:
             assert sum(map(len, scan(view.path, "queries", ["query"]))) == 26
         journal.close()

@@ -4,15 +4,23 @@ from datetime import UTC, datetime
 
 import duckdb
 import pytest
-from support.folders import row, select, write_run
+from support.folders import attempt, row, select, write_run
 
 from querymill.sinks.folder import database, draft, segment, standalone, writer
 from querymill.sinks.folder.journal import Journal, segments
-from querymill.stages.records import Attempt, Failure, Feature, Page, ReaderTry
+from querymill.sinks.folder.schema import InputRow
+from querymill.stages.records import Failure, Feature, Page, RawReply, ReaderTry
 
 
 def inputs(count):
-    return ({"row_number": number, "query": f"query {number}"} for number in range(1, count + 1))
+    return [InputRow(number, "", None, f"query {number}") for number in range(1, count + 1)]
+
+
+def replace_inputs(folder, rows):
+    table = folder.draft("inputs")
+    for start in range(0, len(rows), 64):
+        table.add(rows[start : start + 64])
+    table.commit()
 
 
 def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
@@ -21,8 +29,7 @@ def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
     numbers = "SELECT row_number FROM inputs"
     with writer.open_folder(tmp_path) as folder:
         for count in (200, 100):
-            (table := folder.draft("inputs")).add(inputs(count))
-            table.commit()
+            replace_inputs(folder, inputs(count))
             assert not (tmp_path / database.NAME).exists()
             database.build(tmp_path)
         folder.draft("inputs").add(inputs(300))
@@ -33,15 +40,14 @@ def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
 def test_the_database_follows_a_list_that_grows_changes_and_is_reordered(tmp_path, monkeypatch):
     monkeypatch.setattr(draft, "_GROUP_BYTES", 500)
     monkeypatch.setattr(standalone, "_LOAD_BYTES", 1500)
-    rows = list(inputs(210))
-    changed = [rows[0] | {"label": "new"}, *rows[1:]]
+    rows = inputs(210)
+    changed = [InputRow(1, "", "new", "query 1"), *rows[1:]]
     with writer.open_folder(tmp_path) as folder:
         for listed in (rows[:3], rows[:5], rows[:200], rows, changed, changed[::-1]):
-            (table := folder.draft("inputs")).add(listed)
-            table.commit()
+            replace_inputs(folder, listed)
             database.build(tmp_path)
             stored = select(tmp_path / database.NAME, "SELECT row_number, label FROM inputs")
-            assert stored == [(each["row_number"], each.get("label")) for each in listed]
+            assert stored == [(each.row_number, each.label) for each in listed]
 
 
 def test_the_database_takes_only_new_parts_unless_it_or_an_old_part_has_changed(tmp_path, monkeypatch):
@@ -96,19 +102,23 @@ def test_no_segment_grows_with_the_batch(tmp_path, monkeypatch):
 def test_a_line_of_megabytes_is_read_as_a_short_one_is(tmp_path, monkeypatch):
     def written(name, text):
         (place := tmp_path / name).mkdir()
-        journal, when = Journal(place, 1, "run", 2**30), datetime(2026, 3, 4, 5, 6, 7, 890, UTC)
-        journal.sent(attempt := Attempt("1", ["a"], "p", "search", "", "", 1.5, 0, 1, 0.1, "ok", False))
-        journal.landed(attempt, text)
+        journal, when = Journal(place, 1, "run", 2**30, print), datetime(2026, 3, 4, 5, 6, 7, 890, UTC)
+        journal.write("sent", [request := attempt(1.5, "a")])
+        journal.write("attempts", [request])
+        journal.write("replies", [RawReply("1", text)])
         found = row("a", "größe", "a.org/1 b.org/2")
         found.result.hits[0].text, found.result.hits[1].published_at = text, when
         found.result.features.append(Feature("ad", 1, ""))
-        journal.rows([row("b", "none", ""), found, row("c", "bad", Failure("invalid", "no"))], 2.0)
-        journal.page(Page("u", "u", "ok", text=text, published_at=when, tried=[ReaderTry("a", "b")]), 3.0)
+        journal.write_outcomes([row("b", "none", ""), found, row("c", "bad", Failure("invalid", "no"))], 2.0)
+        journal.write(
+            "pages", [Page("u", "u", "ok", text=text, published_at=when, tried=[ReaderTry("a", "b")])]
+        )
         journal.close()
         data = segments(place)[0].read_bytes()
         assert segment.is_sound(data)
         return {table: rows.to_pylist() for table, rows in segment.read_segment(data, last=True).items()}
 
+    monkeypatch.setattr("time.time", lambda: 3.0)
     short, long = written("short", "é!"), written("long", "é!" * 500_000)
     assert repr(long).replace("é!" * 500_000, "é!") == repr(short)
     monkeypatch.setattr(segment, "_LONGEST_LINE", 0)

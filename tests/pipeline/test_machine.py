@@ -59,14 +59,14 @@ class Chain:
         self.tasks = DataForSeoQueue(3, self.task_code)
         self.queries, self.outcomes, self.budget = [], [], Budget(budget)
         retry = RetrySettings(max_retries=retries, ceiling=60, timeout=10, max_pause=600)
-        context = Context(MemoryStore(), Rules(), self.budget, retry, self, self.ignore, 0.02, False, "")
+        context = Context(
+            MemoryStore(), Rules(), self.budget, retry, self.ignore, self.ignore, 0.02, False, ""
+        )
         lanes = [self.lane(host, context) for host in hosts]
         self.fetcher = Fetcher(lanes, context, self.outcomes.extend, self.demand, spread=spread)
 
     def ignore(self, *_):
-        pass
-
-    sent = landed = ignore
+        return True
 
     def answerer(self, host):
         def answer(query):

@@ -75,7 +75,10 @@ def cache_scopes(kinds):
 def kill_a_run():
     environment = os.environ | {"QUERYMILL_HOME": tempfile.mkdtemp()}
     with subprocess.Popen([*COMMAND, *RUN, "-o", "killed"], env=environment) as process:
-        while sum(path.read_text().count('"row":') for path in Path("killed").glob("journal/*.jsonl")) < 6:
+        while (
+            sum(path.read_text().count('"search_key":') for path in Path("killed").glob("journal/*.jsonl"))
+            < 6
+        ):
             assert process.poll() is None, "the run ended before it could be killed"
             time.sleep(0.005)
         process.kill()

@@ -16,6 +16,7 @@ from support.queues import DataForSeoQueue, link, served
 
 from querymill.config.file import load_config
 from querymill.config.settings import make_settings
+from querymill.sinks.folder.schema import SCHEMAS
 
 COUNTS = ("queries_total", "queries_failed", "total_results", "requests", "cost_usd", "pages_ok")
 LATEST = pytest.mark.parametrize("facts", [2], indirect=True)
@@ -136,6 +137,12 @@ def test_plain_readers_see_every_column_of_a_resumed_folder(run, tmp_path):
         [stored, *_] = querymill("sql", "killed", table, "--format", "json").json
         for part in (tmp_path / "killed" / table).glob("*.parquet"):
             assert [row[0] for row in parquet(tmp_path / "killed", f"DESCRIBE FROM '{part}'")] == list(stored)
+
+
+def test_each_column_keeps_its_place(facts):
+    for table, rows in facts["finished"].items():
+        for stored in rows[:1]:
+            assert SCHEMAS[table].names[: len(stored)] == list(stored)
 
 
 def test_the_cache_still_answers(facts, run, home):

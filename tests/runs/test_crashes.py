@@ -54,16 +54,16 @@ def test_a_crash_at_each_step_of_recovery_changes_nothing(tmp_path, monkeypatch)
         journal = folder.open_journal("run")
         slow, lost = attempt(0, "a", "interrupted"), attempt(1, "c", "interrupted", cost=0.5)
         slow.attempt_id, lost.attempt_id = "slow", "lost"
-        journal.sent(slow)
-        journal.rows([row("b", "elm", "b.org/1")], 0)
-        journal.sent(lost)
+        journal.write("sent", [slow])
+        journal.write_outcomes([row("b", "elm", "b.org/1")], 0)
+        journal.write("sent", [lost])
         journal.roll()
         slow.outcome = "ok"
-        journal.landed(slow, None)
-        journal.rows([row("a", "oak", "a.org/1 a.org/2")], 0)
+        journal.write("attempts", [slow])
+        journal.write_outcomes([row("a", "oak", "a.org/1 a.org/2")], 0)
         journal.close()
     with (crashed / "journal" / "00000002.jsonl").open("ab") as file:
-        file.write(b'{"run_id":"run","row":{"query_id":"torn')
+        file.write(b'{"format":3,"run_id":"run","queries":[{"query_id":"torn')
 
     def contents(path):
         with database.connect(path) as db:

@@ -12,6 +12,7 @@ from querymill.runs.watcher import Watcher
 from querymill.sinks import sql
 from querymill.sinks.folder import database
 from querymill.sinks.folder.parts import convert_all
+from querymill.sinks.folder.schema import RunRow
 from querymill.sinks.folder.writer import open_folder
 from querymill.sources import open_source
 from querymill.stages.identity import search_key
@@ -125,18 +126,17 @@ def attempt(at, query_ids, outcome="ok", provider="a", cost=0.0, latency=10.0, *
 def write_run(path, rows=(), attempts=(), *, ended=True, pending=0, run_id="first", at=0, built=True):
     """Add a run to the folder. One that has not `ended` is left as a killed run leaves it."""
     with open_folder(path) as folder:
-        run = {"started_at": START + at, "version": "1"}
-        folder.record_run(run_id, run)
+        folder.record_run(run := RunRow(run_id, START + at, version="1"))
         journal = folder.open_journal(run_id)
         for each in attempts:
-            journal.sent(each)
-            journal.landed(each, None)
-        journal.rows(rows, START + at)
+            journal.write("sent", [each])
+            journal.write("attempts", [each])
+        journal.write_outcomes(rows, START + at)
         journal.close()
         if ended:
             convert_all(path)
-            summary = json.dumps({"queries_pending": pending})
-            folder.record_run(run_id, run | {"ended_at": run["started_at"], "summary": summary})
+            run.ended_at, run.summary = run.started_at, json.dumps({"queries_pending": pending})
+            folder.record_run(run)
             if built:
                 database.build(path)
     return path
