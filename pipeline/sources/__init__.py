@@ -16,20 +16,22 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain, count
 from pathlib import Path, PurePath
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from querymill.sources.columns import warn_of_merged_rows
 from querymill.sources.delimited import read_lines
 from querymill.sources.documents import looks_like_json, looks_like_markup, read_json, read_markup
-from querymill.sources.objects import read_arrow, read_items, read_iterable, read_parquet
+from querymill.sources.objects import read_arrow, read_frame, read_items, read_iterable, read_parquet
 from querymill.sources.reading import FORMATS, Reading, Table
 from querymill.sources.rows import to_rows
-from querymill.sources.sheets import read_workbook
 from querymill.sources.templates import RowSearches, Templates
-from querymill.sources.text import ByteStream, TextStream
+from querymill.sources.text import CHUNK, ByteStream, TextStream
 from querymill.stages.errors import InputError
 from querymill.stages.records import Row
-from querymill.stages.text import printable, shown
+from querymill.stages.text import printable, shown, storable
+
+if TYPE_CHECKING:
+    from querymill.sinks.export.origin import Origin
 
 __all__ = ["FORMATS", "RowSource", "Templates", "open_source", "search_reader"]
 
@@ -48,6 +50,10 @@ class RowSource:
     def __init__(self, reading: Reading, table: Table, searches: RowSearches, stack: ExitStack) -> None:
         self._reading, self._stack = reading, stack
         rows = warn_of_merged_rows(reading, table, to_rows(reading, table, searches))
+        self._searches = searches
+        self._lines: list[int] = []  # of each input row, where an export will need them
+        if table.workbook or table.index is not None:
+            rows = self._noting_lines(rows)
         self._rows = chain(self._up_to_a_usable(rows), rows, iter(stack.close, None))  # closes at the end
         self.path: Path | None = None  # if the list is a regular file
         self.table = table  # its cells are read through once: as `Row`s, or from here
@@ -68,6 +74,23 @@ class RowSource:
         """What was left out or guessed, one entry for each kind. Complete once iteration has ended."""
         return self._reading.warnings()
 
+    def origin(self) -> "Origin":
+        """What a run folder keeps of the list besides its cells. Complete once iteration has ended."""
+        from querymill.sinks.export.origin import Origin, SheetPlace
+
+        table, origin = self.table, Origin()
+        for template in self._searches.templates:
+            names = (storable(str(table.needed[field.column])) for field in template.fields)
+            origin.templates[template.label or ""] = list(dict.fromkeys(names))
+        if table.workbook:
+            origin.workbook, name = table.workbook
+            columns = {name: n for n, name in enumerate(table.names, self._reading.margin + 1)}
+            last_read = max(columns[name] for name in (*table.roles.values(), *table.needed.values()))
+            origin.sheet = SheetPlace(name, table.header_line, columns, last_read, self._lines)
+        if table.index is not None:
+            origin.index = table.index.take([line - 1 for line in self._lines])
+        return origin
+
     def __iter__(self) -> Iterator[Row]:
         return self._rows
 
@@ -76,6 +99,12 @@ class RowSource:
 
     def __exit__(self, *exc_info: object) -> None:
         self._stack.close()
+
+    def _noting_lines(self, rows: Iterator[Row]) -> Iterator[Row]:
+        for row in rows:
+            if row.number > len(self._lines):
+                self._lines.append(row.line)
+            yield row
 
     def _up_to_a_usable(self, rows: Iterator[Row]) -> Iterator[Row]:
         problem = None
@@ -87,7 +116,7 @@ class RowSource:
         self._stack.close()
         if problem:
             raise InputError(f"{problem}. No row holds a query that can be searched.")
-        raise self._reading.error("has no queries.")
+        raise self._reading.no_queries()
 
 
 def open_source(
@@ -116,6 +145,7 @@ def open_source(
     searches = RowSearches(templates, configured, each, columns)
     reading = Reading(name, columns, format, encoding, delimiter, header, sheet)
     reading.needed, reading.templated = [*searches.columns, *needed], bool(searches.templates)
+    reading.wants_links = searches.wants_links
     with ExitStack() as stack:
         table = _read_object(reading, source) if path is None else _read_file(reading, path, stack)
         rows = RowSource(reading, table, searches, stack.pop_all())
@@ -164,9 +194,9 @@ def _read_object(reading: Reading, source: object) -> Table:
     reading.unit = "row"
     if hasattr(source, "collect_schema") and hasattr(source, "collect"):  # a polars LazyFrame
         source = source.collect()
-    if hasattr(source, "reset_index") and hasattr(source, "index"):  # pandas: a named index is a column
-        named = [name for name in source.index.names if name not in (None, *getattr(source, "columns", ()))]
-        source = (source.reset_index(named) if named else source).reset_index(drop=True)
+    if hasattr(source, "reset_index") and hasattr(source, "index"):  # pandas
+        reading.notes.append("a table")
+        return read_frame(reading, source)
     if hasattr(source, "__arrow_c_stream__"):
         reading.notes.append("a table")
         return read_arrow(reading, source)
@@ -184,6 +214,8 @@ def _read_file(reading: Reading, path: str, stack: ExitStack) -> Table:
     if data.gzipped:
         reading.notes.append("gzip")
     if reading.format == "xlsx" or data.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from querymill.sources.sheets import read_workbook
+
         return read_workbook(reading, data.seekable())
     if reading.sheet is not None:
         raise reading.error("is not a spreadsheet. Leave out --sheet.")
@@ -195,6 +227,8 @@ def _read_file(reading: Reading, path: str, stack: ExitStack) -> Table:
                 f"is {what}, not a query list. Give text, CSV, JSON, Parquet or a spreadsheet."
             )
     text = TextStream(data, reading)
+    if not text.head.strip() and len(text.head) < CHUNK // 2:
+        raise reading.error("is empty, so it has no queries. Give the file that holds the list.")
     by_content = not reading.format and not reading.delimiter
     if reading.format in ("json", "jsonl") or (
         by_content and (suffix in (".json", ".jsonl", ".ndjson") or looks_like_json(text.head))

@@ -144,7 +144,7 @@ def assign(
         del free[at]
         reading.guessed = not known and len(names) > 1
         if reading.guessed:
-            column = shown(names[at]) if named and names[at] else at + 1
+            column = shown(names[at]) if named and names[at] else reading.margin + at + 1
             first = ", ".join(shown(cell) for cell in columns[at][:3])
             message = f"the column {column} is a guess at the queries. It starts with {first}."
             reading.warn("guess", f"{message} If that is wrong, use --column query=NAME.")
@@ -152,10 +152,8 @@ def assign(
         roles["id"] = found
     for role in ROLES:
         if role in roles:
-            name = names[roles[role]]
-            reading.notes.append(
-                f"{role} from {shown(name) if name and named else f'column {roles[role] + 1}'}"
-            )
+            name, number = names[roles[role]], reading.margin + roles[role] + 1
+            reading.notes.append(f"{role} from {shown(name) if name and named else f'column {number}'}")
     for n, folded in free.items():
         if folded in ("priority", "tenant") and folded not in roles:
             advice = f"To obey it, add --column {folded}={names[n]}."
@@ -164,16 +162,21 @@ def assign(
 
 
 def _find(reading: Reading, role: str | None, wanted: str, names: Sequence[str], named: bool) -> int:
-    exact = [n for n, name in enumerate(names) if (name == wanted if named else wanted == f"column_{n + 1}")]
+    first = reading.margin + 1  # the number of the first column
+    exact = [n for n, name in enumerate(names) if wanted == (name if named else f"column_{n + first}")]
     found = exact or [n for n, name in enumerate(names) if named and fold(name) == fold(wanted)]
     if len(found) == 1:
         return found[0]
-    if not found and re.fullmatch("[0-9]{1,6}", wanted) and 1 <= int(wanted) <= len(names):
-        return int(wanted) - 1
+    if not found and re.fullmatch("[0-9]{1,6}", wanted) and 0 <= int(wanted) - first < len(names):
+        return int(wanted) - first
     if found:
-        numbers = " or ".join(f"--column {role}={n + 1}" if role else f"{{{n + 1}}}" for n in found[:5])
+        numbers = " or ".join(
+            f"--column {role}={n + first}" if role else f"{{{n + first}}}" for n in found[:5]
+        )
         raise reading.error(f"{len(found)} columns are called {shown(wanted)}. Choose with {numbers}.")
-    there = f"found: {listed(names)}" if named else f"{len(names)} columns, no header row"
+    there = (
+        f"found: {listed(names)}" if named else f"columns {first} to {first + len(names) - 1}, no header row"
+    )
     what = f"--column {role}=NAME" if role else "the name"
     raise reading.error(f"no column {shown(wanted)} ({there}). Correct {what}.")
 

@@ -46,6 +46,8 @@ _TREC_CLASS = re.compile(r"([1-4]):(.*)")  # the Million Query track has id:prio
 
 
 _INSIDE = re.compile(r'(?:[^"]++|"")*+')
+# An export puts ' before what a spreadsheet would run as a formula, and reading takes it off again.
+_GUARDED = re.compile(r"'+(?:[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20])")
 _UNCLOSED = 'a quote opens and is not closed. Close it, or write it twice ("") inside quotes'
 
 
@@ -73,13 +75,15 @@ class Splitter:
         delimiter = self.delimiter
         ahead: deque[tuple[int, str]] = deque()
         for number, line in numbered:
-            if '"' not in line and line is not OVERSIZED:
+            if '"' not in line and "'" not in line and line is not OVERSIZED:
                 yield number, line.split(delimiter)
                 continue
-            yield number, self._cells(line, ahead, numbered)
+            ahead.append((number, line))
             while ahead:
                 number, line = ahead.popleft()
-                yield number, self._cells(line, ahead, numbered)
+                cells = self._cells(line, ahead, numbered)
+                cells[:] = [cell[1:] if cell[:1] == "'" and _GUARDED.match(cell) else cell for cell in cells]
+                yield number, cells
 
     def _cells(self, line: str, ahead: deque[tuple[int, str]], more: Iterator[tuple[int, str]]) -> list[str]:
         if line is OVERSIZED:
@@ -183,9 +187,9 @@ def read_lines(reading: Reading, text: TextStream, suffix: str) -> Table:
     splitter = Splitter(delimiter, streaming=reading.streaming, keep_quotes=keep_quotes)
     sample = _sample(Splitter(delimiter, keep_quotes=keep_quotes), head)
     if delimiter == _ONE_COLUMN:
-        reading.notes.append(f"CSV of one column, {text.encoding}")
+        reading.notes += ["CSV of one column", text.encoding]
     else:
-        reading.notes.append(f"{_SEPARATORS.get(delimiter, shown(delimiter))}-separated, {text.encoding}")
+        reading.notes += [f"{_SEPARATORS.get(delimiter, shown(delimiter))}-separated", text.encoding]
     return replace(read_grid(reading, splitter.records(text.lines()), sample, delimiter), textual=True)
 
 
@@ -296,7 +300,7 @@ def _plain(reading: Reading, text: TextStream, head: Sequence[str]) -> Table:
                 f"was read as one query a line, so --column {role}={name} finds nothing. "
                 "If it is a table, name its --delimiter."
             )
-    reading.notes.append(f"one query a line, {text.encoding}")
+    reading.notes += ["one query a line", text.encoding]
     skip, name = 0, "query"
     if reading.header or reading.named or reading.format != "text":
         layout = find_layout(reading, sample, plain=True)
@@ -343,7 +347,7 @@ def _trec(reading: Reading, text: TextStream, head: Sequence[str]) -> Table:
         raise reading.error("was read as id:query lines, which have no columns. Leave out --column.")
     queries = [line.partition(":")[2] for line in head if line.strip()]
     classed = all(_TREC_CLASS.fullmatch(query) for query in queries)
-    reading.notes.append(f"TREC {'id:priority:query' if classed else 'id:query'} lines, {text.encoding}")
+    reading.notes += [f"TREC {'id:priority:query' if classed else 'id:query'} lines", text.encoding]
     names = _TREC_NAMES if classed else _TREC_NAMES[::2]
     return _table(reading, names, {"query": "query", "id": "id"}, _trec_rows(reading, text, classed))
 

@@ -47,9 +47,9 @@ def read_json(reading: Reading, text: TextStream, suffix: str) -> Table:
     lines = [line for line in text.head.split("\n", SAMPLE_ROWS)[:SAMPLE_ROWS] if line.strip()]
     sample_size = max(1, len(lines)) if reading.streaming else SAMPLE_ROWS
     if _is_lines(reading, lines, suffix):
-        reading.notes.append(f"JSON Lines, {text.encoding}")
+        reading.notes += ["JSON Lines", text.encoding]
         return read_items(reading, _line_items(text.lines()), sample_size)
-    reading.notes.append(f"JSON, {text.encoding}")
+    reading.notes += ["JSON", text.encoding]
     items = _JsonStream(reading, text.blocks()).items()
     first = list(islice(items, 1))
     if not (first and isinstance(first[0][1], list)):
@@ -240,14 +240,20 @@ def _unwrapped(reading: Reading, document: dict[str, Any]) -> list[Any] | None:
 _MARKUP = re.compile(
     r"\s*(<\?xml\s|<!--.*-->\s*<|<!doctype\s|<([\w:.-]+)(\s[^<>]*)?>(\s*<|.*</\2>))", re.I | re.S
 )
+_WORDS_AFTER_ROOT = re.compile(r"(?><([\w:.-]+)[^<>]*>.*?</\1>)\s*[^<\s]", re.S)
 _HTML = re.compile(r"<(!doctype html|html|head|body|table|tr)[\s>]", re.I)
 _TOPICS = re.compile(r"<top[\s>]|\A\s*<topic[\s>]", re.I)
 _LABEL = re.compile(r"^(Number|Topic|Description|Narrative|Domain|Summary): ?")
 
 
 def looks_like_markup(head: str) -> bool:
-    """Whether text starts as markup does. "<div> or <span>" is a query."""
-    return bool(_MARKUP.match(head[:10_000]))
+    """Whether text starts as markup does. "<div> or <span>" and "<div></div> has no height" are queries."""
+    start = head[:10_000].strip()
+    first_line = start.partition("\n")[0].rstrip()
+    ends_in_words = len(head) < 10_000 and not (start.endswith(">") or first_line.endswith(">"))
+    if not _TOPICS.search(start) and (ends_in_words or _WORDS_AFTER_ROOT.match(start)):
+        return False
+    return bool(_MARKUP.match(start))
 
 
 def read_markup(reading: Reading, text: TextStream) -> Table:
@@ -255,7 +261,7 @@ def read_markup(reading: Reading, text: TextStream) -> Table:
     if not (topics or reading.format) and _HTML.search(text.head[:500]):
         raise reading.error("is HTML, not a query list. Give text, CSV, JSON, Parquet or a spreadsheet.")
     reading.unit = "topic" if topics else "element"
-    reading.notes.append(f"{'TREC topics' if topics else 'XML'}, {text.encoding}")
+    reading.notes += [f"{'TREC topics' if topics else 'XML'}", text.encoding]
     rows = (_topics if topics else _elements)(reading, text.blocks())
     sample = sampled(rows, 1)
     fields = list(sample[0]) if sample else []

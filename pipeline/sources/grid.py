@@ -6,12 +6,24 @@ goes through all the rows. It holds back any that look like a footer until it kn
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, dropwhile, islice, takewhile, tee
+from typing import TypeAlias
 
 from querymill.sources.columns import Kind, assign, column_kind, fold, kind, locate, names_id, names_query
-from querymill.sources.reading import BrokenLine, Cells, Reading, Record, Table, Unreadable, sampled
+from querymill.sources.reading import (
+    BrokenLine,
+    Cells,
+    Reading,
+    Record,
+    Table,
+    Unreadable,
+    is_uncalculated,
+    sampled,
+)
 from querymill.stages.text import shown, storable
+
+Merge: TypeAlias = tuple[int, int, range]  # a merged cell's first and last line, and its columns
 
 MAX_TITLE_ROWS = 40
 _OTHER_NAMES = ("id", "qid", "query id", "priority", "tenant")
@@ -186,6 +198,7 @@ _NOTE = re.compile(
     r"(Source|Notes?|Generated|Exported|Downloaded|Created|Report|Copyright|Quelle)\b|[A-Z][\w ]{1,30}:(\s|$)"
     r"|[©*]|\(?\d+ rows?\b"
 )
+_COUNT = re.compile(r"(Rows|Records|Results|Total (rows|records|results))\b( [A-Za-z]+ed\b|$)")
 _FIGURES = ("number", "date")
 _RULE = re.compile(r"\s*:?---[-+:]*\s*")  # under the header of a Markdown or psql table
 _AROUND_NAMES = " \t\xa0\ufeff"
@@ -203,6 +216,7 @@ def read_grid(
     sample: Sequence[Record] | None = None,
     delimiter: str = "",
     layout: Layout | None = None,
+    merges: Sequence[Merge] = (),
 ) -> Table:
     """Find the table in `records`, judging by `sample`, a copy of their start, or else by reading ahead."""
     if sample is None:
@@ -210,8 +224,39 @@ def read_grid(
         records = chain(sample, records)
     if not any(filled(cells) for _, cells in sample):
         return Table()
-    grid = _Grid(reading, sample, layout or find_layout(reading, sample), delimiter)
-    return Table(grid.names, grid.roles, grid.rows(records), grid.needed)
+    layout = layout or find_layout(reading, sample)
+    if merges:
+        line = sample[layout.start][0]
+        if layout.header:  # names that are merged down make a header of several rows
+            depth = max((bottom - line for top, bottom, _ in merges if top == line), default=0)
+            layout = replace(layout, start=min(layout.start + depth, len(sample) - 1))
+        records = _unmerged(records, merges, sample[layout.start][0] + layout.header)
+        sample = take_sample(records)
+        records = chain(sample, records)
+    grid = _Grid(reading, sample, layout, delimiter)
+    header_line = sample[layout.start][0] if layout.header else None
+    return Table(grid.names, grid.roles, grid.rows(records), grid.needed, header_line=header_line)
+
+
+def _unmerged(records: Iterator[Record], merges: Sequence[Merge], first_line: int) -> Iterator[Record]:
+    """Give a merged cell's value to the header or rows that it covers. An empty row stays empty.
+
+    It spreads sideways only beside other words, and so not in a section's title or a totals row.
+    """
+    waiting = sorted(merges, key=lambda merge: -merge[0])
+    covering: list[tuple[int, range, str]] = []  # the last row, the columns and the value
+    for line, cells in records:
+        covering = [merge for merge in covering if merge[0] >= line]
+        while waiting and waiting[-1][0] <= line:
+            _, bottom, columns = waiting.pop()
+            if columns.start < len(cells):
+                covering.append((bottom, columns, cells[columns.start]))
+        for _, columns, value in covering if line >= first_line - 1 and filled(cells) else ():
+            others = (cell for n, cell in enumerate(cells) if n not in columns)
+            sideways = len(columns) > 1 and line >= first_line and "text" in map(kind, others)
+            for n in columns[: len(cells) - columns.start if sideways else 1]:
+                cells[n] = value
+        yield line, cells
 
 
 @dataclass(slots=True)
@@ -303,7 +348,9 @@ class _Grid:
             elif gap and (other := self._other_table(line, cells, tee(records)[1])):
                 message = f"a second table, headed {other.heading}, was left out."
                 reading.warn("second table", f"{message} To search it, save it as a file of its own.", line)
-            elif len(held) < _MAX_FOOTER and (self._may_be_total(cells) or (gap and self._is_note(cells))):
+            elif len(held) < _MAX_FOOTER and (
+                self._may_be_total(cells) or (gap and self._is_note(cells, held))
+            ):
                 held.append((line, cells))
             else:
                 self._leave_out([record for record in held if self._is_labelled_total(record[1])])
@@ -354,7 +401,9 @@ class _Grid:
         """Where names are equal, the carried columns have the first claim, as theirs are stored."""
         places: dict[str, int] = {}
         for n in sorted(range(self._width), key=with_role.__contains__):
-            name = storable(self._header[n] if self._header else "") or f"column_{n + 1}"
+            name = (
+                storable(self._header[n] if self._header else "") or f"column_{self._reading.margin + n + 1}"
+            )
             while name in places:
                 name += f"_{n + 1}"
             places[name] = n
@@ -417,10 +466,15 @@ class _Grid:
             )
         self._reading.warn("outside", "a row of that second table was left out.", line)
 
-    def _is_note(self, cells: list[str]) -> bool:
-        """Whether a row is a lone remark, or a label with its value."""
-        alone = filled(cells) == 1 or (filled(cells) == 2 and cells[0].rstrip().endswith(":"))
-        return alone and self._width > 1 and type(cells) is list and bool(_NOTE.match(cells[0]))
+    def _is_note(self, cells: list[str], above: Sequence[Record] = ()) -> bool:
+        """Whether a row is a lone remark, or a label with its value. Below a note, any such short row is."""
+        if self._width == 1 or type(cells) is not list or filled(cells) > 2:
+            return False
+        if above and filled(cells) < self._width and self._is_note(above[0][1]):
+            return True
+        if filled(cells) == 2 and _COUNT.match(cells[0]):
+            return True
+        return (filled(cells) == 1 or cells[0].rstrip().endswith(":")) and bool(_NOTE.match(cells[0]))
 
     def _may_be_total(self, cells: list[str]) -> bool:
         """Whether a row has figures and no words, but for "Total"."""
@@ -431,6 +485,7 @@ class _Grid:
         rest = {kind(cell) for n, cell in enumerate(cells) if n != self._query and not cell[:1].isdigit()}
         bare = rest <= {*_FIGURES, "empty", "code"} and not _at(cells, self._id)
         figures = any(_at(cells, n) for n in self._measures if n != self._id)
+        figures = figures or bool(query and any(map(is_uncalculated, cells)))
         return self._is_labelled_total(cells) or (figures and (bare or ":" in query))
 
     def _is_labelled_total(self, cells: list[str]) -> bool:
@@ -443,7 +498,7 @@ class _Grid:
         bare = [
             r
             for r in held
-            if not (_at(r[1], self._query) or self._is_labelled_total(r[1]) or self._is_note(r[1]))
+            if not (_at(r[1], self._query) or self._is_labelled_total(r[1]) or self._is_note(r[1], held))
         ]
         rows = bare if len(bare) > 1 else []
         self._leave_out([record for record in held if record not in rows])
@@ -452,7 +507,7 @@ class _Grid:
 
     def _leave_out(self, footer: list[Record]) -> None:
         for line, cells in footer:
-            what = "note" if self._is_note(cells) else "totals row"
+            what = "note" if self._is_note(cells, footer) and _at(cells, 0) else "totals row"
             self._reading.warn(what, f"the {what} {_shown(cells)} was left out.", line)
 
 

@@ -1,11 +1,13 @@
 """Rows that come as values: decoded JSON, Python iterables, Arrow tables and Parquet."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import suppress
 from io import FileIO
 from itertools import chain, count, islice, repeat
 from typing import Any, BinaryIO, TypeAlias
 
-from querymill.sources.columns import assign, listed, locate, names_query
+from querymill.sources.columns import assign, column_kind, listed, locate, names_query
 from querymill.sources.reading import SAMPLE_ROWS, SAMPLE_SIZE, Cells, Reading, Table, Unreadable, sampled
 
 Item: TypeAlias = tuple[int, object]  # a line or position, and the value there
@@ -71,13 +73,14 @@ def _refuse_nested(reading: Reading, columns: Mapping[str, Sequence[object]]) ->
 
 
 def _paths(value: object, path: str, depth: int = 8) -> Iterator[str]:
-    """Where the keys of the objects inside a value are, by the first item of each list."""
+    """Where the objects inside a value have words, by the first item of each list."""
     if depth and isinstance(value, list) and value:
         yield from _paths(value[0], f"{path}[]", depth - 1)
     elif depth and isinstance(value, dict):
         for key, item in islice(value.items(), 50):
             yield from _paths(item, f"{path}.{key}", depth - 1)
-            yield f"{path}.{key}"
+            if column_kind(item[:5] if isinstance(item, list) else [item]) in ("text", "same"):
+                yield f"{path}.{key}"
 
 
 def _cells(reading: Reading, table: Table, items: Iterator[Item], *, chosen: bool) -> Iterator[Cells]:
@@ -117,7 +120,43 @@ def read_parquet(reading: Reading, file: BinaryIO) -> Table:
     names = parquet.schema_arrow.names
     kept = [name for name in names if not name.startswith("__index_level_")]  # pandas' index without a name
     batches = parquet.iter_batches(batch, columns=None if kept == names else kept, use_threads=False)
-    return _read_rows(reading, kept, _arrow_rows(reading, batches))
+    table = _read_rows(reading, kept, _arrow_rows(reading, batches))
+    table.index = _stored_index(parquet.schema_arrow, parquet.read)
+    return table
+
+
+def read_frame(reading: Reading, frame: Any) -> Table:
+    """Read a pandas frame or series. A named index is also a column."""
+    import pyarrow as pa
+
+    named = [name for name in frame.index.names if name not in (None, *getattr(frame, "columns", ()))]
+    table = read_arrow(reading, (frame.reset_index(named) if named else frame).reset_index(drop=True))
+    no_columns = frame.index.to_frame().iloc[:, :0].set_axis([], axis="columns")
+    try:
+        table.index = pa.Table.from_pandas(no_columns, preserve_index=True)
+    except (pa.ArrowException, ValueError, TypeError, OverflowError):
+        reading.warn("index", "the index mixes types, so an export will not have it. Its rows are in order.")
+    return table
+
+
+def _stored_index(schema: Any, select: Callable[[list[str]], Any]) -> Any:
+    """The index that pandas left in a Parquet file or an Arrow table, unless it only counts from 0."""
+    import pyarrow as pa
+
+    with suppress(pa.ArrowException, OSError, ValueError, LookupError, TypeError):
+        match (described := schema.pandas_metadata)["index_columns"]:
+            case [{"start": start, "stop": stop, "step": step}] if (start, step) != (0, 1):
+                index = pa.table({"__index_level_0__": pa.array(range(start, stop, step), pa.int64())})
+                column = {"name": None, "pandas_type": "int64", "numpy_type": "int64", "metadata": None}
+                columns = [column | {"field_name": "__index_level_0__"}]
+            case [str(), *_] as names:
+                index = select(names)
+                columns = [each for each in described["columns"] if each["field_name"] in names]
+            case _:
+                return None
+        described |= {"index_columns": index.column_names, "columns": columns}
+        return index.replace_schema_metadata({"pandas": json.dumps(described)})
+    return None
 
 
 def read_arrow(reading: Reading, table: Any) -> Table:
@@ -133,7 +172,10 @@ def read_arrow(reading: Reading, table: Any) -> Table:
             return read_iterable(reading, table.to_pylist() if hasattr(table, "to_pylist") else table)
         raise reading.error(f"cannot be read as an Arrow table ({error}).") from None
     rows = _arrow_rows(reading, batches)
-    return _read_rows(reading, batches.schema.names, rows, SAMPLE_ROWS if isinstance(table, Sized) else 1)
+    read = _read_rows(reading, batches.schema.names, rows, SAMPLE_ROWS if isinstance(table, Sized) else 1)
+    if isinstance(table, pa.Table):
+        read.index = _stored_index(table.schema, table.select)
+    return read
 
 
 def _read_rows(

@@ -26,6 +26,7 @@ SAMPLE_SIZE = 4_000_000  # and the characters after which it looks at no more
 # Stands in for a line that was too long to keep. No decoder puts out this lone surrogate.
 OVERSIZED = "\ud800oversized"
 TOO_LONG = f"the row is longer than {MAX_ROW:,} characters"
+NO_STORED_VALUE = "is a formula with no stored value. Open the file in a spreadsheet and save it"
 TOO_DEEP = f"the row is nested more than {MAX_DEPTH} levels deep"
 
 _Item = TypeVar("_Item")
@@ -63,6 +64,8 @@ class Reading:
     sheet: str | None = None
     needed: Sequence[str] = ()  # columns that have to be there, for templates or for the caller
     templated: bool = False  # no column holds the queries
+    wants_links: bool = False  # a template takes a domain from a cell, which may be a link
+    margin: int = 0  # the empty columns to the left of a sheet's table
     guessed: bool = False  # no known name backs the column of queries
     streaming: bool = False
     unit: str = "line"  # what `Row.line` counts
@@ -109,6 +112,10 @@ class Reading:
     def error(self, message: str, line: int = 0) -> InputError:
         return InputError(self.at(line, message))
 
+    def no_queries(self) -> InputError:
+        cause = self._warnings.get("formula")
+        return InputError(f"{cause[0]} The list has no queries.") if cause else self.error("has no queries.")
+
     def warn(self, kind: str, message: str, line: int = 0) -> None:
         """Keep the first warning of each kind, and count the others."""
         first, count = self._warnings.get(kind) or (self.at(line, message), 0)
@@ -129,10 +136,11 @@ class Unreadable:
 
 
 class SheetCell(str):
-    """A sheet's number, date or truth value as plain text. `value` has it with its type."""
+    """A sheet's cell that is more than its plain text, such as a number or a date."""
 
-    __slots__ = ("formatted", "value")
-    value: object
+    __slots__ = ("formatted", "link", "value")
+    value: object  # None for a formula with no stored value
+    link: str | None
     formatted: str | None  # under the cell's own format, for templates
 
 
@@ -148,10 +156,15 @@ class Table:
     names: list[Any] = field(default_factory=list)  # of the columns, in order; no two are equal
     roles: dict[str, Any] = field(default_factory=dict)  # the name of the column for each role
     rows: Iterable[Cells] = ()  # to be read once; empty rows may be among them
-    needed: dict[str, Any] = field(
-        default_factory=dict
-    )  # the name of each column that `Reading.needed` means
+    needed: dict[str, Any] = field(default_factory=dict)  # the name of each of `Reading.needed`
     textual: bool = False  # every cell is a plain `str`
+    header_line: int | None = None
+    workbook: tuple[bytes, str] | None = None  # an xlsx file, and the name of the sheet that is read
+    index: Any = None  # a frame's index, as an Arrow table with a row for each of the frame's
+
+
+def is_uncalculated(cell: object) -> bool:
+    return type(cell) is SheetCell and cell.value is None
 
 
 def is_missing(value: object) -> bool:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from querymill.sources.reading import (
     MAX_DEPTH,
     MAX_QUERY,
+    NO_STORED_VALUE,
     OVERSIZED,
     TOO_DEEP,
     TOO_LONG,
@@ -20,13 +21,15 @@ from querymill.sources.reading import (
     Table,
     Unreadable,
     is_missing,
+    is_uncalculated,
     number_text,
 )
-from querymill.sources.templates import QueryTemplate, RowSearches
+from querymill.sources.templates import Field, QueryTemplate, RowSearches
 from querymill.stages.errors import InputError
 from querymill.stages.options import check_option
 from querymill.stages.records import Row, check_priority
 from querymill.stages.text import shown, storable
+from querymill.stages.urls import bare_domain
 
 _ENOUGH_ROWS = 10  # to tell that a guess is wrong from the share of them that fails
 _INVISIBLE = "\ufeff\u200b\u200e\u200f\u2060\x1a\0"
@@ -116,25 +119,40 @@ def _filled(reading: Reading, row: Row, template: QueryTemplate, values: Mapping
     search = replace(row, label=template.label)
     if template.options:
         search.options = {**(row.options or {}), **template.options}
-    texts = {}
-    for column in template.columns:
+    texts = []
+    for field in template.fields:
         try:
-            texts[column] = _cell_text(values.get(column))
+            texts.append(_field_text(field, values.get(field.column)))
         except ValueError as error:
-            search.problem = search.problem or reading.at(row.line, f"the cell {shown(column)} {error}")
+            texts.append(f"{{{field.column}}}")
+            problem = reading.at(row.line, f"the cell {shown(field.column)} {error}")
+            search.problem = search.problem or problem
     _set_query(reading, search, template.fill(texts))
     return search
 
 
+def _field_text(field: Field, value: object) -> str:
+    text = _cell_text(value)
+    if not (text or field.optional):
+        raise ValueError("is empty")
+    if not (text and field.domain):
+        return text
+    for url in (text, getattr(value, "link", None) or ""):  # a sheet's cell may say "Open"
+        if "." in (domain := bare_domain(url) or ""):
+            return domain
+    raise ValueError(f"is not a URL or a domain: {shown(text)}")
+
+
 def _cell_text(value: object) -> str:
+    if is_uncalculated(value):
+        raise ValueError(NO_STORED_VALUE)
     if isinstance(value, Mapping | list | tuple):
         raise ValueError(f"holds a {type(value).__name__}, not text")
     if isinstance(value, SheetCell) and value.formatted:
         return value.formatted
     if isinstance(value, datetime) and not is_missing(value) and value.time() == time():
         value = value.date()
-    if not (text := " ".join(_trimmed(_as_text("cell", value)).split())):
-        raise ValueError("is empty")
+    text = " ".join(_trimmed(_as_text("cell", value)).split())
     if text in _SHEET_ERRORS:
         raise ValueError(f"is a spreadsheet's error value, {shown(text)}")
     return text
@@ -163,6 +181,8 @@ def _set_query(reading: Reading, row: Row, query: object) -> None:
 
 def _obey(reading: Reading, row: Row, role: str, value: object) -> None:
     """Set the row's id, tenant, priority or an option. An empty cell sets nothing."""
+    if is_uncalculated(value) and role != "id":
+        row.problem = row.problem or reading.at(row.line, f"the {role} {NO_STORED_VALUE}")
     if is_missing(value):
         return
     try:
@@ -177,6 +197,8 @@ def _obey(reading: Reading, row: Row, role: str, value: object) -> None:
 
 
 def _as_text(role: str, value: object) -> str:
+    if is_uncalculated(value):
+        raise ValueError(f"the {role} {NO_STORED_VALUE}")
     if is_missing(value):
         return ""
     # What was typed to get a sheet's date ("3/4", "march 8") is lost.

@@ -1,7 +1,7 @@
 """Templates and `--each`: the searches that are made of every row."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count, product
 from math import prod
@@ -20,24 +20,36 @@ MAX_SEARCHES = 10_000  # of one row
 _NAME = re.compile("[a-z][a-z0-9_]{0,63}")
 _NAMED = re.compile(rf"({_NAME.pattern})?=(.*)", re.DOTALL)
 _MISNAMED = re.compile(r"\s*([^\W\d][\w-]*)\s*=\s*\{")
+_FIELD = re.compile(r"(.+?)\s*(\?)?\s*(?:\|\s*([^|?]*?)\s*(\?)?)?", re.DOTALL)
+_GAP = "\udbff"  # stands for an empty cell; no text that can be searched holds it
+_AROUND_GAP = re.compile(rf'(?<!\S)-?(\w+:)?("{_GAP}"|\({_GAP}\)|{_GAP})(?!\S)|{_GAP}')
 _BRACES = re.compile(r"(\{\{|\}\}|\{[^{}]*\}|[{}])")
 
 
 @dataclass(frozen=True, slots=True)
+class Field:
+    """A column in a template's braces."""
+
+    column: str
+    optional: bool = False  # {City?}
+    domain: bool = False  # {Website|domain}
+
+
+@dataclass(frozen=True, slots=True)
 class QueryTemplate:
-    """Words with columns between them. Nothing in it is evaluated, and a cell's braces are only text."""
+    """Words with fields between them. Nothing in it is evaluated, and a cell's braces are only text."""
 
     label: str | None
     text: str
-    words: tuple[str, ...]  # before each column, and after the last
-    columns: tuple[str, ...]
+    words: tuple[str, ...]  # before each field, and after the last
+    fields: tuple[Field, ...]
     options: Mapping[str, object]
     doubtful: bool = False  # its name may have been meant as words, as in "price=low {Item}"
 
-    def fill(self, cells: Mapping[str, str]) -> str:
-        """The query. A column that `cells` lacks stays in its braces."""
-        parts = (cells.get(column, f"{{{column}}}") for column in self.columns)
-        return (self.words[0] + "".join(map(str.__add__, parts, self.words[1:]))).strip()
+    def fill(self, texts: Sequence[str]) -> str:
+        """The query, from each field's text. An empty one takes its quotes or `site:` with it."""
+        query = self.words[0] + "".join(map(str.__add__, [text or _GAP for text in texts], self.words[1:]))
+        return query.strip() if all(texts) else " ".join(_AROUND_GAP.sub("", query).split())
 
 
 class RowSearches:
@@ -63,7 +75,9 @@ class RowSearches:
             self.templates = [
                 replace(only, doubtful=bool(only.label and re.match(r"[\w.]+(\s|$)", only.text)))
             ]
-        self.columns = list(dict.fromkeys(name for one in self.templates for name in one.columns))
+        fields = [field for template in self.templates for field in template.fields]
+        self.columns = list(dict.fromkeys(field.column for field in fields))
+        self.wants_links = any(field.domain for field in fields)
         self.each = check_each(each or {})
         self.per_row = prod(map(len, self.each.values())) * (len(self.templates) or 1)
         self._check(roles)
@@ -131,19 +145,25 @@ def _parse(label: str | None, table: dict[str, Any]) -> QueryTemplate:
         raise InputError(f'[queries.{label}] needs a template, such as template = "{{Company}} reviews".')
     text = storable(text)
     place = f"The template {label or shown(text)}"
-    words, columns = [""], []
+    words, fields = [""], []
     for n, part in enumerate(_BRACES.split(text)):
         if n % 2 == 0 or part in ("{{", "}}"):
             words[-1] += part[0] if n % 2 else part
-        elif column := part[1:-1].strip():
-            columns.append(column)
+        elif found := _FIELD.fullmatch(part[1:-1].strip()):
+            column, optional, filter, optional_after = found.groups()
+            if filter is not None and filter.lower() != "domain":
+                raise InputError(
+                    f"{place} has {shown(part)}, but only |domain may follow a column. "
+                    "If the bar is part of the column's name, write a space for it."
+                )
+            fields.append(Field(column, bool(optional or optional_after), filter is not None))
             words.append("")
         else:
             raise InputError(f'{place} has a stray "{part}". Write {{Column name}}, or {{{{ for a brace.')
-    if not columns:
+    if not fields:
         raise InputError(f"{place} names no column. Put one in braces, as in {{Company}} reviews.")
     try:
         options = {name: check_option(name, value) for name, value in table.items()}
     except ValueError as error:
         raise InputError(f"{place}: {error}.") from None
-    return QueryTemplate(label, text, tuple(words), tuple(columns), options)
+    return QueryTemplate(label, text, tuple(words), tuple(fields), options)

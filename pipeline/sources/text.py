@@ -16,7 +16,7 @@ import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from io import BytesIO, FileIO
-from itertools import chain
+from itertools import chain, filterfalse
 from typing import BinaryIO
 
 from querymill.sources.reading import FREE_BYTES, MAX_RATIO, MAX_ROW, OVERSIZED, Reading
@@ -46,16 +46,12 @@ class ByteStream:
         first = self._first_bytes()
         self._waiting = BytesIO(first)
         self.gzipped = first.startswith(b"\x1f\x8b")
-        self._rest = self._content()
+        self._rest = self._unpacked() if self.gzipped else iter(self.read, b"")
         self.head = next(self._rest, b"") if self.gzipped else self.read(len(first))
 
     def chunks(self) -> Iterator[bytes]:
-        """Everything, from the start. A file can be asked again; a pipe cannot."""
-        if self._reading.streaming:
-            return chain([self.head], self._rest)
-        self._file.seek(0)
-        self._waiting, self._ended, self._taken = BytesIO(), False, 0
-        return self._content()
+        """Everything, from the start. To be asked once."""
+        return chain([self.head], self._rest)
 
     def read(self, size: int = 0) -> bytes:
         """The next bytes as they are stored, without waiting for more than have arrived."""
@@ -110,9 +106,6 @@ class ByteStream:
         self._ended = not data  # a terminal reports its end only once
         return data
 
-    def _content(self) -> Iterator[bytes]:
-        return self._unpacked() if self.gzipped else iter(self.read, b"")
-
     def _unpacked(self) -> Iterator[bytes]:
         file = gzip.GzipFile(fileobj=self, mode="rb")  # type: ignore[call-overload]
         try:
@@ -138,14 +131,8 @@ _ENCODINGS = (
     *("cp932", "euc-jp", "gb18030", "big5", "cp949"),
 )
 _BOMS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_SAMPLE_BYTES = 1 << 16
-# A few accents fit several code pages. These words tip a short list toward the commonest, Windows-1252,
-# and weigh nothing in a long one.
-_WESTERN = b" der the e les "
-_LONG_ASCII = re.compile(rb"([\0-\x7f]{30})[\0-\x7f]+([\0-\x7f]{30})")
 _FENCE = re.compile(r"^```\w* *$", re.MULTILINE)
 _GARBLED = re.compile("Ã[\xa0-\xbfŸ]|â€|\ufffd|\udcff")
-_ADVICE = "Save the whole file as UTF-8, or name its --encoding."
 
 
 class TextStream:
@@ -153,11 +140,8 @@ class TextStream:
 
     def __init__(self, data: ByteStream, reading: Reading) -> None:
         self._reading = reading
-        self._codec = self._choose(data)  # None while there has been nothing but ASCII
-        self.encoding = re.sub("^utf.*", lambda name: name[0].upper(), self._codec or "utf-8")
-        if self.encoding in ("UTF-16", "UTF-32"):
-            self.encoding += "-LE" if data.head.startswith(codecs.BOM_LE) else "-BE"
-        self._blocks = self._watched(_blocks(self._decoded(data.chunks())))
+        self.encoding = "UTF-8"  # as the description names it
+        self._blocks = self._warning_if_garbled(_blocks(self._decoded(data.chunks())))
         self.head = ""  # the start, to guess from
         for block in self._blocks:
             self.head = (self.head + block).lstrip("\ufeff")
@@ -174,65 +158,55 @@ class TextStream:
         """Each line without its end; `OVERSIZED` for one that is too long."""
         return chain.from_iterable(_line_lists(self.blocks()))
 
-    def _choose(self, data: ByteStream) -> str | None:
-        """Take the user's encoding, unless the file has a byte-order mark, or else ask chardet."""
-        reading, named = self._reading, self._reading.encoding
-        marked = data.head.startswith(_BOMS)
+    def _decoded(self, chunks: Iterator[bytes]) -> Iterator[str]:
+        """Plain ASCII reads the same in every encoding, so the first lines that are more than that decide."""
+        rest = b""
+        for chunk in chunks:
+            rest += chunk
+            end = len(rest) if len(rest) >= 2 * CHUNK else max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
+            if self._reading.encoding or b"\0" in rest or not rest[:end].isascii():
+                break
+            yield rest[:end].decode()
+            rest = rest[end:]
+        if rest:
+            yield from codecs.iterdecode(chain([rest], chunks), self._choose(rest), _MARK)
+
+    def _choose(self, sample: bytes) -> str:
+        """The user's encoding, unless a byte-order mark or the order of bytes has to be read."""
+        reading, named, marked = self._reading, self._reading.encoding, sample.startswith(_BOMS)
         if named and not marked and named not in ("utf-16", "utf-32"):
-            return named
-        if marked or b"\0" in data.head:  # marks, UTF-16 and binary data show in the bytes as they lie
-            codec = self._detect(data.head * (3 if len(data.head) < 10 else 1))  # chardet wants ten bytes
+            codec = named
+        elif sample.isascii() and b"\0" not in sample:
+            codec = "utf-8"
         else:
-            codec = None if reading.streaming else self._detect(_sample(data.chunks()))
-        if named and codec and named[:6] != codec[:6]:
-            reading.warn("mark", f"is marked as {codec}, so --encoding {named} was not used.")
+            lines = filterfalse(bytes.isascii, sample.splitlines(keepends=True))
+            codec = self._detect(sample if marked or b"\0" in sample else b"".join(lines))
+            if named and named[:6] != codec[:6]:
+                reading.warn("mark", f"is marked as {codec}, so --encoding {named} was not used.")
+            elif not (named or marked or codec == "utf-8"):
+                words = sample.decode(codec, "replace").split()
+                telling = [word for word in words if not word.isascii()] or words
+                gives = f"read as {codec}, which gives {shown(' '.join(dict.fromkeys(telling)))}"
+                reading.warn("encoding", f"is not UTF-8; {gives}. If that is wrong, use --encoding.")
+        name = codec.upper() if codec.startswith("utf") else codec
+        if name in ("UTF-16", "UTF-32"):
+            name += "-LE" if sample.startswith(codecs.BOM_LE) else "-BE"
+        reading.notes[:] = [name if note == self.encoding else note for note in reading.notes]
+        self.encoding = name
         return codec
 
-    def _detect(self, sample: bytes) -> str | None:
-        if not sample:
-            return None
+    def _detect(self, sample: bytes) -> str:
         import chardet
 
-        found = chardet.detect(
-            sample, max_bytes=len(sample), include_encodings=_ENCODINGS, prefer_superset=True
-        )["encoding"]
-        if found is None:
+        found = chardet.detect(sample, include_encodings=_ENCODINGS, prefer_superset=True)
+        if found["encoding"] is None:
             raise self._reading.error(
                 "holds binary data, not a query list. Give text, CSV, JSON, Parquet or a spreadsheet; "
                 "if it is text, name its encoding with --encoding."
             )
-        codec = codecs.lookup(found).name.removesuffix("-sig")
-        if not codec.startswith("utf") and not sample.isascii():
-            self._doubt(codec, [word for word in sample.split(b",") if not word.isascii()])
-        elif sample.count(b"\n") > 1 and "\n" not in sample.decode(codec, "replace"):  # a stray zero byte
-            self._reading.warn("mixed", f"loses its lines and looks garbled when read as {codec}. {_ADVICE}")
-        return None if sample.isascii() and not codec.startswith("utf") else codec
+        return codecs.lookup(found["encoding"]).name.removesuffix("-sig")
 
-    def _doubt(self, codec: str, words: list[bytes]) -> None:
-        """Show what a guessed code page gives, and what it does to any words that are UTF-8."""
-        example = shown(b" ".join(dict.fromkeys(words)).decode(codec, "replace"))
-        message = f"is not UTF-8; read as {codec}, which gives {example}. If that is wrong, use --encoding."
-        self._reading.warn("encoding", message)
-        utf8 = [word for word in words if "\ufffd" not in word.decode(errors="replace")]
-        if len(utf8) * 10 > len(words):  # a few words of any East Asian list are valid UTF-8 by chance
-            message = f"mixes encodings, so {shown(utf8[0].decode())} is garbled when read as {codec}."
-            self._reading.warn("mixed", f"{message} {_ADVICE}")
-
-    def _decoded(self, chunks: Iterator[bytes]) -> Iterator[str]:
-        """A pipe cannot be looked through, so its encoding is judged from the first lines that tell."""
-        rest = b""  # the start of a line, which is too little to judge from
-        while not self._codec and (chunk := next(chunks, None)) is not None:
-            rest += chunk
-            end = len(rest) if len(rest) >= CHUNK else max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1
-            if rest[:end].isascii():
-                yield rest[:end].decode()
-                rest = rest[end:]
-            else:
-                break
-        self._codec = self._codec or self._detect(_sample([rest]))
-        yield from codecs.iterdecode(chain([rest], chunks), self._codec or "utf-8", _MARK)
-
-    def _watched(self, blocks: Iterator[str]) -> Iterator[str]:
+    def _warning_if_garbled(self, blocks: Iterator[str]) -> Iterator[str]:
         """Point out the first garbled text, with its line if that is near the start."""
         for n, block in enumerate(blocks):
             if any(start in block for start in "Ãâ\ufffd\udcff") and (found := _GARBLED.search(block)):
@@ -242,20 +216,6 @@ class TextStream:
                 yield from chain([block], blocks)
                 return
             yield block
-
-
-def _sample(chunks: Iterable[bytes]) -> bytes:
-    """The words around the bytes that are not ASCII, however late those come.
-
-    Commas stand between the words: with spaces, chardet takes "è vero" for Russian.
-    """
-    sample = b""
-    for chunk in chunks:
-        if not chunk.isascii():
-            sample += _LONG_ASCII.sub(rb"\1\2", chunk)
-            if len(sample) > _SAMPLE_BYTES:
-                break
-    return sample and _WESTERN + re.sub(rb"[\0- ]+", b",", b" " + sample)
 
 
 def _blocks(texts: Iterable[str]) -> Iterator[str]:

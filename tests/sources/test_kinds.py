@@ -24,6 +24,7 @@ SHAPES = {
     "elm,Broad,3\nTotal: Search terms, --,6\nTotal: Account, --,9\n",
     "durations": "query,n,time\noak care,1,1m 10s\nash,2,40s\nelm,3,2m 1s\n,6,1m 02s\n",
     "footer": "query,n\noak care,1\nash,2\nelm,3\n\nApplied filters: none\n\nExported:,2026-01-05\n",
+    "counts": "query,n,m\noak care,1,1\nash,2,1\nelm,3,1\n\nRecords returned,3,\nSampled,yes,\n,6,3\n",
     "titled second table": "query,n\noak care,1\nash,2\nelm,3\n\nBy day\n"
     "Day,Users\n2026-01-05,3\n2026-01-06,4\n",
     "wider second table": "query,n\noak care,1\nash,2\nelm,3\n\nPage,Views,Exits\nhome page,3,1\n",
@@ -68,6 +69,7 @@ def test_a_topic_keeps_its_other_fields_and_its_ampersands(read):
     [
         ("query,n\noak,1\nash,2\n\nNike,Unknown\nelm,3\n", ["oak", "ash", "Nike", "elm"]),
         ("query,n\noak,1\nash,2\n\nReport Builder\nelm,3\n", ["oak", "ash", "Report Builder", "elm"]),
+        ("query,n,m\noak,1,1\nash,2,1\n\nelm,3\nTotal,6,2\n", ["oak", "ash", "elm"]),
         ("query,city,n\nShell,London,1\nTotal,Paris,2\n", ["Shell", "Total"]),
         (
             "query,a,b\noak,x y,z\nash,x,y z\n\nNew York,Big Apple\nelm,x,z\n",
@@ -90,12 +92,13 @@ def test_no_row_is_left_out_without_clear_evidence(read, content, queries):
         ("query,n\noak,1\n" + "paris, texas,2\n" * 20, "20 of 21 rows fail"),
         ("n,note\n1,a b\n2,c d\n" + "3,\n" * 20, "20 of 22 rows fail"),
         ('[{"title": "a b", "turn": [{"utterance": "c"}]}]', r"nests its rows.*turn\[\].utterance"),
+        ('[{"title": "a b", "turn": [{"n": 1, "says": "c d"}]}]', r"at turn\[\].says"),
         ('{"text": "a b", "qas": [{"question": "c"}]}\n' * 2, r"qas\[\].question"),
         ("<a><b><c>x y</c><d>z w</d></b></a>", '"c", "d"'),
         ("<a>\n<q>x & y</q></a>", "XML is broken .*line 2"),
         ("<a><b>" * 1000, "nested"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_guess_that_would_lose_much_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):

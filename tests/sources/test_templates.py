@@ -193,3 +193,26 @@ def test_items_read_one_at_a_time_take_templates():
     read = search_reader(templates=["a={x} 1", "b={x} 2"])
     assert [row.query for row in read({"x": "oak"})] == ["oak 1", "oak 2"]
     assert 'no column "x"' in read({"y": "oak"})[0].problem
+
+
+@pytest.mark.parametrize(
+    ("template", "queries"),
+    [
+        ("{Company} {City?} jobs", ["Acme Köln jobs", "Bolt jobs"]),
+        ('"{ City ? }" {Company}', ['"Köln" Acme', "Bolt"]),
+        ("{City?}", ["Köln", None]),
+        ("site:{Site|domain} jobs", ["site:acme.example jobs", None]),
+        ("{Company} site:{Site|domain?}", ["Acme site:acme.example", "Bolt"]),
+        ("{Company} {Site? | domain}", ["Acme acme.example", "Bolt"]),
+    ],
+)
+def test_optional_cells_and_domains(read, template, queries):
+    content = "Company,City,Site\nAcme,Köln,https://www.Acme.example/about?a=1\nBolt,,\n"
+    assert read(content, templates=template).queries == queries
+
+
+def test_a_domain_needs_a_url(read):
+    got = read("Site\nacme.example\nnone yet\n", templates="{Site|domain}")
+    assert got.queries == ["acme.example", None] and "is not a URL or a domain" in got.rows[1].problem
+    with pytest.raises(InputError, match=r"only \|domain"):
+        read(FIRMS, templates="{Company|upper}")
