@@ -180,7 +180,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True, gc=False):
     query_ids: list[str]
     empty_query_ids: list[str] = []  # those for which it found nothing at all
     provider: str
-    purpose: Literal["search", "page", "probe", "poll"]
+    purpose: Literal["search", "page", "probe", "poll", "ask"]
     key_label: str
     account: str
     started_at: Time
@@ -266,3 +266,25 @@ class Page(Struct):
     tried: list[ReaderTry] = []
     source: Literal["reader", "cache"] = "reader"
     cost_usd: float = 0.0
+
+
+class Finding(Struct, gc=False):
+    """What one field of one row came to. Only an `ok` one has a value, with its quote and their source."""
+
+    status: Literal["ok", "not_found", "unsupported", "failed", "pending"]
+    value: str | None = None
+    quote: str | None = None
+    url: str | None = None
+    reason: str | None = None  # for its status, or else for its confidence
+    confidence: str | None = None  # of an answer by quotation
+    sources: list[str] = []  # the URLs that such an answer would cite
+
+
+class ModelReply(Struct, gc=False):
+    """A model's word on one field, once checked."""
+
+    key: str  # equal for the same model, question and stored texts
+    model: str
+    finding: Finding
+    evidence_tokens: int  # the most that it could be shown
+    cost_usd: float  # its share of the request

@@ -9,13 +9,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
+from querymill.stages.ask.values import normalised
 from querymill.stages.urls import canonical
 
 _LONGEST_LITERAL = 100_000
 _NO_LITERAL = (ValueError, SyntaxError, TypeError, RecursionError, MemoryError)
 _ACCENTS = re.compile("[\u0300-\u036f\u00ad]")
 _UNACCENTED = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ð": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_LOOK_AHEAD = 16  # characters past a cut, in which a word, a number or a date may go on
+_MONTH_AND_DAY = re.compile(r"^(\w+uary|march|april|may|june|july|august|\w+[mo]ber) (\d\d?)$")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # in these scripts, each character counts as a word
 _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^ .{_UNSPACED}]|(?<=\d)\.(?=\d))+")
 _BETWEEN_URLS = re.compile(r"""[\s<>"|]+|(?:[,;']+|\]\()(?=https?://)""", re.IGNORECASE)
@@ -27,7 +29,9 @@ def gold_answers(cell: object) -> list[str]:
     """Each answer of a cell, folded. A list holds several, and so does text with `|` or `;` in it."""
     value = _parsed(cell)
     texts = re.split("[|;]", value) if isinstance(value, str) else _texts(value)
-    return list(dict.fromkeys(filter(None, map(folded, texts))))
+    answers = [answer for text in texts if (answer := folded(text))]
+    day_first = [_MONTH_AND_DAY.sub(r"\2 \1", answer) for answer in answers]  # as `folded` writes a date
+    return list(dict.fromkeys(answers + day_first))
 
 
 def gold_urls(cell: object) -> list[str]:
@@ -47,9 +51,13 @@ def page_key(url: str) -> str:
 
 
 def folded(text: str) -> str:
-    """The words of a text, without case, accents or punctuation. A number stays whole: 2 is not in 2.5."""
+    """The words of a text, without case, accents or punctuation.
+
+    Numbers and dates are written one way, and stay whole: 2 is not in 2.5, nor in "2 million".
+    """
+    text = normalised(text)
     text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold().translate(_UNACCENTED)
-    kept = (c if c == "." or unicodedata.category(c)[0] in "LMN" else " " for c in _THOUSANDS.sub("", text))
+    kept = (c if c == "." or unicodedata.category(c)[0] in "LMN" else " " for c in text)
     return " ".join(_WORD.findall("".join(kept)))
 
 
@@ -59,7 +67,11 @@ def passage(parts: list[str], length: int) -> str:
     for part in parts:
         text = " ".join(part.split())
         words = folded(text[:length]).split()
-        if len(text) > length and words and folded(text[: length + 4]).split()[: len(words)] != words:
+        if (
+            len(text) > length
+            and words
+            and folded(text[: length + _LOOK_AHEAD]).split()[: len(words)] != words
+        ):
             words.pop()  # it was cut in two
         kept.append(" ".join(words))
         length = max(0, length - len(text))

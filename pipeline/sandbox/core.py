@@ -12,6 +12,7 @@ from querymill.sandbox.corpus import Canned, Corpus, doc_strings
 from querymill.sandbox.limits import LIMIT_SETTINGS, Gate
 from querymill.sandbox.settings import SandboxSettings
 
+CHAT_PATH = "/v1/chat/completions"
 MAX_BODY = 1 << 20
 MAX_COUNTED_QUERIES = 100_000
 
@@ -52,7 +53,7 @@ class SandboxReply(Struct):
 
 
 class Stats(Struct):
-    """Counts of searches since the start, except for `pages` and `cost_usd`, which cover pages too."""
+    """Counts of searches and prompts since the start, except for `pages` and `cost_usd`, which cover pages too."""
 
     requests: int = 0
     accepted: int = 0  # let through by the key, the quota and the limits
@@ -85,9 +86,9 @@ class Sandbox:
     def receive(self, now: float, request: SandboxRequest) -> SandboxReply:
         if request.method in ("GET", "HEAD"):
             return self._get(request.path)
-        if request.method != "POST" or request.path not in ("/search", "/contents"):
-            return self._error(404, "The sandbox takes POST /search and POST /contents")
-        self.stats.requests += request.path == "/search"
+        if request.method != "POST" or request.path not in ("/search", "/contents", CHAT_PATH):
+            return self._error(404, f"The sandbox takes POST to /search, /contents and {CHAT_PATH}")
+        self.stats.requests += request.path != "/contents"
         if len(request.body) > MAX_BODY:
             return self._error(413, f"The body is over {MAX_BODY} bytes")
         bearer = request.headers.get("authorization", "").removeprefix("Bearer ")
@@ -96,10 +97,18 @@ class Sandbox:
         try:
             if request.path == "/contents":
                 return self._contents(request, msgspec.json.decode(request.body, type=exa.ContentsBody))
+            if request.path == CHAT_PATH:
+                return self._chat(now, request.body)
             body = msgspec.json.decode(request.body, type=exa.SearchBody)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return self._error(400, f"Invalid request body: {error}")
-        reply = self._search(now, request, body)
+        envelope = self._envelope(price := self.settings.price)
+        reply = self._admit(
+            now,
+            body.query,
+            price,
+            lambda: envelope | {"results": exa.search(self._corpus, request.origin, body)},
+        )
         reply.query = body.query
         return reply
 
@@ -108,7 +117,16 @@ class Sandbox:
         self._faults = {name: share for name, share in settings.faults().items() if share}
         self._corpus: Corpus = Canned() if settings.canned else doc_strings()
 
-    def _search(self, now: float, request: SandboxRequest, body: exa.SearchBody) -> SandboxReply:
+    def _chat(self, now: float, data: bytes) -> SandboxReply:
+        from querymill.sandbox import model  # a sandbox that only searches starts sooner without it
+
+        body = msgspec.json.decode(data, type=model.ChatBody)
+        return self._admit(now, None, 0, lambda: model.complete(body))
+
+    def _admit(
+        self, now: float, query: str | None, price: float, answer: Callable[[], object]
+    ) -> SandboxReply:
+        """Take a search or a prompt through the quota, the limits and the faults."""
         settings, stats = self.settings, self.stats
         if settings.quota is not None and stats.billed >= settings.quota:
             return self._error(402, "The simulated quota is spent")
@@ -131,15 +149,14 @@ class Sandbox:
         if fault == "drop":
             return SandboxReply(0, b"", {}, delay, "drop")
         stats.billed += 1
-        stats.cost_usd += settings.price
-        if body.query in stats.queries or len(stats.queries) < MAX_COUNTED_QUERIES:
-            stats.queries[body.query] = stats.queries.get(body.query, 0) + 1
+        stats.cost_usd += price
+        if query and (query in stats.queries or len(stats.queries) < MAX_COUNTED_QUERIES):
+            stats.queries[query] = stats.queries.get(query, 0) + 1
         if fault == "hang":
             return SandboxReply(0, b"", {}, delay, "hang")
-        envelope = self._envelope(settings.price)
 
         def render() -> bytes:
-            data = _encode(envelope | {"results": exa.search(self._corpus, request.origin, body)})
+            data = _encode(answer())
             return data[: len(data) // 2] if fault == "garble" else data
 
         return SandboxReply(200, render() if settings.canned else render, headers, delay)

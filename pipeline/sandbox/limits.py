@@ -1,4 +1,9 @@
-"""Four ways in which providers enforce "so many requests a window". None has a clock: each is given `now`."""
+"""The sandbox's rate limits. Nothing here has a clock: each method is given `now`.
+
+An `Enforcer` is one of four ways in which providers count "so many requests a window", and `limit_headers`
+puts its decision into a dialect of headers. The `Gate` joins them with the other hazards of the settings,
+such as a neighbour on the same key or a lock-out.
+"""
 
 import heapq
 import math

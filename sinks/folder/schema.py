@@ -18,7 +18,9 @@ from querymill.stages.records import (
     Failure,
     FailureKind,
     Feature,
+    Finding,
     Hit,
+    ModelReply,
     Options,
     Outcome,
     Page,
@@ -89,6 +91,22 @@ class ScoreRow(Struct, gc=False):
     provider: str
     metric: str
     value: float | None
+
+
+class AnswerRow(Struct, gc=False):
+    """One field of one row of the latest list."""
+
+    row_number: int
+    query_id: str  # of the row's first search
+    field: str
+    finding: Finding
+    model: str | None
+    cost_usd: float
+    type: str
+    question: str
+    position: int  # among the fields
+    key: str | None  # of its row in `model_replies`
+    cells_md5: str | None  # of the row when it was asked about
 
 
 class RunRow(Struct):
@@ -184,6 +202,8 @@ TABLES = {
     "features": Table(Feature, query_id=0, provider=7),
     "errors": Table(ErrorRow, run_id=6),
     "queries": Table(QueryRow, run_id=17, finished_at=18, country=21, language=22, location=23, device=24),
+    "model_replies": Table(ModelReply, run_id=11, finished_at=12),
+    "answers": Table(AnswerRow),
     "scores": Table(ScoreRow),
     "runs": Table(RunRow),
 }

@@ -250,7 +250,6 @@ def _notes_on(number: int, reading: Reading) -> list[str]:
 def _confidence(
     ranking: Ranking, summary: CitedSummary, retrieval: Retrieval, found: bool, now: float
 ) -> tuple[Confidence, str]:
-    """How well the sources' words fit the question. It cannot know whether they are true."""
     if not ranking.texts:
         return "low", "No source could be read." if retrieval.readings else "There were no sources to read."
     if not found:
@@ -265,6 +264,12 @@ def _confidence(
         if read < len(retrieval.readings):
             return "medium", f"Only {read} of the {len(retrieval.readings)} pages could be read."
         return "high", "Every page that was asked for was read."
+    return confidence_in(ranking, summary, now)
+
+
+def confidence_in(ranking: Ranking, summary: CitedSummary, now: float) -> tuple[Confidence, str]:
+    """How well the words of pages that match the question fit it. It cannot know whether they are true."""
+    question = ranking.question
     best = [
         max(text.sentences, key=lambda sentence: sentence.score) for text in ranking.texts if text.sentences
     ]

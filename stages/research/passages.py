@@ -254,8 +254,8 @@ def best_passages(query: str, text: str, title: str | None, count: int, *, markd
     """Best first, and no two the same. There are fewer than `count` only if the page has no more."""
     ranking = Ranking(Question.parse(query), [SourceText(text, markdown, title, "", None)], now=0)
     excerpts, index = [], WordIndex(text)
-    spans = _spans(ranking.sentences, index)
-    for sentences in islice(_passages(ranking), count):
+    spans = spans_of(ranking.sentences, index)
+    for sentences in islice(ranked_passages(ranking), count):
         passage = passage_of(sentences)
         match = ranking.share(terms_of(sentences).union(sentences[0].labels))
         start, end = spans[sentences[0].position][0], spans[sentences[-1].position][1]
@@ -265,7 +265,7 @@ def best_passages(query: str, text: str, title: str | None, count: int, *, markd
     return excerpts
 
 
-def _spans(sentences: list[Sentence], index: WordIndex) -> list[tuple[int, int]]:
+def spans_of(sentences: list[Sentence], index: WordIndex) -> list[tuple[int, int]]:
     """Where each of a page's sentences stands in it.
 
     Of one that holds markup which the index does not know, the longest start and end that it has are taken.
@@ -282,7 +282,7 @@ def _spans(sentences: list[Sentence], index: WordIndex) -> list[tuple[int, int]]
     return spans
 
 
-def _passages(ranking: Ranking) -> Iterator[list[Sentence]]:
+def ranked_passages(ranking: Ranking, tokens: int = _PASSAGE_TOKENS) -> Iterator[list[Sentence]]:
     """Those that match, then the rest. Within each, captions and near-repeats come last."""
     seeds = sorted(ranking.sentences, key=lambda sentence: -sentence.score)
     used: set[Sentence] = set()
@@ -291,9 +291,7 @@ def _passages(ranking: Ranking) -> Iterator[list[Sentence]]:
         for seed in seeds:
             if bool(seed.score) != matching or seed in used:
                 continue
-            sentences = around(seed, used, _PASSAGE_TOKENS, 3 * _PASSAGE_TOKENS) or [
-                _best_piece(seed, ranking)
-            ]
+            sentences = around(seed, used, tokens, 3 * tokens) or [_best_piece(seed, ranking, tokens)]
             text, words = passage_of(sentences).text, terms_of(sentences)
             new = all(overlap(words, other) < NEAR_REPEAT for other in said.values())
             if not choosy or (new and any(map(_is_solid, sentences))):
@@ -307,10 +305,8 @@ def _is_solid(sentence: Sentence) -> bool:
     return sentence.statement or sentence.block.kind != "prose" or len(sentence.terms) >= 12
 
 
-def _best_piece(sentence: Sentence, ranking: Ranking) -> Sentence:
+def _best_piece(sentence: Sentence, ranking: Ranking, tokens: int) -> Sentence:
     """Of a listing, or text without full stops, that is too long to be one passage."""
-    pieces = textwrap.wrap(
-        sentence.text, 4 * _PASSAGE_TOKENS, replace_whitespace=False, break_on_hyphens=False
-    )
+    pieces = textwrap.wrap(sentence.text, 4 * tokens, replace_whitespace=False, break_on_hyphens=False)
     piece = max(pieces, key=lambda piece: ranking.share(terms(piece)), default="")
     return replace(sentence, text=piece, terms=terms(piece))

@@ -93,7 +93,8 @@ class WordIndex:
     """Finds words in a stored text, whatever case, spacing, punctuation or Markdown either side has."""
 
     def __init__(self, text: str) -> None:
-        self.masked = mask_markup(text)
+        self.text = text
+        self.masked = _MARKUP.sub(lambda markup: MASK * len(markup[0]), text)  # with the same offsets
         self._spans = [word.span() for word in _WORD.finditer(self.masked)]
         words = [text[start:end].casefold() for start, end in self._spans]
         self._letters = "".join(words)
@@ -110,11 +111,6 @@ class WordIndex:
                 opening = self.masked[max(0, start - 8) : start]
                 closing = _CLOSING.match(self.masked, end)
                 yield start - len(opening) + len(opening.rstrip(_OPENING)), closing.end() if closing else end
-
-
-def mask_markup(text: str) -> str:
-    """The text with a `MASK` for each character of its markup, so that offsets stay as they are."""
-    return _MARKUP.sub(lambda markup: MASK * len(markup[0]), text)
 
 
 def letters_of(text: str) -> str:

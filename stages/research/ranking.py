@@ -126,7 +126,8 @@ class Ranking:
     def __init__(self, question: Question, texts: list[SourceText], now: float) -> None:
         self.question = question
         for text in texts:
-            _cut(text, question)
+            if not text.sentences:  # or else it was cut for an earlier question
+                _cut(text, question)
         self.sentences = [sentence for text in texts for sentence in text.sentences]
         counts = Counter(term for sentence in self.sentences for term in set(sentence.terms))
         # A rare term says more, but not much more: in pages found for a topic, its own name is common.
