@@ -149,7 +149,7 @@ class Answer(Struct, omit_defaults=True, gc=False):
     warnings: list[str] = []
     dropped_hits: int = 0
     price_usd: float = 0.0  # what it cost when it was bought
-    whole: bool = True  # false if a later page or a fallback was due and gave nothing; then it is not cached
+    whole: bool = True  # false for an empty answer that is in doubt; then it is not cached
     features: list[Feature] = []
     fetched_at: float | None = None  # when the provider really answered
 
@@ -229,6 +229,20 @@ class Ticket(Struct, frozen=True, omit_defaults=True, gc=False):
     def tag(self) -> str:
         """Our name for the task, which is known before it is submitted."""
         return f"querymill-{self.submit}-{self.number}"
+
+
+class SearchPage(Struct, frozen=True, gc=False):
+    """A page of hits that was paid for, and did not finish its search."""
+
+    search_key: str
+    provider: str
+    params: str  # a hash of the provider's `params`, if it has any
+    page: int  # from 0
+    sent_query: str | None  # if that is not the query's own text
+    fetched_at: Time
+    attempts: int  # of the whole search so far, as is the cost
+    cost_usd: float
+    found: str  # the adapter's `Found`, as JSON
 
 
 class PageRequest(Struct, frozen=True):

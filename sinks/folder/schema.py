@@ -26,6 +26,7 @@ from querymill.stages.records import (
     Page,
     Priority,
     RawReply,
+    SearchPage,
     Source,
     Time,
 )
@@ -197,6 +198,7 @@ TABLES = {
     "inputs": Table(InputRow),
     "attempts": Table(Attempt, run_id=21),
     "replies": Table(RawReply),
+    "search_pages": Table(SearchPage),
     "pages": Table(Page, run_id=13, finished_at=14),
     "results": Table(Hit, query_id=0, provider=10),
     "features": Table(Feature, query_id=0, provider=7),
