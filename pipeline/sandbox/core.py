@@ -12,7 +12,7 @@ from querymill.sandbox.corpus import Canned, Corpus, doc_strings
 from querymill.sandbox.limits import LIMIT_SETTINGS, Gate
 from querymill.sandbox.settings import SandboxSettings
 
-CHAT_PATH = "/v1/chat/completions"
+_CHAT_PATHS = ("/v1/chat/completions", "/chat/completions")
 MAX_BODY = 1 << 20
 MAX_COUNTED_QUERIES = 100_000
 
@@ -53,7 +53,7 @@ class SandboxReply(Struct):
 
 
 class Stats(Struct):
-    """Counts of searches and prompts since the start, except for `pages` and `cost_usd`, which cover pages too."""
+    """Counts of searches and prompts since the start. `cost_usd` covers pages too."""
 
     requests: int = 0
     accepted: int = 0  # let through by the key, the quota and the limits
@@ -86,8 +86,8 @@ class Sandbox:
     def receive(self, now: float, request: SandboxRequest) -> SandboxReply:
         if request.method in ("GET", "HEAD"):
             return self._get(request.path)
-        if request.method != "POST" or request.path not in ("/search", "/contents", CHAT_PATH):
-            return self._error(404, f"The sandbox takes POST to /search, /contents and {CHAT_PATH}")
+        if request.method != "POST" or request.path not in ("/search", "/contents", *_CHAT_PATHS):
+            return self._error(404, f"The sandbox takes POST to /search, /contents and {_CHAT_PATHS[0]}")
         self.stats.requests += request.path != "/contents"
         if len(request.body) > MAX_BODY:
             return self._error(413, f"The body is over {MAX_BODY} bytes")
@@ -97,7 +97,7 @@ class Sandbox:
         try:
             if request.path == "/contents":
                 return self._contents(request, msgspec.json.decode(request.body, type=exa.ContentsBody))
-            if request.path == CHAT_PATH:
+            if request.path in _CHAT_PATHS:
                 return self._chat(now, request.body)
             body = msgspec.json.decode(request.body, type=exa.SearchBody)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
