@@ -15,8 +15,7 @@ from querymill.stages.batch import WINDOW_SIZE
 from querymill.stages.cache.settings import CacheSettings
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.retry import RetrySettings
-from querymill.stages.limit.quota import Quota
-from querymill.stages.limit.rules import DailyWindow, Rules, Tenant
+from querymill.stages.limit.quota import DailyWindow, Quota, Rules, Tenant
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import Priority
 from querymill.stages.similar.settings import SimilarSettings

@@ -24,8 +24,7 @@ from querymill.stages.limit.account import Account, Claim, Key
 from querymill.stages.limit.budget import Budget
 from querymill.stages.limit.headers import read_signals
 from querymill.stages.limit.pacer import Feedback, Permit
-from querymill.stages.limit.quota import utc
-from querymill.stages.limit.rules import Rules
+from querymill.stages.limit.quota import Rules, utc
 from querymill.stages.limit.signals import Signals
 from querymill.stages.limit.store import Store
 from querymill.stages.records import Attempt, Deferral, Failure, RawReply, Ticket, Write

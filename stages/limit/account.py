@@ -8,9 +8,8 @@ import msgspec
 from msgspec import Struct
 
 from querymill.stages.limit.pacer import Feedback, Pacer, Permit
-from querymill.stages.limit.quota import Quota, Standing, Usage, day_of, utc
+from querymill.stages.limit.quota import Quota, Rules, Standing, Usage, day_of, utc
 from querymill.stages.limit.rates import Policy
-from querymill.stages.limit.rules import Rules
 from querymill.stages.limit.store import Away, Documents, Store
 from querymill.stages.records import PRIORITIES, Deferral, Priority
 

@@ -24,8 +24,8 @@ from querymill.stages.fetch.sending import Context, Sender
 from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Batching, Key
 from querymill.stages.limit.budget import Budget
+from querymill.stages.limit.quota import Rules
 from querymill.stages.limit.rates import Policy, Rate
-from querymill.stages.limit.rules import Rules
 from querymill.stages.limit.store import MemoryStore
 from querymill.stages.records import PRIORITIES, Failure, Options, Query
 
