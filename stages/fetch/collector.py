@@ -21,10 +21,10 @@ from querymill.stages.fetch.ready_list import ReadyList, Sightings
 from querymill.stages.fetch.sending import Context, Landing, Sender, feedback
 from querymill.stages.fetch.tickets import KEPT, MOST_MISSES, concludes
 from querymill.stages.limit.account import Account, Key
+from querymill.stages.limit.headers import Signals
 from querymill.stages.limit.pacer import LONGEST_BACKOFF_S, Permit
 from querymill.stages.limit.quota import utc
 from querymill.stages.limit.rates import Rate
-from querymill.stages.limit.signals import Signals
 from querymill.stages.records import Deferral, DeferralKind, Failure, Ticket
 
 FIRST_LIST_S = 1

@@ -22,10 +22,9 @@ from querymill.stages.http.connections import Connections
 from querymill.stages.http.redaction import redact
 from querymill.stages.limit.account import Account, Claim, Key
 from querymill.stages.limit.budget import Budget
-from querymill.stages.limit.headers import read_signals
+from querymill.stages.limit.headers import Signals, read_signals
 from querymill.stages.limit.pacer import Feedback, Permit
 from querymill.stages.limit.quota import Rules, utc
-from querymill.stages.limit.signals import Signals
 from querymill.stages.limit.store import Store
 from querymill.stages.records import Attempt, Deferral, Failure, RawReply, Ticket, Write
 
@@ -218,7 +217,7 @@ class Sender:
             return Signals()
         signals = read_signals(self.provider.limit_headers(done.reply.headers), now)
         if isinstance(done.result, Failure) and signals.retry_after_s is None and done.result.retry_after:
-            return Signals(done.result.retry_after, signals.windows, signals.too_concurrent)
+            return replace(signals, retry_after_s=done.result.retry_after)
         return signals
 
     def _blank_tickets(

@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from querymill.stages.limit.signals import Window
+from querymill.stages.limit.headers import Window
 
 SHARE = 0.96  # of a limit that headers give
 _BRIEF_S = 0.25  # what forgets a permit sooner than this is a bucket

@@ -9,11 +9,11 @@ from msgspec import Struct, field
 from querymill.stages.limit.concurrency import Flight
 from querymill.stages.limit.counters import SHARE, Gauge
 from querymill.stages.limit.explorer import Explorer
+from querymill.stages.limit.headers import Signals
 from querymill.stages.limit.learner import COLD_RATE, FASTEST, Learner, Stop
 from querymill.stages.limit.rates import Policy
 from querymill.stages.limit.recent import Recent
 from querymill.stages.limit.refusals import Crowding, Overload, Strays
-from querymill.stages.limit.signals import Signals
 from querymill.stages.limit.trail import Mark
 
 # A late start does not delay the next, or timers and a busy machine would cost a share of the rate. That

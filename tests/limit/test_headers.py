@@ -6,8 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import asdict
 
-from querymill.stages.limit.headers import read_signals
-from querymill.stages.limit.signals import Signals, Window
+from querymill.stages.limit.headers import Signals, Window, read_signals
 
 NOW = 1_800_000_000
 LINES = (Path(__file__).parents[1] / "cases/headers.jsonl").read_text().splitlines()
@@ -51,6 +50,30 @@ def test_a_two_digit_year_is_at_most_fifty_years_ahead(year, wait):
 def test_a_broken_dialect_gives_way_to_a_sound_one():
     headers = {"ratelimit": '"open;r=1', "x-ratelimit-limit": "9", "x-ratelimit-remaining": "4"}
     assert read_signals(headers, NOW).windows == (Window(9, 4),)
+
+
+def test_openalex_counts_a_days_credits_and_not_a_rate():
+    headers = {"x-ratelimit-limit": "1000", "x-ratelimit-limit-usd": "0.1", "x-ratelimit-reset": "600"}
+    spent = headers | {"x-ratelimit-remaining": "7", "x-ratelimit-prepaid-remaining-usd": "0"}
+    assert read_signals(spent, NOW).windows == (Window(100, 0, NOW + 600, 86400, "quota"),)
+    prepaid = spent | {"x-ratelimit-prepaid-remaining-usd": "4.2"}
+    assert read_signals(prepaid, NOW).windows == (Window(100, None, NOW + 600, 86400, "quota"),)
+
+
+def test_crossref_states_a_rate_and_how_many_may_be_in_flight():
+    headers = {"x-rate-limit-limit": "10", "x-rate-limit-interval": "1s", "x-concurrency-limit": "3"}
+    assert read_signals(headers, NOW) == Signals(windows=(Window(10, window_s=1),), most_in_flight=3)
+
+
+def test_tokens_are_kept_apart_from_requests():
+    fields = {
+        "limit-requests": "500",
+        "limit-tokens": "30000",
+        "remaining-tokens": "9",
+        "reset-tokens": "2m1.5s",
+    }
+    signals = read_signals({f"x-ratelimit-{name}": value for name, value in fields.items()}, NOW)
+    assert (signals.windows, signals.tokens) == ((Window(500),), Window(30000, 9, NOW + 121.5))
 
 
 @st.composite

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.pacing import AUTO, EPOCH
 
+from querymill.stages.limit.headers import Signals, Window
 from querymill.stages.limit.pacer import Feedback, Pacer, Permit
 from querymill.stages.limit.rates import Policy, Rate
-from querymill.stages.limit.signals import Signals, Window
 
 TEN = Policy(Rate(10, 1))
 UNLIMITED = Policy(unlimited=True)
