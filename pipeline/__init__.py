@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from querymill.api.analysis import report, sql
     from querymill.api.client import Client
     from querymill.api.results import Result
-    from querymill.api.running import RunResult, arun, run
+    from querymill.api.running import RunResult, arun, resume, run
     from querymill.api.streaming import stream
     from querymill.bench.api import benchmark
     from querymill.bench.figures import Scores
@@ -63,6 +63,7 @@ __all__ = [
     "export",
     "quota",
     "report",
+    "resume",
     "run",
     "sql",
     "status",
@@ -87,6 +88,7 @@ _MODULES = {
     "export": "runs.export",
     "quota": "runs.accounts",
     "report": "api.analysis",
+    "resume": "api.running",
     "run": "api.running",
     "sql": "api.analysis",
     "status": "runs.status",

@@ -1,4 +1,4 @@
-"""`querymill.run` and `querymill.arun`: a list into a folder.
+"""`querymill.run`, `arun` and `resume`: a list into a folder.
 
 The run has a thread of its own, so that it can be called inside any event loop. It does not read the list
 itself: `run` reads it on the caller's thread, and `arun` on a spare one, or on the caller's loop if it is
@@ -22,7 +22,8 @@ import duckdb
 from querymill.api.bridge import approve_on, explaining_threads
 from querymill.api.loops import Loop, in_thread, running_loop, settling
 from querymill.config.file import ConfigSource
-from querymill.config.settings import KEYWORDS, check_keywords, make_settings
+from querymill.config.settings import KEYWORDS, Settings, check_keywords
+from querymill.runs.job import RESUME_KEYWORDS, settings_for_resume, settings_for_run
 from querymill.runs.plan import Plan
 from querymill.runs.run import Run
 from querymill.runs.summary import Summary
@@ -32,6 +33,7 @@ from querymill.sources import RowSource, open_source
 from querymill.stages.approval import Approve
 from querymill.stages.batch import WINDOW_SIZE
 from querymill.stages.errors import UsageError
+from querymill.stages.notices import log
 from querymill.stages.records import Row
 
 T = TypeVar("T")
@@ -61,7 +63,7 @@ def run(
 
     With `dry_run` nothing is sent or written, and the `Plan` is returned.
     """
-    return _Invocation(queries, out, config, approve, keywords).block()
+    return _invocation(queries, out, config, approve, keywords).block()
 
 
 async def arun(
@@ -76,27 +78,50 @@ async def arun(
 
     When cancelled, it first lets the requests in flight land in the folder. The same call resumes.
     """
-    return await _Invocation(queries, out, config, approve, keywords).wait()
+    return await _invocation(queries, out, config, approve, keywords).wait()
+
+
+def resume(
+    out: str | os.PathLike[str],
+    *,
+    queries: object = None,
+    config: ConfigSource = None,
+    approve: Approve | None = None,
+    **keywords: Any,
+) -> RunResult | Any:
+    """Finish the run in the folder `out`, which remembers its list, options, providers and budget.
+
+    `queries` is needed if the list was no file, or has moved or changed. The keywords are `providers`,
+    `budget`, `retry_failed`, `retry_empty`, `repair` and `dry_run`. The result is that of `run`.
+    """
+    check_keywords("resume", keywords, RESUME_KEYWORDS)
+    settings, folder, queries = settings_for_resume(
+        Path(out), queries, config, keywords, approved=bool(approve), warn=log.warning
+    )
+    return _Invocation(settings, queries, folder, approve).block()
+
+
+def _invocation(
+    queries: object,
+    out: str | os.PathLike[str] | None,
+    config: ConfigSource,
+    approve: Approve | None,
+    keywords: dict[str, Any],
+) -> "_Invocation":
+    if out is None:
+        raise UsageError(
+            'A run needs a folder to write to, as in querymill.run(queries, "out"). Nothing was sent.'
+        )
+    check_keywords("run", keywords, KEYWORDS)
+    settings, folder = settings_for_run(Path(out), config, keywords)
+    return _Invocation(settings, queries, folder, approve)
 
 
 class _Invocation:
     """A run on a thread of its own, which asks another thread to read its list."""
 
-    def __init__(
-        self,
-        queries: object,
-        out: str | os.PathLike[str] | None,
-        config: ConfigSource,
-        approve: Approve | None,
-        keywords: dict[str, Any],
-    ) -> None:
-        if out is None:
-            raise UsageError(
-                'A run needs a folder to write to, as in querymill.run(queries, "out"). Nothing was sent.'
-            )
-        check_keywords("run", keywords, KEYWORDS)
-        self._settings = make_settings(config, **keywords)
-        self._queries, self._out, self._approve = queries, Path(out), approve
+    def __init__(self, settings: Settings, queries: object, out: Path, approve: Approve | None) -> None:
+        self._settings, self._queries, self._out, self._approve = settings, queries, out, approve
         self._run: Run | None = None
         self._stopped = False
         self._asked = Future[Any]()  # the latest thing that the run has waited for from the list

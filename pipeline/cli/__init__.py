@@ -15,8 +15,8 @@ from querymill.cli.output import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
 from querymill.stages.text import printable
 
-_SPENDING = ("run", "search", "bench")  # their exit codes tell of the work, whoever still listens
-_READING = ("status", "export", "sql", "report")  # they take a DIR
+_SPENDING = ("run", "resume", "search", "bench")  # their exit codes tell of the work, whoever still listens
+_OF_A_FOLDER = ("resume", "status", "export", "sql", "report")  # they take a DIR
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -27,6 +27,7 @@ app = typer.Typer(
 )
 for command in (
     run.run,
+    run.resume,
     run.status,
     export.export,
     ask.search,
@@ -38,7 +39,7 @@ for command in (
     sandbox.sandbox,
     ask.mcp,
 ):
-    app.command(cls=FolderCommand if command.__name__ in _READING else Command)(command)
+    app.command(cls=FolderCommand if command.__name__ in _OF_A_FOLDER else Command)(command)
 app.add_typer(state.cache, name="cache")
 
 

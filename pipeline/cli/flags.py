@@ -83,6 +83,12 @@ OF_MONEY = {
     "no_cache": _flag(bool, MONEY, "--no-cache", help="Neither read nor write the cache."),
 }
 OF_RESUMING = {
+    "snapshot": _flag(
+        bool,
+        RESUMING,
+        "--snapshot",
+        help="For a job that comes back: run into DIR/YYYY-MM-DD (UTC), with fresh answers.",
+    ),
     "retry_failed": _flag(bool, RESUMING, "--retry-failed", help="Try failed searches and pages again."),
     "retry_empty": _flag(bool, RESUMING, "--retry-empty", help="Buy empty answers again."),
     "repair": _flag(bool, RESUMING, "--repair", help="Set damaged files aside, and redo their searches."),

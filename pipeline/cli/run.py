@@ -1,7 +1,7 @@
-"""`querymill run`."""
+"""`querymill run`, `resume` and `status`."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, Option
@@ -9,6 +9,10 @@ from typer import Argument, Option
 from querymill.cli import flags
 from querymill.cli.output import print_json
 from querymill.stages.text import printable
+
+if TYPE_CHECKING:
+    from querymill.cli.terminal import Terminal
+    from querymill.config.settings import Settings
 
 
 @flags.shared(flags.OF_THE_LIST, flags.OF_THE_SEARCH, flags.OF_MONEY, flags.OF_RESUMING, flags.OF_THE_REST)
@@ -20,24 +24,52 @@ def run(
     as_json: flags.Json = False,
     **keywords: Any,
 ) -> None:
-    """Search for every query in FILE. The same command resumes."""
-    from querymill.cli.terminal import Terminal, supervise
-    from querymill.config.settings import make_settings
+    """Search for every query in FILE, and keep the results in the folder DIR."""
+    from querymill.cli.terminal import Terminal
+    from querymill.runs.job import settings_for_run
+
+    settings, out = settings_for_run(out, config, keywords)
+    _carry_out(settings, file, out, Terminal(ask=not yes), as_json)
+
+
+@flags.shared("providers", "budget", "dry_run", "retry_failed", "retry_empty", "repair")
+def resume(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    file: Annotated[
+        str | None,
+        Option("--list", metavar="FILE", help="The list, if it has moved or changed; - for stdin."),
+    ] = None,
+    config: Annotated[
+        Path | None, Option("-c", "--config", metavar="FILE", help="A config in place of the remembered one.")
+    ] = None,
+    yes: flags.Yes = False,
+    as_json: flags.Json = False,
+    **keywords: Any,
+) -> None:
+    """Finish a run. The folder remembers its list, options, providers and budget."""
+    from querymill.cli.terminal import Terminal
+    from querymill.runs.job import settings_for_resume
+
+    terminal = Terminal(ask=not yes)
+    settings, folder, queries = settings_for_resume(folder, file, config, keywords, warn=terminal.warn)
+    _carry_out(settings, queries, folder, terminal, as_json)
+
+
+def _carry_out(settings: "Settings", queries: object, out: Path, terminal: "Terminal", as_json: bool) -> None:
+    from querymill.cli.terminal import supervise
     from querymill.runs.plan import Plan
     from querymill.runs.run import Run
     from querymill.sources import open_source
 
-    settings = make_settings(config, **keywords)
-    terminal, dry_run = Terminal(ask=not yes), settings.dry_run
-    with open_source(file, **settings.reading) as source:
+    with open_source(queries, **settings.reading) as source:
         result = supervise(Run(settings, source, out, terminal), terminal)
     if isinstance(result, Plan):
         if as_json:
             print_json(result, searches=result.searches)
-        elif dry_run:
+        elif settings.dry_run:
             terminal.show_plan(result, stdout=True)
         terminal.inform("Nothing was sent.")
-        raise typer.Exit(0 if dry_run else 4)
+        raise typer.Exit(0 if settings.dry_run else 4)
     terminal.show_summary(result, out, stdout=not as_json)
     if as_json:
         print_json(result)
@@ -49,10 +81,11 @@ def status(
 ) -> None:
     """Say how far a run is, also while it is going."""
     from querymill.cli.wording import status_lines
+    from querymill.runs.job import latest_snapshot
     from querymill.runs.status import status
 
-    found = status(folder)
+    found = status(folder := latest_snapshot(folder))
     if as_json:
         print_json(found)
     else:
-        print(*map(printable, status_lines(found)), sep="\n")
+        print(*map(printable, status_lines(found, folder)), sep="\n")

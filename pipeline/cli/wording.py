@@ -4,9 +4,10 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from querymill.runs.job import resume_command
 from querymill.runs.status import Status
 from querymill.runs.summary import Summary, Tally
-from querymill.stages.text import duration, money
+from querymill.stages.text import counted, duration, money
 
 if TYPE_CHECKING:  # it brings the whole pipeline in, which `status` has no time for
     from querymill.runs.plan import Plan
@@ -37,26 +38,19 @@ def plan_lines(plan: "Plan") -> list[str]:
     if plan.streaming:
         rows += [("rows", "read as they arrive, so the cost cannot be told beforehand")]
     else:
-        rows += [
-            (
-                "rows",
-                _with(
-                    _multiplied(plan),
-                    (plan.rows_done, "done already"),
-                    (plan.beyond_limit, "beyond --limit"),
-                    (plan.bad_rows, "that cannot be searched"),
-                    (plan.urls, "URLs"),
-                ),
-            ),
-            (
-                "queries",
-                _with(
-                    f"{plan.distinct:,} distinct",
-                    (plan.cached, "in the cache"),
-                    (plan.paid_for, "paid for and queued"),
-                ),
-            ),
-        ]
+        searches = _with(
+            f"{plan.rows:,}",
+            (plan.rows_done, "done already"),
+            (plan.beyond_limit, "beyond --limit"),
+            (plan.bad_rows, "that cannot be searched"),
+            (plan.urls, "URLs"),
+        )
+        to_do = _with(
+            f"{plan.distinct:,} distinct",
+            (plan.cached, "in the cache"),
+            (plan.paid_for, "paid for and queued"),
+        )
+        rows += [("rows", f"{plan.input_rows:,}"), ("searches", searches), ("to do", to_do)]
         rows += [("" if at else "first", _sample(**each)) for at, each in enumerate(plan.first_queries)]
         cost = (
             "unknown: set `cost` for the provider"
@@ -75,11 +69,6 @@ def plan_lines(plan: "Plan") -> list[str]:
         short = ": the run will stop there" if (plan.cost_usd or 0) > plan.budget_left_usd + 1e-9 else ""
         rows += [("budget", f"{money(plan.budget_left_usd)} left{short}")]
     return ["Plan", *_aligned(rows)]
-
-
-def _multiplied(plan: "Plan") -> str:
-    times = f" searches for {plan.input_rows:,} rows of the list" if plan.rows > plan.input_rows else ""
-    return f"{plan.rows:,}{times}"
 
 
 def _sample(query: str, label: str | None, options: dict[str, Any]) -> str:
@@ -115,7 +104,7 @@ def _standing(s: Summary) -> list[tuple[str, str]]:
     answered = f"{s.queries_succeeded - earlier:,} of {s.queries_total - earlier:,} answered"
     rows = [
         (
-            "rows",
+            "searches",
             _with(
                 answered,
                 (s.queries_empty - s.unlisted.get("empty", 0), "empty"),
@@ -141,26 +130,32 @@ def _standing(s: Summary) -> list[tuple[str, str]]:
         example = next((each["error"] for each in s.errors if each["error"].startswith(f"{kind}:")), kind)
         step = f" To mend: {_NEXT_STEP[kind]}." if kind in _NEXT_STEP else ""
         rows += [("errors", f"{count:,} {example[:200].rstrip('.')}.{step}")]
-    rows += [("warning", f"{count:,} rows: {kind[:200]}") for kind, count in s.warnings_by_kind.items()]
+    rows += [
+        ("warning", f"{counted(count, 'search')}: {kind[:200]}") for kind, count in s.warnings_by_kind.items()
+    ]
     if s.unlisted:
         rows += [
-            ("earlier", f"{sum(s.unlisted.values()):,} rows that are not in this list stay in the folder")
+            (
+                "earlier",
+                f"the folder also keeps {counted(sum(s.unlisted.values()), 'search')} that this list lacks",
+            )
         ]
     return rows + [("note", note) for note in s.notes]
 
 
-def status_lines(s: Status) -> list[str]:
+def status_lines(s: Status, folder: Path) -> list[str]:
     rows = _standing(s)
     if s.budget_usd is not None:
         rows += [("budget", f"{money(max(0, s.budget_usd - s.cost_usd))} left of {money(s.budget_usd)}")]
     if s.rate is not None:
         left = f", about {duration(s.time_left_s)} left" if s.time_left_s else ""
-        rows += [("rate", f"{s.rate:,.1f} rows a second{left}")]
+        rows += [("rate", f"{s.rate:,.1f} searches a second{left}")]
     if s.waiting_for:
         rows += [("waiting", f"for {s.waiting_for}")]
     rows += [("pending", reason) for reason in s.pending_reasons]
     began = f", begun {s.started_at.astimezone():%F %T}" if s.started_at else ""
-    return [f"{s.state.title()}{began}{' (simulated provider)' * s.simulated}", *_aligned(rows)]
+    steps = [] if s.state == "running" else _how_to_go_on(s, folder)
+    return [f"{s.state.title()}{began}{' (simulated provider)' * s.simulated}", *_aligned(rows), *steps]
 
 
 def summary_lines(summary: Summary, out: Path) -> list[str]:
@@ -169,17 +164,32 @@ def summary_lines(summary: Summary, out: Path) -> list[str]:
     verb = {130: "Interrupted", 4: "Stopped"}.get(s.exit_code, done)
     simulated = " (simulated provider)" if s.simulated else ""
     rows = _standing(s) + [("stopped", reason) for reason in s.pending_reasons]
-    steps = []
-    if s.queries_beyond_limit:
-        steps += [f"Leave out --limit to do the other {s.queries_beyond_limit:,}. These answers are reused."]
-    if s.exit_code >= 4:
-        steps += ["Run the same command again to finish. Nothing that is recorded is bought again."]
-    if s.queries_failed:
-        again = " Add --retry-failed to try them again." if s.errors_by_kind.keys() - {"bad_input"} else ""
-        steps += [f'See the failures: querymill sql {folder} "FROM errors".{again}']
+    steps = _how_to_go_on(s, out)
     if s.queries_succeeded:
         steps += [
             f"Get the list back with its hits: querymill export {folder} -o results.xlsx",
             f'See the results: querymill sql {folder} "FROM results LIMIT 10", or querymill report {folder}',
         ]
     return [f"{verb} in {duration(s.duration_s)}{simulated}", *_aligned(rows), *steps]
+
+
+def _how_to_go_on(s: Summary, folder: Path) -> list[str]:
+    """The commands that do what is left. A command ends its line, so that it can be copied."""
+
+    def again(flags: str = "") -> str:
+        if command := resume_command(folder):
+            return f"{command} {flags}".strip()
+        return "start the same run again" + (f", with {flags}" if flags else "")
+
+    steps = []
+    if s.exit_code >= 4:
+        out_of_money = any("--budget" in reason for reason in s.pending_reasons)
+        steps += [f"To finish, buying nothing twice: {again('--budget USD' * out_of_money)}"]
+    elif s.queries_beyond_limit:
+        rest = resume_command(folder) or "start the same run again, without --limit"
+        steps += [f"To do the other {s.queries_beyond_limit:,}, and keep these answers: {rest}"]
+    if s.queries_failed:
+        steps += [f'See the failures: querymill sql {shlex.quote(str(folder))} "FROM errors"']
+        if s.errors_by_kind.keys() - {"bad_input"}:
+            steps += [f"Try them again: {again('--retry-failed')}"]
+    return steps

@@ -20,14 +20,13 @@ import msgspec
 from querymill.config.endpoints import Endpoint, make_endpoint, read_settings
 from querymill.config.file import NO_BUDGET, Config, ConfigSource, check_config, config_path, read_config
 from querymill.stages.errors import ConfigError, UsageError
-from querymill.stages.http.redaction import redact
 from querymill.stages.options import OPTIONS, Options, check_each, checked_options, dated
 from querymill.stages.pages.settings import DIRECT
 from querymill.stages.records import Priority, check_priority
 from querymill.stages.text import suggestion
 
 READING = ("columns", "format", "encoding", "delimiter", "header", "sheet", "templates", "each")
-SWITCHES = ("limit", "retry_failed", "retry_empty", "repair", "dry_run")
+SWITCHES = ("limit", "retry_failed", "retry_empty", "repair", "dry_run", "snapshot")
 CONFIG_KEYS = {
     "providers": "chain",
     "budget": "budget",
@@ -42,7 +41,10 @@ CONFIG_KEYS = {
 } | {name: f"search.{name}" for name in OPTIONS}
 KEYWORDS = (*CONFIG_KEYS, *READING, *SWITCHES)
 
-_SECRET_NAME = re.compile("(^|[_-])(api_?key|key|token|secret|password|authorization|cookie)$", re.IGNORECASE)
+SECRET = "[key]"  # stands for a value that must not be stored
+_SECRET_WORD = "(key|token|secret|password|authorization|auth|cookie|credentials?|signature)"
+_SECRET_NAME = re.compile(f"{_SECRET_WORD}$", re.IGNORECASE)
+_SECRET_IN_URL = re.compile(f"://[^/]*@|[?&][^=&]*{_SECRET_WORD}=[^{{&]", re.IGNORECASE)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -67,6 +69,8 @@ class Settings:
     retry_empty: bool = False
     repair: bool = False
     dry_run: bool = False
+    snapshot: bool = False  # nothing that was bought before `began_at` is taken from the cache
+    resuming: bool = False  # they are those that a folder remembered
 
     @property
     def endpoints(self) -> list[Endpoint]:
@@ -90,24 +94,33 @@ class Settings:
         table = msgspec.to_builtins(self.config)
         table |= {"state": shown_url(self.config.state), "chain": [each.name for each in self.chain]}
         table |= {"search": msgspec.structs.asdict(self.options)}
-        text = msgspec.json.encode(_masked(table)).decode()
-        for endpoint in self.endpoints:
-            for key in endpoint.keys:
-                text = redact(text, key.secret, 8)
-        return text
+        return msgspec.json.encode(self.masked(table)).decode()
+
+    def masked(self, table: Mapping[str, Any]) -> dict[str, Any]:
+        """Settings as they may be stored: in JSON's types, with `SECRET` for whatever may be one."""
+        keys = [key.secret for each in self.endpoints for key in each.keys if len(key.secret or "") >= 8]
+
+        def is_secret(name: str, value: Any) -> bool:
+            if isinstance(value, list):
+                return any(is_secret(name, item) for item in value)
+            if isinstance(value, dict):
+                return any(is_secret(*item) for item in value.items())
+            if not isinstance(value, str):
+                return False
+            named = _SECRET_NAME.search(name) and not re.search(r"\{\w+\}", value)  # "Bearer {key}" is none
+            return bool(named or _SECRET_IN_URL.search(value)) or any(str(key) in value for key in keys)
+
+        def mask(table: dict[str, Any]) -> dict[str, Any]:
+            return {
+                name: mask(value) if isinstance(value, dict) else SECRET if is_secret(name, value) else value
+                for name, value in table.items()
+            }
+
+        return mask(msgspec.to_builtins(table, str_keys=True, enc_hook=str))
 
 
 def shown_url(url: str) -> str:
     return re.sub("//.*@", "//", url).partition("?")[0]
-
-
-def _masked(value: Any) -> Any:
-    if not isinstance(value, dict):
-        return value
-    return {
-        name: "[key]" if isinstance(inner, str) and _SECRET_NAME.search(name) else _masked(inner)
-        for name, inner in value.items()
-    }
 
 
 def check_keywords(function: str, keywords: Iterable[str], known: Collection[str]) -> None:

@@ -52,4 +52,7 @@ def open_cache(
     scopes = {endpoint.name: endpoint.cache_scopes for endpoint in settings.chain}
     empty_scope = f"empty {config.fallback_on_empty} {[each[0] for each in scopes.values()]}"
     with open_cache_store(config, notify) as store:
-        yield Cache(store, config.cache, scopes, empty_scope, notify, skip_empty=skip_empty)
+        not_before = settings.began_at if settings.snapshot else 0
+        yield Cache(
+            store, config.cache, scopes, empty_scope, notify, skip_empty=skip_empty, not_before=not_before
+        )

@@ -51,7 +51,7 @@ class Cache:
     """`scopes` gives, for each provider of the chain in order, what its answers are kept under.
 
     `empty_scope` holds empty answers, which are final only for the chain that gave them. With `skip_empty`
-    they are written but not read.
+    they are written but not read. Nor is anything read that was bought before the time `not_before`.
     """
 
     def __init__(
@@ -64,12 +64,14 @@ class Cache:
         now: Callable[[], float] = time.time,
         *,
         skip_empty: bool = False,
+        not_before: float = 0,
     ) -> None:
         self._store: CacheStore | None = store
         self._freshness = Freshness(settings)
         self._page_ttl = settings.page_ttl
         self._notify = notify
         self._now = now
+        self._not_before = not_before
         self._empty = _digest(empty_scope, 8)
         self._write_to = {name: _digest(each[0], 8) for name, each in scopes.items()}
         self._read_from = [(name, _digest(scope, 8)) for name, each in scopes.items() for scope in each]
@@ -95,7 +97,7 @@ class Cache:
                 key: (each.stored_at, len(each.body)) for key, each in self._waiting(list(wanted)).items()
             }
             for key, (stored_at, size) in sizes.items():
-                if stored_at + self._freshness.ttl(wanted[key].text) > now:
+                if stored_at >= self._not_before and stored_at + self._freshness.ttl(wanted[key].text) > now:
                     found[wanted[key].key] = size
         return found
 
@@ -111,7 +113,10 @@ class Cache:
                 if not fresh or not (answer := self._decoded(key, entry, Answer)):
                     continue
                 answer.fetched_at = min(answer.fetched_at or entry.stored_at, entry.stored_at)
-                if answer.fetched_at + self._freshness.max_age > now:
+                if (
+                    answer.fetched_at >= self._not_before
+                    and answer.fetched_at + self._freshness.max_age > now
+                ):
                     found[query.key] = answer
                     if scope != self._empty or answer.provider not in self._write_to:
                         answer.provider = name
@@ -150,7 +155,8 @@ class Cache:
     async def page(self, name: str) -> Page | None:
         now = self._now()
         for key, entry in (await self._on_thread(self._get, [_digest(name, 20)], now)).items():
-            if entry.stored_at + min(self._page_ttl, self._freshness.max_age) > now:
+            ttl = min(self._page_ttl, self._freshness.max_age)
+            if entry.stored_at >= self._not_before and entry.stored_at + ttl > now:
                 return self._decoded(key, entry, Page)
         return None
 

@@ -60,7 +60,7 @@ def test_the_live_line_status_and_attempts_name_the_bound(
         setup, clock = make_settings(settings(transport, a=table)), MockClock(autojump_threshold=0)
         assert Run(setup, source, tmp_path, seen, transport=transport, clock=clock).execute().exit_code == 0
     assert seen.bounds.most_common(1)[0][0] == seen.status.bound == bound
-    assert f"waiting for {words}" in seen.lines[5] and words in "".join(status_lines(seen.status))
+    assert f"waiting for {words}" in seen.lines[5] and words in "".join(status_lines(seen.status, tmp_path))
     if "queue" not in bound:
         [(usual, named)] = select(tmp_path, "SELECT mode(bound), list(bound) FROM attempts")
         assert bound in named if bound == "pause" else bound == usual  # little is sent in a pause

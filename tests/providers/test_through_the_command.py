@@ -402,7 +402,7 @@ def test_short_pages_keep_their_positions_and_features_and_warn(run):
     with mock(answer) as (url, _):
         read = run(["tea"], table("serpapi", url), "-n", "20", "--json")
     kind = "serpapi gave fewer hits than asked while more were on offer"
-    assert run.last.json["warnings_by_kind"][kind] == 1 and f"1 rows: {kind}" in run.last.err
+    assert run.last.json["warnings_by_kind"][kind] == 1 and f"1 search: {kind}" in run.last.err
     assert [hit["position"] for hit in read("results")] == [*range(2, 9), *range(10, 17)]
     assert [(each["kind"], each["title"]) for each in read("features")] == [("related_search", "other")]
     assert any("fewer hits" in warning for warning in read("queries")[0]["warnings"])

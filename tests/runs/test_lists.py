@@ -28,7 +28,7 @@ def test_a_trial_lists_every_row_and_the_full_run_reuses_it(job, provider):
 
     trial = job.run(*flags, "--limit", 1)
     assert (trial.code, trial.json["requests"], trial.json["queries_beyond_limit"]) == (0, 4, 8)
-    assert list(trial.json["warnings_by_kind"].values()) == [4] and "4 rows: " in trial.err
+    assert list(trial.json["warnings_by_kind"].values()) == [4] and "4 searches: " in trial.err
     pending = "SELECT row_number FROM {inputs} ANTI JOIN {queries} USING (query_id) ORDER BY 1"
     assert job.sql(pending) == [(2,)] * 4 + [(3,)] * 4
     status = querymill("status", job.out, "--json").json

@@ -1,0 +1,217 @@
+"""What a folder remembers of its job, so that `querymill resume DIR` needs nothing else.
+
+The job is kept in `querymill.json`: the config and the keywords as they were given, less any secret, and a
+hash of the list. Resuming makes the same `Settings` of them again. The budget is not taken from there, since
+the folder keeps its own.
+
+A snapshot is a run folder named for its day, inside the folder that the user gave.
+"""
+
+import hashlib
+import os
+import shlex
+import time
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from querymill.config.file import ConfigSource, read_config
+from querymill.config.settings import SECRET, Settings, make_settings
+from querymill.sinks.folder.manifest import NAME, read_manifest
+from querymill.stages.errors import ConfigError, DamageError, InputError, UsageError, read_error
+from querymill.stages.text import storable
+
+RESUME_KEYWORDS = ("providers", "budget", "retry_failed", "retry_empty", "repair", "dry_run")
+
+_FOR_ONE_RUN = ("budget", "retry_failed", "repair", "dry_run")
+_UNTIL_FINISHED = ("limit", "retry_empty")  # a stopped trial resumes as a trial; a finished one goes on
+_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
+
+
+class Job(Struct, kw_only=True):
+    began_at: float
+    config: dict[str, Any]
+    config_path: str | None
+    keywords: dict[str, Any]
+    list_kind: Literal["file", "pipe", "python"]
+    list_hash: str | None  # of a file, whose place is under "list"
+    approved: bool  # a callback was asked about each search
+
+    def finished(self) -> "Job":
+        return msgspec.structs.replace(self, keywords=_without(self.keywords, _UNTIL_FINISHED))
+
+
+def job_of(settings: Settings, path: Path | None, *, piped: bool, approved: bool) -> Job:
+    """The job to remember. `path` is the list's, if that is a file."""
+    config = settings.masked(settings.table)
+    if (model := Path(settings.config.similar.model)).is_dir():  # the one path that a config can hold
+        config["similar"] = config.get("similar", {}) | {"model": str(model.resolve())}
+    return Job(
+        began_at=settings.began_at,
+        config=config,
+        config_path=storable(str(settings.config_path.resolve())) if settings.config_path else None,
+        keywords=_as_stored(_without(settings.keywords, _FOR_ONE_RUN)),
+        list_kind="file" if path else "pipe" if piped else "python",
+        list_hash=_hash(path) if path else None,
+        approved=approved,
+    )
+
+
+def settings_for_run(out: Path, config: ConfigSource, keywords: dict[str, Any]) -> tuple[Settings, Path]:
+    """The settings of a run, and the folder that it writes. A folder keeps the day on which it began."""
+    now = time.time()
+    if keywords.get("snapshot"):
+        out /= f"{datetime.fromtimestamp(now, UTC):%F}"
+    try:
+        job = _read_job(out)[0]
+    except DamageError:  # opening the folder reports that, or repairs it
+        job = None
+    if job and job.keywords.get("snapshot"):
+        keywords = keywords | {"snapshot": True}
+    return make_settings(config, began_at=job.began_at if job else now, **keywords), out
+
+
+def settings_for_resume(
+    folder: Path,
+    queries: object,
+    config: ConfigSource,
+    keywords: dict[str, Any],
+    *,
+    approved: bool = False,
+    warn: Callable[[str], None],
+) -> tuple[Settings, Path, object]:
+    """The settings, the folder and the list to go on with. `queries` and `config` replace the job's own."""
+    folder = latest_snapshot(folder)
+    if not (folder / NAME).exists():
+        raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+    job, places = _read_job(folder)
+    if not job:
+        raise UsageError(
+            f"{folder}: does not remember its job, as no folder of `bench` or of querymill 0.1 does. Nothing "
+            "was sent. Give its `querymill run` command once more; from then on `resume` works."
+        )
+    if job.approved and not approved:
+        raise UsageError(
+            f"{folder}: its searches were put to an `approve` callback, which a folder cannot keep. Nothing "
+            "was sent. Call querymill.resume(folder, approve=...) from Python."
+        )
+    queries = _find_list(folder, job, places) if queries is None else queries
+    given = {name: value for name, value in keywords.items() if value is not None}
+    table = _remembered_config(folder, job, warn) if config is None else config
+    settings = make_settings(table, began_at=job.began_at, **job.keywords | given)
+    if config is None:
+        settings.config_path = Path(job.config_path) if job.config_path else None
+    settings.resuming = True
+    return settings, folder, queries
+
+
+def resume_command(folder: Path) -> str | None:
+    """The command that goes on with the folder's job, or None if only the first call can."""
+    job = _read_job(folder)[0]
+    if not job or job.approved or job.list_kind == "python":
+        return None
+    return _command(folder) + " --list -" * (job.list_kind == "pipe")
+
+
+def latest_snapshot(folder: Path) -> Path:
+    """The folder itself, unless it only holds snapshots."""
+    if (folder / NAME).exists():
+        return folder
+    return max((manifest.parent for manifest in folder.glob(f"{_DAY}/{NAME}")), default=folder)
+
+
+def _command(folder: Path) -> str:
+    return f"querymill resume {shlex.quote(str(folder))}"
+
+
+def _read_job(folder: Path) -> tuple[Job | None, list[str]]:
+    """With the places where its list may be."""
+    manifest = read_manifest(folder) or {}
+    try:
+        job: Job | None = msgspec.convert(manifest.get("job"), Job | None)
+        return job, msgspec.convert(manifest.get("list", []), list[str])
+    except msgspec.ValidationError:
+        return None, []
+
+
+def _find_list(folder: Path, job: Job, places: list[str]) -> Path:
+    """The list may have stayed where it was, or moved together with the folder."""
+    if job.list_kind != "file" or not places:
+        what, how = {
+            "pipe": ("came through a pipe", f"Pipe it into `{_command(folder)} --list -`"),
+            "python": ("was a Python object", "Call querymill.resume(folder, queries=...) with it"),
+        }.get(job.list_kind, ("has no known place", "Give it with --list FILE"))
+        raise InputError(f"{folder}: its list {what}, so it cannot be read again. Nothing was sent. {how}.")
+    paths = [path for place in places if (path := Path(os.path.normpath(folder.resolve() / place))).is_file()]
+    for path in paths:
+        if _hash(path) == job.list_hash:
+            return path
+    if not paths:
+        raise InputError(
+            f"{folder}: its list, {places[0]}, is gone. Nothing was sent. "
+            f"Put it back, or say where it is now: {_command(folder)} --list FILE"
+        )
+    raise InputError(
+        f"{folder}: its list, {paths[0]}, has changed since the last run. Nothing was sent. To go on with it "
+        f"as it is, and buy only what is missing: {_command(folder)} --list {shlex.quote(str(paths[0]))}"
+    )
+
+
+def _remembered_config(folder: Path, job: Job, warn: Callable[[str], None]) -> dict[str, Any]:
+    """The config as it was. Only its secrets are read from its file again."""
+    try:
+        current = _as_stored(read_config(job.config_path)[0]) if job.config_path else {}
+    except ConfigError:
+        current = {}
+    table: dict[str, Any] = _with_secrets(job.config, current)
+    if missing := list(_secrets(table)):
+        source = f"{job.config_path} no longer has it" if job.config_path else "it came from no file"
+        raise ConfigError(
+            f"{folder}: {missing[0]} in its config is a secret, which a folder does not keep, and {source}. "
+            "Nothing was sent. Give the config with -c FILE (in Python, config=...)."
+        )
+    if current and _without(current, ("similar",)) != _without(table, ("similar",)):
+        warn(
+            f"{job.config_path} has changed, but the folder goes by the config that it remembers. "
+            f"To use the new one, add -c {shlex.quote(str(job.config_path))}"
+        )
+    return _without(table, ("budget",))
+
+
+def _with_secrets(stored: Any, current: Any) -> Any:
+    if stored == SECRET:
+        return SECRET if current is None else current
+    if not isinstance(stored, dict):
+        return stored
+    found = current if isinstance(current, dict) else {}
+    return {name: _with_secrets(value, found.get(name)) for name, value in stored.items()}
+
+
+def _secrets(table: dict[str, Any]) -> Iterator[str]:
+    """The dotted names of the values that were left out."""
+    for name, value in table.items():
+        if isinstance(value, dict):
+            yield from (f"{name}.{inner}" for inner in _secrets(value))
+        elif value == SECRET:
+            yield name
+
+
+def _hash(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise read_error(path, error) from None
+
+
+def _without(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
+
+
+def _as_stored(values: dict[str, Any]) -> dict[str, Any]:
+    stored: dict[str, Any] = msgspec.to_builtins(values, str_keys=True, enc_hook=str)
+    return stored
