@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, ask, bench, export, report, run, sandbox, state
+from querymill.cli import analyse, bench, export, report, run, sandbox, search, state
 from querymill.cli.commands import Command, FolderCommand
 from querymill.cli.output import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
@@ -30,14 +30,14 @@ for command in (
     run.resume,
     run.status,
     export.export,
-    ask.search,
+    search.search,
     analyse.sql,
     report.report,
     bench.bench,
     state.quota,
     state.providers,
     sandbox.sandbox,
-    ask.mcp,
+    search.mcp,
 ):
     app.command(cls=FolderCommand if command.__name__ in _OF_A_FOLDER else Command)(command)
 app.add_typer(state.cache, name="cache")

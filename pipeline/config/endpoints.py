@@ -12,6 +12,7 @@ import msgspec
 
 from querymill.config.file import Config, convert
 from querymill.sandbox.settings import ORIGIN
+from querymill.stages.ask.chat import Chat, ModelSettings
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import provider_class
 from querymill.stages.fetch.providers.base import Provider, ProviderSettings, Search
@@ -20,6 +21,7 @@ from querymill.stages.limit.account import Key
 from querymill.stages.limit.quota import Quota
 from querymill.stages.limit.rates import Policy, Rate
 from querymill.stages.records import Options
+from querymill.stages.text import shown, suggestion
 from querymill.stages.urls import canonical
 
 SANDBOX = "sandbox"
@@ -31,6 +33,7 @@ _OF_THE_ACCOUNT = set(ProviderSettings.__struct_fields__) - {"params"} | {
     "errors",
     "limit_headers",
 }
+_FREE = {"input": 0, "output": 0}
 _OF_SEARCHING = ("rate", "concurrency", "batch_size", "quota", "cost")
 
 
@@ -110,13 +113,43 @@ def make_endpoint(
             settings = msgspec.structs.replace(settings, **dict.fromkeys(_OF_SEARCHING))
     elif not reads and not adapter.searches:
         raise ConfigError(f"{at}: {settings.kind} reads pages and cannot search. Put it in [pages] readers.")
+    if settings.kind == SANDBOX and settings.cost is None:
+        settings.cost = config.sandbox.page_price if reads else config.sandbox.price
+    return _endpoint(name, adapter, settings, config, at)
+
+
+def make_model(name: str, config: Config, where: str) -> Endpoint:
+    """A `[models.NAME]` table, or a name such as "openai/MODEL". A table of that name adds to its preset."""
+    service, _, model = name.partition("/")
+    presets: dict[str, dict[str, Any]] = {
+        "openai": {
+            "base_url": os.environ.get("OPENAI_BASE_URL") or "https://api.openai.com/v1",
+            "api_key_env": "OPENAI_API_KEY",
+        },
+        "openrouter": {"base_url": "https://openrouter.ai/api/v1", "api_key_env": "OPENROUTER_API_KEY"},
+        "ollama": {"base_url": "http://127.0.0.1:11434/v1", "concurrency": 2, "price": _FREE},
+    }
+    preset = presets[service] | {"model": model} if model and service in presets else {}
+    if name == SANDBOX:
+        preset = {"kind": SANDBOX, "model": SANDBOX, "price": _FREE}
+    if not preset and name not in config.models:
+        known = [*config.models, *(f"{each}/MODEL" for each in presets), SANDBOX]
+        raise ConfigError(
+            f"There is no model {shown(name)}{suggestion(name, known)}. "
+            "Any other server needs a [models.NAME] table in the config. Nothing was sent."
+        )
+    settings = convert(preset | config.models.get(name, {}), ModelSettings, where, f"models.{name}")
+    return _endpoint(name, Chat, settings, config, f"{where}: models.{name}")
+
+
+def _endpoint(
+    name: str, adapter: type[Provider], settings: ProviderSettings, config: Config, at: str
+) -> Endpoint:
     simulated = settings.kind == SANDBOX
     embedded = simulated and not settings.base_url
     if simulated:
-        price = config.sandbox.page_price if reads else config.sandbox.price
         settings.base_url = settings.base_url or ORIGIN
         settings.rate = settings.rate or (config.sandbox.rate if embedded else "auto")
-        settings.cost = price if settings.cost is None else settings.cost
     try:
         _check(settings)
         provider = adapter(settings)
@@ -124,6 +157,8 @@ def make_endpoint(
             raise ValueError("base_url is missing. Give the address of your server")
         quota = None if settings.quota is None else Quota.parse(settings.quota, settings.quota_reset_day)
         place = f"{provider.kind} {provider.base_url} {config.sandbox if embedded else ''}"
+        if isinstance(settings, ModelSettings):  # each model has limits of its own
+            place += settings.model
         keys, missing = _keys(name, provider, place, simulated)
         policy = _policy(provider, config, len(keys))
     except (ValueError, ConfigError) as error:

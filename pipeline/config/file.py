@@ -63,6 +63,7 @@ class Config(Struct, frozen=True, forbid_unknown_fields=True):
     quota_pacing_days: Annotated[float, Meta(gt=0, le=31)] = 7
     search: dict[str, Any] = {}  # checked by `stages.options`
     providers: dict[str, dict[str, Any]] = {}  # checked by each provider's own settings
+    models: dict[str, dict[str, Any]] = {}  # checked by `ModelSettings`
     retry: RetrySettings = field(default_factory=RetrySettings)
     priorities: PrioritySettings = field(default_factory=PrioritySettings)
     tenants: dict[str, TenantSettings] = {}

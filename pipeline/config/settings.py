@@ -17,7 +17,7 @@ from typing import Any
 
 import msgspec
 
-from querymill.config.endpoints import Endpoint, make_endpoint, read_settings
+from querymill.config.endpoints import Endpoint, make_endpoint, make_model, read_settings
 from querymill.config.file import NO_BUDGET, Config, ConfigSource, check_config, config_path, read_config
 from querymill.stages.errors import ConfigError, UsageError
 from querymill.stages.options import OPTIONS, Options, check_each, checked_options, dated
@@ -40,6 +40,7 @@ CONFIG_KEYS = {
     "similar": "similar.enabled",
 } | {name: f"search.{name}" for name in OPTIONS}
 KEYWORDS = (*CONFIG_KEYS, *READING, *SWITCHES)
+ASK_KEYWORDS = ("budget", "limit", "dry_run", "retry_failed", "cache", "max_age", "keep_raw")
 
 SECRET = "[key]"  # stands for a value that must not be stored
 _SECRET_WORD = "(key|token|secret|password|authorization|auth|cookie|credentials?|signature)"
@@ -63,6 +64,7 @@ class Settings:
     chain: list[Endpoint]  # the providers that search, in the order of fallback
     readers: list[Endpoint]  # those that read pages
     direct: bool  # pages are also read from their own sites
+    model: Endpoint | None = None  # the language model that `ask` uses
 
     limit: int | None = None
     retry_failed: bool = False
@@ -74,7 +76,7 @@ class Settings:
 
     @property
     def endpoints(self) -> list[Endpoint]:
-        return self.chain + self.readers
+        return self.chain + self.readers + ([self.model] if self.model else [])
 
     def require_keys(self) -> None:
         for endpoint in self.endpoints:
@@ -82,7 +84,7 @@ class Settings:
                 raise ConfigError(f"{endpoint.missing_key} Nothing was sent.")
 
     def require_prices(self, options: Options) -> None:
-        for endpoint in self.endpoints if self.config.budget is not None else ():
+        for endpoint in self.chain + self.readers if self.config.budget is not None else ():
             if endpoint.price("", options) is None:
                 raise ConfigError(
                     f"There is a budget, but the price of {endpoint.name} is not known. Nothing was sent. "
@@ -167,6 +169,16 @@ def make_settings(config: ConfigSource = None, *, began_at: float | None = None,
         **{name: keywords[name] for name in SWITCHES if name in keywords},
     )
     settings.require_prices(options)
+    return settings
+
+
+def ask_settings(config: ConfigSource, model: str | None, keywords: Mapping[str, Any]) -> Settings:
+    """The settings of `ask`, which neither searches nor reads pages, and so needs no provider's key."""
+    check_keywords("ask", keywords, ASK_KEYWORDS)
+    settings = make_settings(config, providers=[], pages=0, **keywords)
+    settings.readers, settings.direct = [], True
+    if model is not None:
+        settings.model = make_model(model, settings.config, str(settings.config_path or "config"))
     return settings
 
 

@@ -122,7 +122,7 @@ def _filled(reading: Reading, row: Row, template: QueryTemplate, values: Mapping
     texts = []
     for field in template.fields:
         try:
-            texts.append(_field_text(field, values.get(field.column)))
+            texts.append(field_text(field, values.get(field.column)))
         except ValueError as error:
             texts.append(f"{{{field.column}}}")
             problem = reading.at(row.line, f"the cell {shown(field.column)} {error}")
@@ -131,7 +131,7 @@ def _filled(reading: Reading, row: Row, template: QueryTemplate, values: Mapping
     return search
 
 
-def _field_text(field: Field, value: object) -> str:
+def field_text(field: Field, value: object) -> str:
     text = _cell_text(value)
     if not (text or field.optional):
         raise ValueError("is empty")

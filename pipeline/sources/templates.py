@@ -145,6 +145,18 @@ def _parse(label: str | None, table: dict[str, Any]) -> QueryTemplate:
         raise InputError(f'[queries.{label}] needs a template, such as template = "{{Company}} reviews".')
     text = storable(text)
     place = f"The template {label or shown(text)}"
+    template = parse_template(place, text)
+    if not template.fields:
+        raise InputError(f"{place} names no column. Put one in braces, as in {{Company}} reviews.")
+    try:
+        options = {name: check_option(name, value) for name, value in table.items()}
+    except ValueError as error:
+        raise InputError(f"{place}: {error}.") from None
+    return replace(template, label=label, options=options)
+
+
+def parse_template(place: str, text: str) -> QueryTemplate:
+    """`place` says in a message whose text it is."""
     words, fields = [""], []
     for n, part in enumerate(_BRACES.split(text)):
         if n % 2 == 0 or part in ("{{", "}}"):
@@ -160,10 +172,4 @@ def _parse(label: str | None, table: dict[str, Any]) -> QueryTemplate:
             words.append("")
         else:
             raise InputError(f'{place} has a stray "{part}". Write {{Column name}}, or {{{{ for a brace.')
-    if not fields:
-        raise InputError(f"{place} names no column. Put one in braces, as in {{Company}} reviews.")
-    try:
-        options = {name: check_option(name, value) for name, value in table.items()}
-    except ValueError as error:
-        raise InputError(f"{place}: {error}.") from None
-    return QueryTemplate(label, text, tuple(words), tuple(fields), options)
+    return QueryTemplate(None, text, tuple(words), tuple(fields), {})

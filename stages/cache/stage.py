@@ -14,9 +14,10 @@ import trio
 from querymill.stages.cache.settings import CacheSettings, Freshness
 from querymill.stages.cache.store import CacheStore, Entry
 from querymill.stages.errors import StorageError, cause_of
-from querymill.stages.records import Answer, Outcome, Page, Query
+from querymill.stages.records import Answer, ModelReply, Outcome, Page, Query
 
 WRITE_EVERY_S = 0.25
+REPLY_TTL_S = 90 * 86400  # a reply is kept under the texts that it is about, so it does not go stale
 READ_BYTES = 4 * 2**20  # of answers at once
 MOST_UNWRITTEN_BYTES = 16 * 2**20
 
@@ -164,6 +165,18 @@ class Cache:
         if page.status == "ok":
             self._keep(_digest(name, 20), self._page_ttl, page)
 
+    def reply(self, key: str) -> ModelReply | None:
+        """A model's reply on one field. It blocks."""
+        now = self._now()
+        for digest, entry in self._get([_digest(f"reply {key}", 20)], now).items():
+            if entry.stored_at + self._freshness.max_age > now:
+                return self._decoded(digest, entry, ModelReply)
+        return None
+
+    def put_reply(self, reply: ModelReply) -> None:
+        if reply.finding.status != "failed":
+            self._keep(_digest(f"reply {reply.key}", 20), REPLY_TTL_S, reply)
+
     async def write_behind(self) -> None:
         """Write what has been put, until cancelled, and then once more."""
         try:
@@ -175,7 +188,7 @@ class Cache:
             with trio.CancelScope(shield=True):
                 await self._write()
 
-    def _keep(self, key: bytes, ttl: float, value: Answer | Page) -> None:
+    def _keep(self, key: bytes, ttl: float, value: Answer | Page | ModelReply) -> None:
         if ttl and self._store:
             now = self._now()
             entry = self._unwritten[key] = Entry(now, now + ttl, _encode(value))
