@@ -34,13 +34,13 @@ _EVERYDAY = {
 
 def country_code(name: str) -> str:
     """The code for a name or a three-letter code. Nothing is matched loosely: raises ValueError."""
-    if code := _codes().get(_letters(name[:100])):
+    if "/" not in name and (code := _codes().get(_letters(name[:100]))):  # "N/A" is not Namibia
         return code
     raise ValueError
 
 
 def _letters(name: str) -> str:
-    name = re.sub(r"^the |\band\b", "", name.casefold())
+    name = re.sub(r"^the | and ", "", name.casefold())
     return "".join(filter(str.isalnum, unicodedata.normalize("NFKD", re.sub(r"^st\b", "saint", name))))
 
 

@@ -196,7 +196,10 @@ def check_option(name: str, value: object) -> object:
     try:
         return option.check(value.strip() if isinstance(value, str) else value)
     except ValueError:
-        raise ValueError(f"{name} must be {option.expected}, not {shown(value)}") from None
+        several = (
+            f" (for several values there is --each {name})" if option.in_key and "," in str(value) else ""
+        )
+        raise ValueError(f"{name} must be {option.expected}, not {shown(value)}{several}") from None
 
 
 def checked_options(values: Mapping[str, Any], today: date) -> Options:

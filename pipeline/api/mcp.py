@@ -6,15 +6,15 @@ from collections import OrderedDict
 from collections.abc import Awaitable, Callable
 from functools import partial, update_wrapper
 from importlib.metadata import version
-from typing import Annotated, Any
+from typing import Any
 
 import msgspec
 import trio
 from mcp.server.mcpserver import MCPServer
 from mcp.types import CallToolResult, TextContent, ToolAnnotations
-from pydantic import Field
 
 from querymill.api.client import Client
+from querymill.config.settings import check_keywords
 from querymill.stages.errors import SearchDeferred, SearchError, UsageError
 from querymill.stages.options import OPTIONS
 
@@ -122,20 +122,32 @@ def _with_search_options(tool: Callable[..., Any]) -> Callable[..., Any]:
     *own, _ = signature.parameters.values()
     options = [
         inspect.Parameter(
-            name,
-            inspect.Parameter.KEYWORD_ONLY,
-            default=None,
-            annotation=Annotated[option.given_as | None, Field(description=option.help)],
+            name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=option.given_as | None
         )
         for name, option in OPTIONS.items()
     ]
     described = update_wrapper(partial(tool), tool)
+    described.__doc__ = "\n".join(
+        [str(tool.__doc__), *(f"{name}: {each.help}" for name, each in OPTIONS.items())]
+    )
     vars(described)["__signature__"] = signature.replace(parameters=[*own, *options])
     return described
 
 
+class _Server(MCPServer[None]):
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        """Refuse an argument that the tool does not have, which the SDK would drop without a word."""
+        try:
+            for tool in await self.list_tools():
+                if tool.name == name:
+                    check_keywords(name, arguments, tool.input_schema["properties"])
+        except UsageError as error:
+            return _error("bad_input", str(error), False)
+        return await super().call_tool(name, arguments, context)
+
+
 async def serve_tools(client: Client, ceiling_s: float) -> None:
-    server = MCPServer[None](
+    server = _Server(
         "querymill", instructions=_INSTRUCTIONS, version=version("querymill"), log_level="WARNING"
     )
     async with client:

@@ -5,10 +5,11 @@ A shared flag is named as the Python keyword that it stands for. A command takes
 """
 
 import inspect
+import shlex
 from collections.abc import Callable, Mapping
 from functools import wraps
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_origin
 
 from typer import BadParameter, Option
 
@@ -21,6 +22,11 @@ LIST, SEARCH, MONEY, RESUMING, ADVANCED = "The list", "The search", "Money", "Re
 
 def _flag(kind: Any, group: str | None, *names: str, help: str, **more: Any) -> Any:
     return Annotated[kind | None, Option(*names, help=help, rich_help_panel=group, **more)]
+
+
+def _repeatable(kind: Any) -> Any:
+    """Every search option is parsed as a list, or the last of several values would silently win."""
+    return kind if get_origin(kind) is list else list[kind]
 
 
 Config = Annotated[
@@ -68,12 +74,15 @@ OF_THE_SEARCH = {
         help="A provider that `querymill providers` lists, or a table of the config. Repeat for several.",
     )
 } | {
-    name: _flag(option.given_as, SEARCH, *option.flags, metavar=option.metavar, help=option.help)
+    name: _flag(_repeatable(option.given_as), SEARCH, *option.flags, metavar=option.metavar, help=option.help)
     for name, option in OPTIONS.items()
 }
 OF_MONEY = {
     "budget": _flag(
-        str, MONEY, metavar="USD|none", help="The most to spend, earlier runs of a folder included."
+        str,
+        MONEY,
+        metavar="USD|none",
+        help="The most to spend. A run folder keeps it, for all that it buys.",
     ),
     "dry_run": _flag(bool, MONEY, "--dry-run", help="Show the plan and its cost, and send nothing."),
     "limit": _flag(
@@ -125,6 +134,11 @@ def shared(*wanted: str | Mapping[str, Any]) -> Callable[[Callable[..., None]], 
 
 def as_keywords(given: dict[str, Any]) -> dict[str, Any]:
     keywords = {name: value for name, value in given.items() if value is not None}
+    for name in keywords.keys() & OPTIONS.keys():
+        if get_origin(OPTIONS[name].given_as) is not list:
+            keywords[name] = _one_value(name, keywords[name])
+    if "providers" in keywords:
+        keywords["providers"] = [name.strip() for names in keywords["providers"] for name in names.split(",")]
     if keywords.pop("no_cache", False):
         keywords["cache"] = False
     if "budget" in keywords:
@@ -135,6 +149,13 @@ def as_keywords(given: dict[str, Any]) -> dict[str, Any]:
         named = _pairs("--column", keywords["columns"], "ROLE=NAME", "query=Topic")
         keywords["columns"] = {role: _one_column(role, names) for role, names in named.items()}
     return keywords
+
+
+def _one_value(name: str, values: list[object]) -> object:
+    if len(set(values)) > 1:
+        each = " ".join(f"--each {shlex.quote(f'{name}={value}')}" for value in values)
+        raise UsageError(f"--{name.replace('_', '-')} takes one value. To search with each, write {each}")
+    return values[0]
 
 
 def _dollars(text: str) -> float | str:

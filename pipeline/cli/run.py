@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 @flags.shared(flags.OF_THE_LIST, flags.OF_THE_SEARCH, flags.OF_MONEY, flags.OF_RESUMING, flags.OF_THE_REST)
 def run(
     file: Annotated[str, Argument(metavar="FILE", help="Text, CSV, JSON, Parquet or xlsx; - for stdin.")],
-    out: Annotated[Path, Option("-o", "--out", metavar="DIR", help="The run folder.")],
+    out: Annotated[Path, Option("-o", "--out", metavar="DIR", help="The folder to write, or to go on with.")],
     config: flags.Config = None,
     yes: flags.Yes = False,
     as_json: flags.Json = False,

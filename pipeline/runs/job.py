@@ -63,6 +63,12 @@ def job_of(settings: Settings, path: Path | None, *, piped: bool, approved: bool
 
 def settings_for_run(out: Path, config: ConfigSource, keywords: dict[str, Any]) -> tuple[Settings, Path]:
     """The settings of a run, and the folder that it writes. A folder keeps the day on which it began."""
+    if out.suffix.lower() in (".csv", ".tsv", ".xlsx", ".json", ".jsonl") and not out.exists():
+        folder = shlex.quote(str(out.with_suffix("")))
+        raise UsageError(
+            f"{out}: a run writes a folder, not a file. Nothing was sent. Run into {folder}, and then make "
+            f"the file with: querymill export {folder} -o {shlex.quote(str(out))}"
+        )
     now = time.time()
     if keywords.get("snapshot"):
         out /= f"{datetime.fromtimestamp(now, UTC):%F}"

@@ -37,6 +37,8 @@ async def test_search_fetch_and_research_under_a_budget(tmp_path):
                 "[1]" in (await call("research", question="Parse a JSON document?"))["summary"]
             )  # from the cache
             assert (await call("search", query="something else"))["error"]["kind"] == "budget"
+            assert 'mean "country"' in (await call("search", query="oak", contry="DE"))["error"]["message"]
+            assert "country must be" in (await call("search", query="oak", country="?"))["error"]["message"]
             assert (await call("fetch", target="hit-unknown"))["error"]["kind"] == "bad_input"
             assert (await call("fetch", target=f"{served.url}/nowhere"))["error"]["kind"] == "unreadable"
         assert served.stats()["billed"] == 1

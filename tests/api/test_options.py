@@ -87,6 +87,12 @@ def test_a_date_may_be_an_age(age, day):
     assert checked_options({"start_date": age}, date(2026, 3, 1)).start_date == day
 
 
+@pytest.mark.parametrize("text", ["?", "---", "N/A", "DE/AT"])
+def test_what_names_no_country_is_not_taken_for_one(text):
+    with pytest.raises(ValueError, match="country must be"):
+        checked_options({"country": text}, date.today())
+
+
 async def test_a_keyword_that_would_do_nothing_is_refused(tmp_path):
     with pytest.raises(querymill.UsageError, match=r'no keyword "contry" \(did you mean "country"'):
         querymill.run(["oak"], tmp_path / "out", providers="sandbox", contry=None)
