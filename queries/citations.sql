@@ -1,42 +1,51 @@
--- The domains that answer boxes and AI overviews cite, snapshot by snapshot.
--- `searches` cite the domain in either; `share_pct` is their part of the snapshot's searches that have either.
--- `also_ranked` of them have the domain among their hits too, and `from_cache` of them were bought before
--- that snapshot's run. Duplicate rows count once.
-WITH snapshots AS (
-    SELECT snapshot, min(coalesce(started_at, finished_at)) AS started
-    FROM (SELECT *, '' AS snapshot FROM (FROM runs UNION ALL BY NAME FROM queries))
-    GROUP BY snapshot
-), searches AS (
-    SELECT snapshot, query_id, query, source
-    FROM (SELECT *, '' AS snapshot FROM queries)
-    WHERE status <> 'failed'
-    QUALIFY 1 = row_number() OVER (PARTITION BY snapshot, search_key ORDER BY source = 'duplicate', query_id)
-), cited AS (
-    SELECT snapshot, query_id, query, source, domain, min(url) AS url,
+-- The domains that answer boxes and AI overviews cite, snapshot by snapshot, like with like.
+-- :like_for_like  false gives each snapshot whole. By default, only what the snapshots have in common counts.
+-- `searches` cite the domain in either; `share_pct` is their part of the snapshot's searches that have
+-- either. `also_ranked` of them have the domain among their hits too, and `from_cache` of them were bought
+-- before that snapshot's run. views/basket.sql says which answers count, and views/coverage.sql explains the
+-- last columns.
+WITH cited AS (
+    SELECT point, snapshot, query_id, query, basket.source, basket.depth, domain, min(url) AS url,
            bool_or(kind = 'answer_box') AS in_box, bool_or(kind <> 'answer_box') AS in_overview
-    FROM (SELECT *, '' AS snapshot FROM features) JOIN searches USING (snapshot, query_id)
+    FROM (SELECT *, '' AS snapshot FROM features)
+    JOIN basket USING (snapshot, query_id) JOIN searches USING (snapshot, query_id)
     WHERE kind IN ('answer_box', 'ai_overview', 'ai_overview_source')
     GROUP BY ALL
-), totals AS (
-    SELECT snapshot, count(DISTINCT query_id) AS with_either FROM cited GROUP BY snapshot
 ), ranked AS (
-    SELECT DISTINCT snapshot, query_id, domain, true AS is_ranked
+    SELECT snapshot, query_id, domain, min(coalesce(position, rank)) AS best
     FROM (SELECT *, '' AS snapshot FROM results) SEMI JOIN cited USING (snapshot, query_id, domain)
+    GROUP BY ALL
+), examples AS (
+    SELECT domain, min(query) AS example_query, arg_min(url, (query, url)) AS example_url
+    FROM cited WHERE domain IS NOT NULL GROUP BY domain
+), measured AS (
+    SELECT point, domain,
+           unnest(['cited', 'share', 'boxes', 'overviews', 'ranked', 'cached']) AS figure,
+           unnest([
+               count(url) / size, coalesce(count(url) / with_either, 0), count(*) FILTER (in_box) / size,
+               count(*) FILTER (in_overview) / size, count(*) FILTER (best <= depth) / size,
+               count(*) FILTER (source = 'cache') / size
+           ]) AS value
+    FROM points
+    LEFT JOIN (SELECT point, count(DISTINCT (snapshot, query_id)) AS with_either FROM cited GROUP BY point) USING (point)
+    CROSS JOIN examples
+    LEFT JOIN (FROM cited LEFT JOIN ranked USING (snapshot, query_id, domain)) USING (point, domain)
+    GROUP BY point, domain, size, with_either
 )
 SELECT nullif(snapshot, '') AS snapshot,
        domain,
-       count(*) AS searches,
-       round(100 * count(*) / with_either, 1) AS share_pct,
-       count(*) FILTER (in_box) AS answer_boxes,
-       count(*) FILTER (in_overview) AS ai_overviews,
-       count(is_ranked) AS also_ranked,
-       count(*) FILTER (source = 'cache') AS from_cache,
-       min(query) AS example_query,
-       arg_min(url, (query, url)) AS example_url
-FROM cited
-JOIN totals USING (snapshot)
-JOIN snapshots USING (snapshot)
-LEFT JOIN ranked USING (snapshot, query_id, domain)
-WHERE domain IS NOT NULL
-GROUP BY cited.snapshot, started, domain, with_either
-ORDER BY started, length(cited.snapshot), cited.snapshot, count(*) DESC, domain;
+       round(answered * figures['cited'])::BIGINT AS searches,
+       round(100 * figures['share'], 1) AS share_pct,
+       round(answered * figures['boxes'])::BIGINT AS answer_boxes,
+       round(answered * figures['overviews'])::BIGINT AS ai_overviews,
+       round(answered * figures['ranked'])::BIGINT AS also_ranked,
+       round(answered * figures['cached'])::BIGINT AS from_cache,
+       coalesce(own.example_query, examples.example_query) AS example_query,
+       coalesce(own.example_url, examples.example_url) AS example_url,
+       added, dropped, left_out, linked
+FROM linked('measured') JOIN coverage USING (nth) JOIN examples USING (domain)
+LEFT JOIN (
+    SELECT snapshot, domain, min(query) AS example_query, arg_min(url, (query, url)) AS example_url FROM cited GROUP BY ALL
+) own USING (snapshot, domain)
+WHERE round(answered * figures['cited']) > 0
+ORDER BY nth, searches DESC, domain;

@@ -1,4 +1,4 @@
--- Keywords that one page could serve: those that share several of their top 10 URLs.
+-- Keywords that one page could serve: those that share several of their first ten URLs.
 -- :shared  How many URLs two keywords must share, from 1 to 10. By default 3.
 -- A cluster is all the keywords that such pairs link, directly or through others, and is named after its
 -- shortest. Each snapshot, place, device, country and language is clustered apart. A keyword that matches
@@ -6,30 +6,22 @@
 --
 -- No pairs are formed. Two keywords share N URLs exactly when they have a subset of N in common, and ten URLs
 -- have at most 252 subsets of one size, so the work is the same however many keywords one URL ranks for.
-WITH RECURSIVE snapshots AS (
-    SELECT snapshot, min(coalesce(started_at, finished_at)) AS started
-    FROM (SELECT *, '' AS snapshot FROM (FROM runs UNION ALL BY NAME FROM queries))
-    GROUP BY snapshot
-), choices AS (
+WITH RECURSIVE choices AS (
     -- Each way to choose N of ten places, as bits.
     SELECT bits FROM range(1024) every(bits)
     WHERE bit_count(bits) = CASE
         WHEN getvariable('shared') IS NULL THEN 3
         WHEN regexp_full_match(getvariable('shared')::VARCHAR, '[1-9]|10') THEN getvariable('shared')::INTEGER
-        ELSE error('shared must be a whole number from 1 to 10') END
+        ELSE error('--set shared: it must be a whole number from 1 to 10') END
 ), keywords AS MATERIALIZED (
-    SELECT *, row_number() OVER (ORDER BY length(query), query, snapshot, query_id)::INTEGER AS keyword
-    FROM (
-        SELECT snapshot, query_id, query, location, device, country, language
-        FROM (SELECT *, '' AS snapshot FROM queries)
-        WHERE status <> 'failed'
-        QUALIFY 1 = row_number() OVER (PARTITION BY snapshot, search_key ORDER BY source = 'duplicate', query_id)
-    )
+    SELECT snapshot, nth, query_id, query, setting, location, device, country, language,
+           row_number() OVER (ORDER BY length(query), query, snapshot, query_id)::INTEGER AS keyword
+    FROM searches WHERE answered
 ), tops AS (
     -- URLs become 60-bit hashes, so that a subset is their sum. One that a single keyword has links nothing.
     SELECT keyword, list(hashed ORDER BY hashed) AS urls, 1 << count(*) AS bits_below
     FROM (
-        SELECT keyword, hash([snapshot, location, device, country, language, canonical_url]::VARCHAR) >> 4 AS hashed
+        SELECT keyword, hash([snapshot, setting, canonical_url]::VARCHAR) >> 4 AS hashed
         FROM (SELECT *, '' AS snapshot FROM results) JOIN keywords USING (snapshot, query_id)
         WHERE rank <= 10 AND coalesce(position, rank) <= 10
         QUALIFY count(*) OVER (PARTITION BY hashed) > 1
@@ -72,6 +64,5 @@ WITH RECURSIVE snapshots AS (
     WINDOW members AS (PARTITION BY round, name)
 )
 SELECT nullif(snapshot, '') AS snapshot, cluster, size, query, location, device, country, language
-FROM clustered JOIN snapshots USING (snapshot)
-ORDER BY started, length(clustered.snapshot), clustered.snapshot,
-         concat_ws(' ', country, language, location, device), size DESC, head, keyword;
+FROM clustered
+ORDER BY nth, setting, size DESC, head, keyword;

@@ -1,22 +1,20 @@
 -- How far providers agree, over the queries that both of a pair answered.
 -- :other  A second folder (--other), whose providers are listed as 'other:NAME'.
--- Queries are matched by their text, place, device, country and language, and never across a glob's snapshots.
--- An overlap is the mean, over those queries, of what both found divided by what either found; two empty
--- answers are left out of it.
--- In plain DuckDB: ATTACH 'old/results.duckdb' AS old; SET VARIABLE other = 'old';
-WITH answered AS (
-    SELECT false AS is_other, snapshot, provider, query, location, device, country, language, query_id
-    FROM (SELECT *, '' AS snapshot FROM queries)
-    WHERE status <> 'failed'
-    UNION ALL
-    SELECT true, snapshot, 'other:' || provider, query, location, device, country, language, query_id
-    FROM (SELECT *, '' AS snapshot FROM query_table(coalesce(getvariable('other') || '.', '') || 'queries'))
-    WHERE status <> 'failed' AND getvariable('other') IS NOT NULL
-), compared AS (
-    SELECT is_other, snapshot, provider, query, location, device, country, language, min(query_id) AS query_id
-    FROM answered
-    GROUP BY is_other, snapshot, provider, query, location, device, country, language
-    QUALIFY count(*) OVER (PARTITION BY query) > 1
+-- Queries are matched by their text, place, device, country and language, and never across a glob's
+-- snapshots. An overlap is the mean, over those queries, of what both found divided by what either found; two
+-- empty answers are left out of it. In plain DuckDB: ATTACH 'old/results.duckdb' AS old; SET VARIABLE other =
+-- 'old';
+WITH compared AS (
+    SELECT is_other, snapshot, provider, family, min(query_id) AS query_id
+    FROM (
+        SELECT false AS is_other, snapshot, provider, family, query_id FROM searches WHERE answered
+        UNION ALL
+        SELECT true, snapshot, 'other:' || provider, family, query_id
+        FROM query_table(coalesce(getvariable('other') || '.', '') || 'searches')
+        WHERE answered AND getvariable('other') IS NOT NULL
+    )
+    GROUP BY is_other, snapshot, provider, family
+    QUALIFY count(*) OVER (PARTITION BY family) > 1
 ), hits AS (
     SELECT false AS is_other, snapshot, query_id, rank, canonical_url, domain
     FROM (SELECT *, '' AS snapshot FROM results)
@@ -26,7 +24,7 @@ WITH answered AS (
     WHERE getvariable('other') IS NOT NULL
 ), answers AS (
     -- Lists of hashes take a tenth of the memory that lists of URLs would.
-    SELECT is_other, snapshot, provider, query, location, device, country, language,
+    SELECT is_other, snapshot, provider, family,
            list_distinct(list(CASE WHEN rank > 0 THEN hash(canonical_url) END)) AS urls,
            list_distinct(list(CASE WHEN rank > 0 THEN hash(domain) END)) AS domains,
            arg_min(canonical_url, rank) AS top_url
@@ -40,10 +38,8 @@ WITH answered AS (
            len(list_intersect(a.domains, b.domains))
                / nullif(len(list_distinct(a.domains || b.domains)), 0) AS domain_overlap,
            a.top_url = b.top_url AS same_top
-    FROM answers a JOIN answers b
-        ON a.query = b.query AND a.location IS NOT DISTINCT FROM b.location AND a.device IS NOT DISTINCT FROM b.device
-    WHERE coalesce(a.country = b.country, true) AND coalesce(a.language = b.language, true)  -- format 1 has neither
-      AND (a.is_other < b.is_other OR (a.is_other = b.is_other AND a.snapshot = b.snapshot AND a.provider < b.provider))
+    FROM answers a JOIN answers b USING (family)
+    WHERE a.is_other < b.is_other OR (a.is_other = b.is_other AND a.snapshot = b.snapshot AND a.provider < b.provider)
 )
 SELECT provider_a,
        provider_b,

@@ -5,7 +5,7 @@
 WITH kinds AS (
     SELECT CASE WHEN getvariable('kind') IS NULL OR kind = getvariable('kind') THEN kind
                 WHEN getvariable('kind') NOT IN ('people_also_ask', 'related_search')
-                THEN error('kind must be people_also_ask or related_search') END AS kind
+                THEN error('--set kind: the kind must be people_also_ask or related_search') END AS kind
     FROM (VALUES ('people_also_ask'), ('related_search')) known(kind)
 ), texts AS (
     -- Folding is the slow part, so each distinct text is folded once.
@@ -18,20 +18,12 @@ WITH kinds AS (
     SELECT query, NULL, NULL, NULL
     FROM (SELECT query FROM queries UNION SELECT query FROM inputs)
     WHERE EXISTS (FROM features)
-), folded AS (
-    SELECT *,
-           trim(regexp_replace(text, '[\s\pZ]+', ' ', 'g')) AS words,
-           trim(regexp_replace(
-               translate(lower(nfc_normalize(words)), '“”„‘’¿¡', '"""'''''),
-               '[.,;:?!。、؟،？！]+( |$)', ' ', 'g'
-           )) AS same
-    FROM texts
 )
-SELECT min(words) AS query,
+SELECT min(trim(regexp_replace(text, '[\s\pZ]+', ' ', 'g'))) AS query,
        min(kind) AS kind,
        list_unique(flatten(list(seeds))) AS seen_for,
        min(seed) AS seen_with
-FROM folded
+FROM (SELECT *, folded(text) AS same FROM texts)
 WHERE same <> ''
 GROUP BY same
 HAVING count(kind) = count(*)

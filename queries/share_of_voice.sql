@@ -1,61 +1,57 @@
--- Each domain's share of the results pages, snapshot by snapshot.
--- :domain  Domains, with commas between; subdomains count too. By default, those with the largest shares.
+-- Each domain's share of the results pages, snapshot by snapshot, like with like.
+-- :domain  Domains, paths or URLs, with commas between. By default, the domains with the largest shares.
 -- :limit  How many domains to show when none is named. By default 25.
+-- :volume  The list's column of search volumes, by which to weigh the shares.
 -- :location  Count only searches from this place.
 -- :device  Count only searches on this device.
+-- :like_for_like  false gives each snapshot whole. By default, only what the snapshots have in common counts.
 -- A hit earns 1 / position, and `share_pct` is the domain's part of all that a snapshot's hits earned.
--- `searches` found the domain; `top_3`, `top_10` and `mean_position` go by its best position in each.
--- A share is of the `answered` searches, so compare two only where those are alike. `from_cache` of them
--- were bought before that snapshot's run. Duplicate rows count once.
-WITH wanted AS (
-    SELECT DISTINCT coalesce(
-        nullif(regexp_extract(trim(site), '^(?:https?://)?(?:www\.|\*\.)?([\w:.-]*\w)\.?/?$', 1), ''),
-        error('"' || site || '" is not a domain. Write domain=a.org,b.org, with no path, and in ASCII (xn--).')
-    ) AS domain
-    FROM unnest(string_split(lower(getvariable('domain')::VARCHAR), ',')) asked(site)
-), snapshots AS (
-    SELECT snapshot, min(coalesce(started_at, finished_at)) AS started
-    FROM (SELECT *, '' AS snapshot FROM (FROM runs UNION ALL BY NAME FROM queries))
-    GROUP BY snapshot
-), searches AS (
-    SELECT snapshot, arg_min(query_id, (source = 'duplicate', query_id)) AS query_id,
-           bool_or(source = 'cache') AS cached
-    FROM (SELECT *, '' AS snapshot FROM queries)
-    WHERE status <> 'failed'
-      AND (getvariable('location') IS NULL OR lower(location) = lower(getvariable('location')::VARCHAR))
-      AND (getvariable('device') IS NULL OR device = lower(getvariable('device')::VARCHAR))
-    GROUP BY snapshot, search_key
+-- Of the `answered` searches, `searches` found the domain. `top_3`, `top_10` and `mean_position` go by its
+-- best position in each; a top that is deeper than `depth` is null. So is every figure of a snapshot that has
+-- nothing to compare. views/basket.sql says which answers count, and views/coverage.sql explains the last
+-- columns.
+WITH weighed AS (
+    SELECT point, snapshot, query_id, depth, if(getvariable('volume') IS NULL, 1, coalesce(volume, 0)) AS weight
+    FROM basket LEFT JOIN volumes USING (snapshot, query_id)
 ), hits AS NOT MATERIALIZED (
-    SELECT snapshot, query_id, domain, coalesce(position, rank) AS position
-    FROM (SELECT *, '' AS snapshot FROM results) SEMI JOIN searches USING (snapshot, query_id)
-), totals AS (
-    FROM (SELECT snapshot, count(*) AS answered, count(*) FILTER (cached) AS from_cache FROM searches GROUP BY 1)
-    LEFT JOIN (SELECT snapshot, sum(1 / position) AS all_points FROM hits GROUP BY 1) USING (snapshot)
+    SELECT point, query_id, snapshot, domain, position, weight / position AS earned
+    FROM placings JOIN weighed USING (snapshot, query_id) WHERE position <= depth
 ), leaders AS (
     SELECT domain FROM hits WHERE getvariable('domain') IS NULL
-    GROUP BY domain ORDER BY round(sum(1 / position), 6) DESC, domain
+    GROUP BY domain ORDER BY round(sum(earned), 6) DESC, domain
     LIMIT coalesce(getvariable('limit')::BIGINT, 25)
+), shown AS (
+    FROM leaders UNION ALL SELECT site FROM tracked WHERE getvariable('domain') IS NOT NULL
 ), places AS (
-    SELECT snapshot, domain, query_id, min(position) AS best, sum(1 / position) AS points
+    SELECT point, domain, min(position) AS best, sum(earned) AS earned
     FROM (
         FROM hits SEMI JOIN leaders USING (domain)
         UNION ALL
-        SELECT snapshot, query_id, wanted.domain, position
-        FROM hits JOIN wanted ON ends_with('.' || hits.domain, '.' || wanted.domain)
+        SELECT point, query_id, snapshot, site, position, weight / position
+        FROM sightings JOIN weighed USING (snapshot, query_id)
+        WHERE position <= depth AND getvariable('domain') IS NOT NULL
     )
-    GROUP BY ALL
+    GROUP BY point, domain, snapshot, query_id
+), measured AS (
+    SELECT point, domain,
+           unnest(['share', 'found', 'top_3', 'top_10', 'mean']) AS figure,
+           unnest([
+               coalesce(sum(earned) / nullif(all_earned, 0), 0), count(best) / size,
+               count(*) FILTER (best <= 3) / size, count(*) FILTER (best <= 10) / size, avg(best)
+           ]) AS value
+    FROM points
+    LEFT JOIN (SELECT point, sum(earned) AS all_earned FROM hits GROUP BY point) USING (point)
+    CROSS JOIN shown
+    LEFT JOIN places USING (point, domain)
+    GROUP BY point, domain, size, all_earned
 )
 SELECT nullif(snapshot, '') AS snapshot,
        domain,
-       round(coalesce(100 * sum(points) / all_points, 0), 2) AS share_pct,
-       count(best) AS searches,
-       count(*) FILTER (best <= 3) AS top_3,
-       count(*) FILTER (best <= 10) AS top_10,
-       round(avg(best), 2) AS mean_position,
-       answered,
-       from_cache
-FROM totals JOIN snapshots USING (snapshot)
-CROSS JOIN (FROM wanted UNION ALL FROM leaders)
-LEFT JOIN places USING (snapshot, domain)
-GROUP BY totals.snapshot, started, domain, all_points, answered, from_cache
-ORDER BY started, length(totals.snapshot), totals.snapshot, share_pct DESC, domain;
+       round(100 * figures['share'], 2) AS share_pct,
+       round(answered * figures['found'])::BIGINT AS searches,
+       if(depth >= 3, round(answered * figures['top_3'])::BIGINT, NULL) AS top_3,
+       if(depth >= 10, round(answered * figures['top_10'])::BIGINT, NULL) AS top_10,
+       if(figures['found'] > 0, round(figures['mean'], 2), NULL) AS mean_position,
+       answered, from_cache, depth, added, dropped, left_out, linked
+FROM coverage CROSS JOIN shown LEFT JOIN linked('measured') USING (nth, domain)
+ORDER BY nth, share_pct DESC, domain;

@@ -11,7 +11,7 @@ WITH spans AS (
 ), step AS (
     SELECT coalesce(getvariable('seconds')::DOUBLE, greatest(1, ceil(sum(length_us) / 30e6))) AS seconds,
            CASE WHEN seconds >= 0.001 THEN (seconds * 1e6)::BIGINT
-                ELSE error('seconds must be at least 0.001') END AS us
+                ELSE error('--set seconds: a step must be at least 0.001') END AS us
     FROM spans
 )
 SELECT to_timestamp((first_us + (epoch_us(started_at) - first_us) // us * us) / 1e6) AS time,

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
-from importlib.resources import files
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,8 +15,12 @@ import duckdb
 
 from querymill.sinks.folder import database
 from querymill.sinks.folder.schema import SCHEMAS
+from querymill.sinks.views import add_views, query_names, read_query, views_of
 from querymill.stages.errors import UsageError
-from querymill.stages.text import printable, storable
+from querymill.stages.text import printable, shown, storable
+from querymill.stages.urls import site_filter
+
+_SWITCH = dict.fromkeys(("true", "yes", "on", "1"), True) | dict.fromkeys(("false", "no", "off", "0"), False)
 
 
 class Analysis(NamedTuple):
@@ -32,11 +35,10 @@ class Analysis(NamedTuple):
 @cache
 def analyses() -> dict[str, Analysis]:
     found = {}
-    for file in sorted(files("querymill.queries").iterdir(), key=lambda file: file.name):
-        if file.name.endswith(".sql"):
-            name, sql = file.name.removesuffix(".sql"), file.read_text("utf-8")
-            parameters = dict(re.findall(r"^-- :(\w+) +(.*)", sql, re.MULTILINE))
-            found[name] = Analysis(name, sql.partition("\n")[0].removeprefix("-- "), parameters, sql)
+    for name in query_names():
+        sql = read_query(name)
+        parameters = dict(re.findall(r"^-- :(\w+) +(.*)", sql, re.MULTILINE))
+        found[name] = Analysis(name, sql.partition("\n")[0].removeprefix("-- "), parameters, sql)
     return found
 
 
@@ -65,13 +67,17 @@ def prepared(
     """As `select`, but the last statement is left for the block to run."""
     variables = dict(parameters or {})
     sql = _resolve(storable(sql).strip(), variables, other)
+    if views_of(sql):
+        variables = checked(variables)
     try:
         with database.connect(folder) as connection:
             if other:
                 database.add_tables(connection, other, "other")
                 variables["other"] = "other"
-            for name, value in variables.items():
-                connection.execute(f'SET VARIABLE "{name}" = ?', [value])
+            set_variables(connection, variables)
+            with stopping_at_ctrl_c(connection):
+                for catalog in ("other", "memory") if other else ("memory",):
+                    add_views(connection.execute(f"USE {catalog}"), sql)
             if not (statements := connection.extract_statements(_without_ending(sql))):
                 raise UsageError("The SQL holds no statement. `querymill sql DIR` lists the analyses.")
             for statement in statements[:-1]:
@@ -80,10 +86,43 @@ def prepared(
             with _running(connection, statements[-1]):
                 yield connection, statements[-1]
     except duckdb.Error as error:
-        raise UsageError(
+        raise refusal(error) or UsageError(
             f"{folder}: the SQL failed. {printable(str(error), multiline=True).strip()}\n"
             f'The tables are {", ".join(SCHEMAS)}; "DESCRIBE queries" lists the columns of one.'
         ) from None
+
+
+def checked(parameters: Mapping[str, object]) -> dict[str, object]:
+    """The parameters as the views read them. Several values become one text, with commas between."""
+    variables = {
+        name: ",".join(map(str, value)) if isinstance(value, list | tuple) else value
+        for name, value in parameters.items()
+        if value is not None
+    }
+    if "domain" in variables:
+        variables["ascii_hosts"] = ",".join(map(_ascii_host, str(variables["domain"]).split(",")))
+    if (switch := str(variables.get("like_for_like", True)).lower()) not in _SWITCH:
+        raise UsageError(f"like_for_like must be true or false, not {shown(switch)}.")
+    return variables | {"like_for_like": _SWITCH[switch]}
+
+
+def _ascii_host(site: str) -> str:
+    if len(site.split()) != 1 or not (found := site_filter(re.split("[?#]", site)[0].strip())):
+        raise UsageError(
+            f"{shown(site)} is not a domain, a path or a URL. Write domain=a.org,b.org/blog,https://c.org/page."
+        )
+    return found.partition("/")[0]
+
+
+def set_variables(connection: duckdb.DuckDBPyConnection, variables: Mapping[str, object]) -> None:
+    for name, value in variables.items():
+        connection.execute(f'SET VARIABLE "{name}" = ?', [value])
+
+
+def refusal(error: duckdb.Error) -> UsageError | None:
+    """An analysis refuses a parameter with error('--set NAME: …'), which is no failure of its SQL."""
+    said = re.match(r"Invalid Input Error: (--set .*)", str(error), re.DOTALL)
+    return UsageError(printable(said[1])) if said else None
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from querymill.sinks.sql import is_name, prepared
+from querymill.sinks.sql import prepared
 
 
 def sql(
@@ -20,11 +20,6 @@ def sql(
 
     `parameters` are the command's `--set`, and `other` is a second folder to compare with.
     """
-    if parameters and is_name(query):  # an analysis takes several values as one text
-        parameters = {
-            name: ",".join(map(str, value)) if isinstance(value, list | tuple) else value
-            for name, value in parameters.items()
-        }
     with prepared(Path(out), query, parameters, None if other is None else Path(other)) as (db, statement):
         rows = db.sql(statement)
         table = None if rows is None else rows.to_arrow_table()  # a COPY, say, has no rows
@@ -36,8 +31,12 @@ def report(
     file: str | os.PathLike[str] | None = None,
     *,
     parameters: Mapping[str, object] | None = None,
+    client: bool = False,
 ) -> Path:
-    """Write the HTML report of a run folder or a glob of them, and return its path."""
+    """Write the HTML report of a run folder or a glob of them, and return its path.
+
+    `parameters` are the command's `--set`. A report for a `client` has positions only.
+    """
     from querymill.runs.report import write_report  # it takes a while to import
 
-    return write_report(Path(out), None if file is None else Path(file), parameters)
+    return write_report(Path(out), None if file is None else Path(file), parameters, client=client)

@@ -2,7 +2,7 @@
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from hashlib import blake2b
 from importlib.resources import files
@@ -16,11 +16,11 @@ from querymill.bench.relevance import Gold, from_cells, from_qrels
 from querymill.config.endpoints import Endpoint
 from querymill.config.file import ConfigSource
 from querymill.config.settings import Settings, make_settings
-from querymill.sinks.report.markup import usd
 from querymill.sources import open_source
 from querymill.stages.errors import ConfigError, InputError, UsageError
 from querymill.stages.identity import search_key
 from querymill.stages.records import Options, Row
+from querymill.stages.text import money
 from querymill.stages.urls import as_url
 
 DEFAULT_BUDGET_USD = 5
@@ -119,7 +119,7 @@ class Trial:
     def cost_usd(self) -> float:
         return sum(map(self.cost_at, self.settings.chain))
 
-    def caps(self, money: Callable[[float], str] = usd) -> str:
+    def caps(self) -> str:
         """What is about to be sent, in words."""
         names, cost = ", ".join(endpoint.name for endpoint in self.settings.chain), money(self.cost_usd)
         load = f"up to {len(self.load_rows):,} queries at a rising rate, which may draw 429s,"

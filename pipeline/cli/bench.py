@@ -9,7 +9,6 @@ from typer import Argument, Option
 
 from querymill.cli import flags
 from querymill.cli.output import print_json
-from querymill.stages.text import money
 
 
 @flags.shared(flags.OF_THE_LIST, flags.OF_THE_SEARCH)
@@ -62,7 +61,7 @@ def bench(
     terminal.inform(trial.description)
     for warning in trial.warnings:
         terminal.warn(warning)
-    terminal.inform(trial.caps(money))
+    terminal.inform(trial.caps())
     if dry_run or ((trial.cost_usd or load) and not terminal.agrees()):
         terminal.inform("Nothing was sent.")
         raise typer.Exit(0 if dry_run else 4)

@@ -19,10 +19,18 @@ def report(
     ] = None,
     settings: Annotated[
         list[str] | None,
-        Option("--set", metavar="domain=A,B", help="The domains whose positions to show."),
+        Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="domain=A,B (the sites to track, your own first), volume=COLUMN or like_for_like=false.",
+        ),
     ] = None,
+    client: Annotated[
+        bool,
+        Option("--client", help="To hand over: the first domain's positions, with no spend or providers."),
+    ] = False,
 ) -> None:
     """Write one self-contained HTML page about a run folder, or several, and print its path."""
     from querymill.runs.report import write_report
 
-    print(printable(str(write_report(folder, output, parameters_of(settings or [])))))
+    print(printable(str(write_report(folder, output, parameters_of(settings or []), client=client))))

@@ -1,8 +1,4 @@
--- How each snapshot's searches were answered, the latest first.
-SELECT snapshot, strftime(started, '%Y-%m-%d %H:%M') AS started, count(place) AS searches,
-       count(*) FILTER (fresh) AS fresh,
-       count(*) FILTER (movement = 'cached') AS cached,
-       count(*) FILTER (movement = 'failed') AS failed,
-       count(*) FILTER (movement = 'pending') AS pending
-FROM snapshots LEFT JOIN (FROM standings WHERE place = 1) USING (snapshot, nth)
-GROUP BY snapshot, snapshots.started, nth ORDER BY nth DESC;
+-- What each snapshot's figures rest on, the latest first. One `continues` if it has a search from before it.
+SELECT * EXCLUDE (listed, started), listed AS searches, strftime(started, '%Y-%m-%d %H:%M') AS started,
+       2 * nth IN (SELECT point FROM points) AS continues
+FROM coverage ORDER BY nth DESC;

@@ -14,7 +14,7 @@ FROM (
     FROM runs
 ), (
     SELECT bool_or(unended) AS unended, coalesce(sum(pending), 0) AS pending, coalesce(sum(unlisted), 0) AS unlisted
-    FROM snapshots
+    FROM progress
 ), (
     SELECT (SELECT snapshot FROM latest LIMIT 1) AS latest
 );

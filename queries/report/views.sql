@@ -7,29 +7,25 @@ FROM attempts GROUP BY run_id;
 CREATE OR REPLACE TEMP VIEW timeline AS
 SELECT *, (offset_us + epoch_us(started_at) - first_us) / 1e6 AS t FROM attempts JOIN run_spans USING (run_id);
 
--- One folder is a snapshot whose name is ''. A folder with no `inputs` knows only what its last run left pending.
-CREATE OR REPLACE TEMP TABLE snapshots AS
+-- How far each snapshot has got. A folder with no `inputs` knows only what its last run left pending.
+CREATE OR REPLACE TEMP TABLE progress AS
 WITH counted AS (
-    SELECT snapshot, min(finished_at) AS first_finished, count(*) FILTER (status IS NULL) AS waiting,
+    SELECT snapshot, count(status) AS finished, count(*) FILTER (status IS NULL) AS waiting,
            if(bool_or(listed), count(*) FILTER (listed IS NULL), 0) AS unlisted, bool_or(listed) AS has_list
-    FROM (SELECT snapshot, query_id, status, finished_at FROM (SELECT *, '' AS snapshot FROM queries))
+    FROM (SELECT snapshot, query_id, status FROM (SELECT *, '' AS snapshot FROM queries))
     FULL JOIN (SELECT snapshot, query_id, true AS listed FROM (SELECT *, '' AS snapshot FROM inputs))
         USING (snapshot, query_id)
     GROUP BY snapshot
 ), ran AS (
-    SELECT snapshot, min(started_at) AS first_started, arg_max(ended_at IS NULL, started_at) AS unended,
+    SELECT snapshot, arg_max(ended_at IS NULL, started_at) AS unended,
            arg_max_null(try(json_extract(summary, '$.queries_pending')::BIGINT), started_at) AS left_pending
     FROM (SELECT *, '' AS snapshot FROM runs)
     GROUP BY snapshot
 )
-SELECT snapshot, least(first_started, first_finished) AS started, unended, unlisted,
-       if(has_list, waiting, left_pending) AS pending,
-       row_number() OVER (ORDER BY started, length(snapshot), snapshot) AS nth
-FROM counted FULL JOIN ran USING (snapshot);
+SELECT snapshot, nth, finished, unended, unlisted, if(has_list, waiting, left_pending) AS pending
+FROM counted FULL JOIN ran USING (snapshot) LEFT JOIN snapshots USING (snapshot);
 
 -- The rows of the latest snapshot that has any.
 CREATE OR REPLACE TEMP VIEW latest AS
 FROM (SELECT *, '' AS snapshot FROM queries)
-WHERE snapshot = (
-    SELECT arg_max(snapshot, nth) FROM snapshots SEMI JOIN (SELECT *, '' AS snapshot FROM queries) USING (snapshot)
-);
+WHERE snapshot = (SELECT arg_max(snapshot, nth) FROM progress WHERE finished > 0);

@@ -1,52 +1,67 @@
 """What a section draws on: the files of queries/, each of which gives few rows however long the run."""
 
-from collections.abc import Callable
-from importlib.resources import files
+from collections.abc import Callable, Mapping
 
 from duckdb import DuckDBPyConnection
 
 from querymill.sinks.folder.database import records
 from querymill.sinks.report import markup
 from querymill.sinks.report.markup import Record
+from querymill.sinks.sql import checked, set_variables
+from querymill.sinks.views import add_views, read_query
+from querymill.stages.errors import UsageError
 
-_MAX_ROWS = 12
+MAX_ROWS = 12
+_PARAMETERS = ("domain", "volume", "like_for_like")
 
 
 class ReportData:
     def __init__(
-        self, connection: DuckDBPyConnection, diagnose: Callable[[str], str], domain: str | None = None
+        self,
+        connection: DuckDBPyConnection,
+        diagnose: Callable[[str], str],
+        parameters: Mapping[str, object] = {},
+        *,
+        client: bool = False,
     ) -> None:
-        """`diagnose` says how an account's limit seems to be enforced. `domain` is as for rank_history."""
-        self._connection = connection
-        self.diagnose = diagnose
-        self.domains_named = domain is not None
-        connection.execute(_sql("report/views"))
-        self.snapshots = self.rows("report/snapshots")
-        self.is_glob = any(each["snapshot"] for each in self.snapshots)
-        self.tracks = self.is_glob or self.domains_named  # whether there are `history` and `voice` tables
-        if self.tracks:
-            connection.execute("SET VARIABLE domain = ?", [domain])
-            connection.execute(f"CREATE TEMP TABLE history AS {_sql('rank_history')}")
-            connection.execute(_sql("report/tracked"))
-            connection.execute(f"CREATE TEMP TABLE voice AS {_sql('share_of_voice')}")
+        """`diagnose` says how an account's limit seems to be enforced."""
+        for name in parameters:
+            if name not in _PARAMETERS:
+                raise UsageError(f'The report has no parameter "{name}". It takes: {", ".join(_PARAMETERS)}.')
+        set_variables(connection, variables := checked(parameters))
+        self._connection, self.diagnose, self.client = connection, diagnose, client
+        self.sites_named = "domain" in variables
+        self.volume, self.like_for_like = variables.get("volume"), variables["like_for_like"]
+        self._run(read_query("report/views"))
+        self.snapshots = [each["snapshot"] for each in self.rows("report/snapshots")]
+        self.is_glob = any(self.snapshots)
+        self.sites: list[str] = []  # those that are tracked, in the order in which they were named
+        if self.is_glob or client or parameters:
+            self._track()
         self.totals = self.rows("summary")[0] | self.rows("report/overview")[0]
+
+    def _track(self) -> None:
+        self.sites = [site for (site,) in self._run("SELECT site FROM tracked ORDER BY place").fetchall()]
+        if not self.sites_named:  # so that share_of_voice is of the same domains
+            set_variables(self._connection, {"domain": ",".join(self.sites)})
+        self._run(f"CREATE TABLE voice AS {read_query('share_of_voice')}")
+        self._run(read_query("report/present"))
 
     def rows(self, query: str, most: int | None = None, **parameters: object) -> list[Record]:
         """The rows of queries/QUERY.sql, whose `$name` parameters are given by keyword."""
-        return records(self._connection.execute(f"FROM ({_sql(query)}) LIMIT {most or 'ALL'}", parameters))
+        select = read_query(query).rstrip().removesuffix(";")
+        return records(self._run(f"FROM ({select}) LIMIT {most or 'ALL'}", parameters))
 
-    def last_rows(self, query: str, most: int) -> list[Record]:
-        """The first rows that an analysis gives for the last snapshot in it."""
-        self._connection.execute(f"CREATE OR REPLACE TEMP TABLE found AS {_sql(query)}")
-        last = "snapshot IS NOT DISTINCT FROM (SELECT arg_max(snapshot, rowid) FROM found)"
-        return records(self._connection.execute(f"FROM found WHERE {last} ORDER BY rowid LIMIT {most}"))
+    def trend(self, site: str) -> list[Record]:
+        """A site's rows of share_of_voice, in the order of the snapshots."""
+        return records(self._run("FROM voice WHERE domain = $site ORDER BY rowid", {"site": site}))
 
     def table(self, query: str) -> str:
         """A query's first rows as HTML. Name its file after the analysis or table that has the rest."""
-        rows = self.rows(query, _MAX_ROWS + 1)
-        more = f"The first {_MAX_ROWS}. `querymill sql DIR {query.removeprefix('report/')}` has more."
-        return markup.table(rows[:_MAX_ROWS]) + (markup.note(more) if len(rows) > _MAX_ROWS else "")
+        rows = self.rows(query, MAX_ROWS + 1)
+        more = f"The first {MAX_ROWS}. `querymill sql DIR {query.removeprefix('report/')}` has more."
+        return markup.table(rows[:MAX_ROWS]) + (markup.note(more) if len(rows) > MAX_ROWS else "")
 
-
-def _sql(query: str) -> str:
-    return (files("querymill.queries") / f"{query}.sql").read_text("utf-8").rstrip().removesuffix(";")
+    def _run(self, sql: str, parameters: Mapping[str, object] | None = None) -> DuckDBPyConnection:
+        add_views(self._connection, sql)
+        return self._connection.execute(sql, parameters)

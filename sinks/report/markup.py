@@ -1,11 +1,11 @@
-"""The pieces of HTML that sections share, and how figures are written. Each piece escapes its text."""
+"""The pieces of HTML that sections share. Each piece escapes its text."""
 
 import re
 from collections.abc import Iterable, Sequence
 from html import escape
 from typing import Any, TypeAlias
 
-from querymill.stages.text import printable
+from querymill.stages.text import money, printable
 
 Record: TypeAlias = dict[str, Any]
 
@@ -69,36 +69,34 @@ def table(rows: Sequence[Record]) -> str:
     columns = {column: [row[column] for row in rows] for column in rows[0]}
     kinds = {column: _kind(values) for column, values in columns.items() if set(values) != {None}}
     head = "".join(f'<th class="{kind}">{_heading(column)}</th>' for column, kind in kinds.items())
-    body = "".join(
-        "<tr>" + "".join(f'<td class="{kinds[c]}">{_cell(c, row[c])}</td>' for c in kinds) + "</tr>"
-        for row in rows
+    return grid(
+        head, ("".join(f'<td class="{kinds[c]}">{_cell(c, row[c])}</td>' for c in kinds) for row in rows)
     )
+
+
+def grid(head: str, rows: Iterable[str]) -> str:
+    """A table of cells that are HTML already."""
+    body = "".join(f"<tr>{row}</tr>" for row in rows)
     return f'<div class="scroll"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>'
 
 
-def share(part: int, whole: int) -> str:
-    """Never rounded to nothing or to everything."""
-    percent = 100 * part / whole if whole else 0
-    if part in (0, whole):
-        return f"{percent:.0f}%"
-    if percent < 1:
-        return "<0.01%" if percent < 0.01 else f"{percent:.2f}%"
-    return ">99.9%" if percent > 99.9 else f"{percent:.1f}%"
+def tiles(figures: Iterable[tuple[str, str, str]]) -> str:
+    """Headline figures: each is a name, a value and a remark."""
+    cells = ("<div><dt>{}</dt><dd>{}</dd><dd>{}</dd></div>".format(*map(text, each)) for each in figures)
+    return f'<dl class="tiles">{"".join(cells)}</dl>'
 
 
-def usd(amount: float) -> str:
-    return f"${amount:,.{4 if 0 < amount < 0.1 else 2}f}"
-
-
-def duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.{2 if seconds < 1 else 1}f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{seconds / 60:.1f} min"
+def sections(blocks: Iterable[tuple[str, str]]) -> str:
+    """Each block is a title and its HTML. An empty one is left out."""
+    return "\n".join(
+        f'<section id="{title.split()[0].lower()}"><h2>{title}</h2>{html}</section>'
+        for title, html in blocks
+        if html
+    )
 
 
 def _with_code(words: str) -> str:
-    return re.sub("`(.+?)`", r"<code>\1</code>", text(words, 600))
+    return re.sub("`(.+?)`", r"<code>\1</code>", text(words, 2000))
 
 
 def _kind(values: list[object]) -> str:
@@ -117,7 +115,7 @@ def _cell(column: str, value: object) -> str:
     if not isinstance(value, int | float):
         return "" if value is None else text(str(value))
     if column.endswith("_usd"):
-        return usd(value)
+        return money(value)
     if column.endswith("_ms"):
         return f"{value:,.{int(value < 100)}f} ms"
     if column == "voice_pct":

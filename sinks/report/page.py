@@ -1,44 +1,41 @@
-"""One HTML page about a run folder. It has no script and loads nothing."""
+"""The page, and the order of its sections."""
 
 from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.resources import files
 from typing import TypeAlias
 
+from querymill.sinks.report import bench, run, tracking
 from querymill.sinks.report.data import ReportData
-from querymill.sinks.report.markup import note, text
-from querymill.sinks.report.sections import (
-    bench,
-    latency,
-    movers,
-    outcomes,
-    positions,
-    rates,
-    results,
-    spend,
-    tiles,
-)
+from querymill.sinks.report.markup import note, sections, text
 
-# A section is a file of sections/, or just the table of a file of queries/. An empty one is left out.
 _Sections: TypeAlias = dict[str, Callable[[ReportData], str]]
-_TRACKING: _Sections = {  # these come before the run's own figures
-    "Positions": positions.render,
-    "Gains and losses": movers.render,
-    "Places and devices": positions.by_place,
-    "Snapshots": positions.snapshots,
+_TRACKING: _Sections = {
+    "Positions": tracking.positions,
+    "Gains and losses": tracking.gains_and_losses,
+    "Places and devices": tracking.by_place,
+    "Snapshots": tracking.snapshots,
 }
-_SECTIONS: _Sections = {
-    "Outcomes": outcomes.render,
-    "Warnings": outcomes.warnings,
-    "Results": results.render,
+_FOR_A_CLIENT: _Sections = {  # nothing here may name a provider, a cost or a request
+    "Gains and losses": tracking.gains_and_losses,
+    "Positions": tracking.positions,
+    "Places and devices": tracking.by_place,
+    "Cited in answer boxes and AI overviews": run.citations,
+    "Every search": tracking.every_search,
+    "Snapshots": tracking.snapshots,
+}
+_OF_THE_RUN: _Sections = {
+    "Outcomes": run.outcomes,
+    "Warnings": run.warnings,
+    "Results": run.results,
     "Top domains": lambda data: data.table("report/top_domains"),
-    "Cited in answer boxes and AI overviews": results.citations,
-    "Questions not yet in the list": lambda data: data.table("questions") if data.tracks else "",
-    "Rate and limits": rates.render,
-    "Latency": latency.render,
+    "Cited in answer boxes and AI overviews": run.citations,
+    "Questions not yet in the list": lambda data: data.table("questions") if data.sites else "",
+    "Rate and limits": run.rates,
+    "Latency": run.latency,
     "Errors": lambda data: data.table("errors_by_kind") or note("No request or row failed."),
     "Retries and fallbacks": lambda data: data.table("retries"),
-    "Spend": spend.render,
+    "Spend": run.spend,
     "Dedup and cache": lambda data: data.table("savings"),
     "Pages": lambda data: data.table("report/pages"),
     "Runs": lambda data: data.table("report/runs"),
@@ -46,26 +43,40 @@ _SECTIONS: _Sections = {
 
 
 def render(name: str, data: ReportData) -> str:
-    assets, totals = files("querymill.sinks.report"), data.totals
-    about = [totals["providers"], totals["last_started"] and f"last started {totals['last_started']} UTC"]
-    if len(names := [each["snapshot"] for each in data.snapshots]) > 1:
-        about.insert(0, f"{len(names):,} snapshots, {names[0]} to {names[-1]}")
+    """`name` is the folder's. A client's report is named after the first tracked site instead."""
+    assets, totals, names = files("querymill.sinks.report"), data.totals, data.snapshots
+    about = [len(names) > 1 and f"{len(names):,} snapshots, {names[0]} to {names[-1]}"]
+    if data.client:
+        kind, name, footer = "Search positions", data.sites[0] if data.sites else name, ""
+        about.append(totals["last_started"] and f"last checked {totals['last_started'][:10]}")
+        badge = "includes simulated results"
+        body = (
+            tracking.headline(data) + _html(_FOR_A_CLIENT, data) if data.sites else note("Nothing was found.")
+        )
+    else:
+        kind, footer = (
+            "querymill report",
+            "<code>querymill sql DIR</code> lists the analyses behind these tables.",
+        )
+        about += [
+            totals["providers"],
+            totals["last_started"] and f"last started {totals['last_started']} UTC",
+        ]
+        badge = "includes a simulated provider"
+        body = run.progress(data) + bench.render(data) + _html(_TRACKING if data.sites else {}, data)
+        body += run.headline(data) + _html(_OF_THE_RUN, data)
     frame = (assets / "frame.html").read_text("utf-8")
     return frame.format(
+        kind=kind,
         name=text(name),
         style=(assets / "style.css").read_text("utf-8"),
-        badge='<span class="badge">includes a simulated provider</span>' if totals["simulated"] else "",
+        badge=f'<span class="badge">{badge}</span>' if totals["simulated"] else "",
         about=" · ".join(text(part) for part in about if part),
-        lead=outcomes.progress(data) + bench.render(data) + _html(_TRACKING, data),
-        tiles=tiles.render(data),
-        sections=_html(_SECTIONS, data),
+        body=body,
         now=datetime.now(UTC),
+        footer=footer,
     )
 
 
-def _html(sections: _Sections, data: ReportData) -> str:
-    return "\n".join(
-        f'<section id="{title.split()[0].lower()}"><h2>{title}</h2>{html}</section>'
-        for title, section in sections.items()
-        if (html := section(data))
-    )
+def _html(chosen: _Sections, data: ReportData) -> str:
+    return sections((title, section(data)) for title, section in chosen.items())

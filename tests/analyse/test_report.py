@@ -60,7 +60,7 @@ def test_a_known_run_in_a_browser(known, tmp_path, show):
     result = CliRunner().invoke(app, ["report", str(folder)], catch_exceptions=False)
     assert result.stdout == f"{folder / 'report.html'}\n"
     page = show(folder / "report.html")
-    assert page.locator(".tiles dt + dd").all_inner_texts() == ["6", "10", "2.4 s", "11.1%", "$0.0910"]
+    assert page.locator(".tiles dt + dd").all_inner_texts() == ["6", "10", "2.4 s", "11.1%", "$0.091"]
     assert page.locator("#outcomes li").all_inner_texts() == [
         "5 with hits (62.5%)",
         "1 with no hits (12.5%)",
@@ -186,15 +186,15 @@ def test_positions_over_snapshots(tmp_path, show):
     assert {"week9", "week10"} < set(page.locator("#positions svg text").all_text_contents())
     assert "in week10: 1 cached, 1 failed, 1 pending." in page.locator("#positions").inner_text()
     assert cells(page, "#positions") == [
-        ["y.org", "2.0", "1", "1", "11.54%", "0", "1", "0", "0"],
-        ["x.org", "1.0", "2", "2", "46.15%", "1", "0", "0", "1"],
+        ["y.org", "2.0", "1", "1", "15.00%", "0", "1", "0", "0"],
+        ["x.org", "1.0", "1", "1", "30.00%", "1", "0", "0", "1"],
     ]
     assert [each[1:] for each in cells(page, "#gains")] == [
         ["3 → 1", "▲ 2"],
         ["1 → –", "lost"],
         ["1 → 2", "▼ 1"],
     ]
-    assert [each[2:] for each in cells(page, "#snapshots")] == [list("52111"), list("55000")]
+    assert [each[2:9] for each in cells(page, "#snapshots")] == [list("5001112"), list("5000002")]
     assert cells(page, "#warnings") == [["a has no device option", "1"]]
     assert "no device option" in page.locator("#places .callout").inner_text()
     assert cells(page, "#cited") == [["x.org", "1", "100.0%", "1", "0", "ash"]]
@@ -209,12 +209,12 @@ def test_a_glob_with_no_domain_named_and_nothing_fresh(tmp_path):
     write_snapshot(tmp_path / "<b>週", 0, [search("ash", "x.org/")])
     write_snapshot(tmp_path / "2", 1, [search("ash", "x.org/", source="cache")])
     html = write_report(tmp_path / "*").read_text()
-    assert "the domains with the most hits" in html and "--max-age 0" in html
+    assert "the domains with the most hits" in html and "run --snapshot" in html
     assert "No position moved" not in html and "<b>週" not in html
 
 
 @pytest.mark.parametrize(
-    ("given", "said"), [({"domain": "a.org/b"}, "is not a domain"), ({"x": "1"}, "no parameter")]
+    ("given", "said"), [({"domain": "a.org b"}, "is not a domain"), ({"x": "1"}, "no parameter")]
 )
 def test_bad_parameters(known, given, said):
     with pytest.raises(UsageError, match=said):

@@ -1,14 +1,10 @@
 """The analyses of rank, over several snapshots."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 
-import duckdb
 import pytest
 from support.folders import DAY, START, analysis, columns, row, search, write_run, write_snapshot
 
-from querymill.sinks.folder.database import build
-from querymill.sinks.folder.writer import open_folder
-from querymill.sinks.sql import analyses
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Failure
 
@@ -103,11 +99,8 @@ def test_searches_that_differ_in_another_option_are_kept_apart(history):
 def test_domains_are_a_list_and_a_bad_one_is_refused(weeks):
     rows = analysis(weeks / "week9", "rank_history", domain=" https://WWW.x.org/, none.org,x.org")
     assert columns(rows[:2], "snapshot domain position") == [(None, "none.org", None), (None, "x.org", 2)]
-    with open_folder(weeks / "week9"):
-        build(weeks / "week9")
-    with duckdb.connect(weeks / "week9/results.duckdb", read_only=True) as plain:
-        assert len(plain.execute(analyses()["rank_history"].sql).fetchall()) == 14 * 5
-    for bad in ("x.org/blog", "münchen.de", "x.org y.org", ""):
+    assert len(analysis(weeks / "week9", "rank_history")) == 14 * 5
+    for bad in ("x.org y.org", "", "x.org,", "x.org/*/a"):
         with pytest.raises(UsageError, match="is not a domain"):
             analysis(weeks / "week9", "rank_history", domain=bad)
 
@@ -185,13 +178,12 @@ def test_share_of_voice(tmp_path):
     write_snapshot(
         tmp_path / "week10", 7, [search("ash", "y.org/1", source="cache", **AUSTIN), search("elm", "")]
     )
-    assert [
-        tuple(each.values()) for each in analysis(tmp_path / "*", "share_of_voice", domain="x.org,y.org")
-    ] == [
-        ("week9", "x.org", 62.5, 1, 1, 1, 1, 2, 0),
-        ("week9", "y.org", 37.5, 2, 1, 2, 3, 2, 0),
-        ("week10", "y.org", 100, 1, 1, 1, 1, 2, 1),
-        ("week10", "x.org", 0, 0, 0, 0, None, 2, 1),
+    whole = analysis(tmp_path / "*", "share_of_voice", domain="x.org,y.org", like_for_like="false")
+    assert [tuple(each.values())[:10] for each in whole] == [
+        ("week9", "x.org", 62.5, 1, 1, None, 1, 2, 0, 8),
+        ("week9", "y.org", 37.5, 2, 1, None, 3, 2, 0, 8),
+        ("week10", "y.org", 100, 1, 1, None, 1, 2, 1, 8),
+        ("week10", "x.org", 0, 0, 0, None, None, 2, 1, 8),
     ]
     leaders = analysis(tmp_path / "week9", "share_of_voice", limit="2")
     assert columns(leaders, "domain share_pct") == [("x.org", 50), ("y.org", 37.5)]
@@ -213,8 +205,94 @@ def test_citations(tmp_path):
     ]
     write_snapshot(tmp_path / "week9", 0, rows)
     write_snapshot(tmp_path / "week10", 7, [search("ash", "", features=overview[3:], source="cache")])
-    assert [tuple(each.values()) for each in analysis(tmp_path / "*", "citations")] == [
+    assert [
+        tuple(each.values())[:10] for each in analysis(tmp_path / "*", "citations", like_for_like=False)
+    ] == [
         ("week9", "x.org", 2, 66.7, 2, 1, 1, 0, "ash", "https://x.org/1"),
         ("week9", "y.org", 1, 33.3, 0, 1, 0, 0, "ash", "https://y.org/1"),
         ("week10", "y.org", 1, 100, 0, 1, 0, 1, "ash", "https://y.org/1"),
     ]
+
+
+def test_a_featured_snippet_is_position_1(tmp_path):
+    box = [("answer_box", "", "www.x.org/page#:~:text=ash")]
+    for day, (hits, features) in enumerate(
+        [(at(2), []), (at(0), box), ("a.org/ www.x.org/page", box), (at(3), [])]
+    ):
+        write_snapshot(tmp_path / str(day), day, [search("ash", hits, day, features=features)])
+    assert columns(
+        analysis(tmp_path / "*", "rank_history", domain="x.org"), "position featured movement best_position"
+    ) == [
+        (2, False, "first", 2),
+        (1, True, "up", 1),
+        (1, True, "same", 1),
+        (3, False, "down", 1),
+    ]
+    assert columns(analysis(tmp_path / "2", "share_of_voice", domain="x.org"), "share_pct") == [(50,)]
+    assert columns(analysis(tmp_path / "1", "domain_rank", domain="x.org"), "rank") == [(1,)]
+
+
+def test_what_can_be_tracked(tmp_path):
+    hits = "x.org/blogger x.org/blog/ash/more www.x.org/blog/ash/"
+    hits += " bäckerei.example/Brötchen shop.例え.jp/ x.org/v?id=2"
+    expected = {
+        "x.org/blog": 2,
+        "https://x.org/blog/ash": 3,
+        "x.org/BLOG": None,
+        "bäckerei.example": 4,
+        "xn--bckerei-5wa.example/Br%C3%B6tchen": 4,
+        "例え.jp": 5,
+        "x.org/v?id=2": 6,
+        "x.org/v?id=3": None,
+    }
+    rows = analysis(write_snapshot(tmp_path, 0, [search("ash", hits)]), "rank_history", domain=list(expected))
+    assert dict(columns(rows, "domain position")) == expected
+    rows = analysis(
+        tmp_path, "domain_rank", domain="https://WWW.Bäckerei.example/Brötchen/, https://x.org/blog/"
+    )
+    assert columns(rows, "domain rank") == [("x.org/blog", 2), ("bäckerei.example/Brötchen", 4)]
+
+
+def test_a_table_with_the_snapshots_across(weeks):
+    rows = {each["query"]: each for each in analysis(weeks / "*", "rank_table", domain="x.org")}
+    assert list(rows["lost"])[:8] == [
+        "query",
+        "location",
+        "device",
+        "domain",
+        "week9",
+        "week10",
+        "week11",
+        "change",
+    ]
+    assert columns(
+        [rows[name] for name in ("lost", "cached", "deeper")], "week9 week10 week11 movement not_checked"
+    ) == [
+        (2, None, 4, "new", None),
+        (2, None, 1, "up", "week10"),
+        (2, 3, None, "dropped", "week11"),
+    ]
+
+
+def test_a_hit_is_new_only_once(tmp_path):
+    days = ["a.org/story", "b.org/", "www.a.org/story/?utm_source=x c.org/"]
+    for day, hits in enumerate(days):
+        rows = [search("acme", hits, day, start_date=date(2027, 1, 1 + day)), search("zed", "c.org/", day)]
+        write_snapshot(tmp_path / f"day{day}", day, rows)
+    assert columns(analysis(tmp_path / "*", "new_hits"), "snapshot query url") == [
+        ("day0", "acme", "https://a.org/story"),
+        ("day0", "zed", "https://c.org/"),
+        ("day1", "acme", "https://b.org/"),
+        ("day2", "acme", "https://c.org/"),
+    ]
+    [latest] = analysis(tmp_path / "*", "new_hits", snapshot="latest")
+    assert (
+        list(latest) == ["snapshot", "query", "url", "title", "published_at"] and latest["snapshot"] == "day2"
+    )
+    with pytest.raises(UsageError, match='none called "day9"'):
+        analysis(tmp_path / "*", "new_hits", snapshot="day9")
+
+
+def test_a_users_own_sql_can_read_a_view_or_use_its_name(weeks):
+    assert analysis(weeks / "week11", "SELECT count(*) AS n FROM searches") == [{"n": 7}]
+    assert analysis(weeks / "week11", "CREATE TABLE searches AS SELECT 1 AS n; FROM searches") == [{"n": 1}]

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 
 from querymill.sinks.report import markup
+from querymill.sinks.report.charts import colour, load_chart, quality_chart
 from querymill.sinks.report.data import ReportData
 from querymill.sinks.report.markup import Record, legend, note, text
-from querymill.sinks.report.sections.bench_charts import colour, load_chart, quality_chart
 
 
 def render(data: ReportData) -> str:
@@ -14,11 +14,7 @@ def render(data: ReportData) -> str:
         return ""
     bench = json.loads(latest[0]["bench"])
     sections = {"Verdict": _verdict(bench), "Comparisons": _comparisons(bench), "Load": _load(bench["load"])}
-    return "".join(
-        f'<section id="{title.lower()}"><h2>{title}</h2>{html}</section>'
-        for title, html in sections.items()
-        if html
-    )
+    return markup.sections(sections.items())
 
 
 def _verdict(bench: Record) -> str:
