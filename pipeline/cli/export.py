@@ -17,8 +17,19 @@ def export(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE", help="An .xlsx, .csv, .jsonl or .parquet file.")
     ],
+    pick: Annotated[
+        list[str] | None,
+        Option(
+            metavar="[NAME=]RULE",
+            help="Choose one hit of the template NAME, and say how sure that is. RULE is website, exact, "
+            "title, or a domain such as linkedin.com/company. Repeatable.",
+        ),
+    ] = None,
     top: Annotated[
-        int | None, Option(metavar="N", help="Hits for each search. By default 1, or all in JSON Lines.")
+        int | None,
+        Option(
+            metavar="N", help="Hits for each search. By default 1, none with --pick, or all in JSON Lines."
+        ),
     ] = None,
     passages: Annotated[
         int | None, Option(metavar="N", help="Add the N passages of each page that best match the query.")
@@ -29,9 +40,13 @@ def export(
 
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no draft is left behind
     try:
-        (job := Export(folder, top, passages)).write(output)
+        (job := Export(folder, top, passages, pick)).write(output)
     finally:
         signal.signal(signal.SIGTERM, usual)
     counts = [f"{job.statuses[each]:,} {each}" for each in _STATUSES if job.statuses[each]]
     lines = [f"{output}: {job.rows:,} row{'s' * (job.rows != 1)}. Searches: {', '.join(counts) or 'none'}."]
-    print(*map(printable, lines + job.notes), sep="\n", file=sys.stderr)
+    print(
+        *map(printable, [*lines, *job.notes, *(each.tally() for each in job.pickers)]),
+        sep="\n",
+        file=sys.stderr,
+    )

@@ -15,6 +15,7 @@ import duckdb
 import pyarrow as pa
 from msgspec import UNSET
 
+from querymill.runs.picking import Picks, pick_columns, pickers
 from querymill.sinks.export import arrow, check_output, replacing, text, xlsx
 from querymill.sinks.export.layout import Layout, NestedLayout, WideLayout
 from querymill.sinks.export.listing import AddedColumns, ExportedHit, ListedRow, Listing
@@ -33,7 +34,12 @@ _FRUGAL = "SET enable_external_file_cache = false; SET streaming_buffer_size = '
 
 @overload
 def export(
-    out: str | os.PathLike[str], file: None = None, *, top: int | None = None, passages: int | None = None
+    out: str | os.PathLike[str],
+    file: None = None,
+    *,
+    top: int | None = None,
+    passages: int | None = None,
+    pick: Picks = None,
 ) -> pa.Table: ...
 @overload
 def export(
@@ -42,6 +48,7 @@ def export(
     *,
     top: int | None = None,
     passages: int | None = None,
+    pick: Picks = None,
 ) -> None: ...
 def export(
     out: str | os.PathLike[str],
@@ -49,13 +56,15 @@ def export(
     *,
     top: int | None = None,
     passages: int | None = None,
+    pick: Picks = None,
 ) -> pa.Table | None:
     """The list of the run folder `out` in its own order, with each search's status and `top` hits.
 
     Returns an Arrow table, or else streams the rows into `file`: .xlsx, .csv, .jsonl or .parquet.
     With `passages`, each hit has that many passages of its page, those that best match the query.
+    `pick` is a rule such as "website", or rules by template: `{"site": "website"}`.
     """
-    job, table = Export(Path(out), top, passages), None
+    job, table = Export(Path(out), top, passages, pick), None
     if file is None:
         table = job.table()
     else:
@@ -72,6 +81,7 @@ class Export:
     folder: Path
     top: int | None = None
     passages: int | None = None
+    pick: Picks = None
     rows: int = 0
     statuses: Counter[str] = field(default_factory=Counter)  # of the searches
     notes: list[str] = field(default_factory=list)
@@ -87,6 +97,7 @@ class Export:
                 f"{self.folder}: an export is of one folder. For several, use `querymill sql` with -o FILE."
             )
         self._hits = self._textless = 0
+        self.pickers = pickers(self.pick)
 
     def table(self) -> pa.Table:
         with self._listing(None) as listing:
@@ -150,10 +161,11 @@ class Export:
 
     def _added(self, db: duckdb.DuckDBPyConnection, listing: Listing) -> list[AddedColumns]:
         """The columns that are made of a row's searches. `db` is closed before they are filled."""
-        return []
+        return pick_columns(self.pickers, db, listing)
 
     def _flat(self, listing: Listing) -> WideLayout:
-        self._note_names(layout := WideLayout(listing, self.top or 1, self.passages or 0))
+        top = self.top or (0 if self.pickers and not self.passages else 1)
+        self._note_names(layout := WideLayout(listing, top, self.passages or 0))
         return layout
 
     def _rows(self, listing: Listing, *, nested: bool = False) -> Iterator[ListedRow]:

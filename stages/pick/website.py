@@ -1,0 +1,248 @@
+"""Which site among a row's hits is the organisation's own, if any.
+
+The hits are grouped by site. Each site gets a score, the weighted sum of a few plain signals, and "none of
+them" scores 0. A softmax turns the scores into chances, so two sites that look alike make each other
+doubtful. The likeliest is picked, and its chance gives the confidence.
+"""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import pycountry
+from publicsuffixlist import PublicSuffixList
+
+from querymill.stages.pick.names import Name, title_parts, word_set, words
+from querymill.stages.pick.records import Confidence, Evidence, Found, Pick, blank
+
+# Fitted by `benchmarks/pick.py --fit`.
+FITTED = {
+    "a site": -1.04,
+    "rivals above": -2.12,
+    "several hits": 1.12,
+    "home page": 1.37,
+    "depth": -0.93,
+    "domain is the name": 0.28,
+    "domain shortens the name": 0.94,
+    "name in domain": 2.2,
+    "title is the name": 0.67,
+    "name is missing": -1.24,
+    "name in path": -0.91,
+    "recurs": -1.4,
+    "country": 1.24,
+    "another country": -2.42,
+}
+# Set by judgement, since the searches that were fitted on have none of this evidence.
+UNFITTED = {"knowledge panel": 5.0, "email": 5.0, "details": 1.5, "other searches": 1.0, "parked": -8.0}
+WEIGHTS = FITTED | UNFITTED
+_OPENING = 400  # characters of a text that say whose page it is
+_HIGH, _MEDIUM = 0.7, 0.55  # the least chance for each confidence
+
+# A pick is `high` only with one of the first group, which tie the site to this very organisation.
+_PROOFS = {
+    "knowledge panel": "the knowledge panel's website",
+    "email": "the row's email address is there",
+    "domain is the name": "the domain is the name",
+    "domain shortens the name": "the domain shortens the name",
+    "title is the name": "the title is the name",
+    "domain has the name": "the domain has part of the name",
+}
+_SUPPORT = {
+    "details": "it shows the row's other details",
+    "other searches": "the row's other searches agree",
+    "country": "the country fits",
+    "home page": "a home page",
+    "several hits": "several hits",
+}
+# Sites that describe organisations of all kinds. Those of a trade or a country are known by their recurrence.
+_DIRECTORIES = word_set(
+    "amazon apollo archive bbb bizapedia bloomberg businesswire cbinsights crunchbase dnb ebay europages "
+    "facebook forbes glassdoor globenewswire google indeed instagram kompass linkedin manta mapquest "
+    "marketwatch medium northdata opencorporates owler pinterest pitchbook prnewswire reddit reuters "
+    "rocketreach tiktok tripadvisor trustpilot twitter wikidata wikipedia x xing yahoo yell yellowpages "
+    "yelp youtube zoominfo"
+)
+_HOME = re.compile(r"(/[a-z]{2}([-_][a-z]{2})?)*(/(index|home|default|main)[\w-]*(\.\w+)*)?/?", re.IGNORECASE)
+_ABOUT = re.compile(r"/(about|contact|kontakt|impressum|company|ueber-uns)[\w.-]*/?$", re.IGNORECASE)
+_DEPARTMENT = re.compile(r"(ir|investors?|careers|jobs|shop|store|blog|news|docs|support|help|portal|m)\.")
+_PARKED = re.compile(r"domain( name)? (is|may be) for sale|buy this domain|\.\w+ is for sale", re.IGNORECASE)
+_EMAIL_DOMAIN = re.compile(r"(?<=\w@)(?:[\w-]{1,63}\.)+[a-z]{2,}")
+_GOVERNMENT = re.compile(r"(f?gov|gob|gouv|gv|admin)\.\w\w")
+_USED_ANYWHERE = word_set("ai cc co eu fm io ly me tv us")  # though they are countries' endings
+
+
+class Site(NamedTuple):
+    home_page: str
+    domain: str
+    signals: dict[str, float]  # those with no weight only explain the pick
+
+    def score(self, weights: Mapping[str, float]) -> float:
+        return sum(weight * self.signals[name] for name, weight in weights.items())
+
+    @property
+    def is_third_party(self) -> bool:
+        """Whether it only has a page about the organisation."""
+        return self.signals["recurs"] > 0.5 or bool(self.signals["name in path"])
+
+
+def pick_website(evidence: Evidence, weights: Mapping[str, float] = WEIGHTS) -> Pick:
+    scored = sorted(((site.score(weights), site) for site in sites(evidence)), key=lambda each: -each[0])
+    rivals = [site for score, site in scored if score > 0 or not site.is_third_party]
+    if not rivals:
+        return blank("only directories and other sites' pages")
+    score, best = scored[0]
+    if score <= 0:
+        return blank("no site fits the name well enough", rivals[0].home_page)
+    chance = math.exp(score) / (1 + sum(math.exp(each) for each, _ in scored))
+    proofs = [reason for name, reason in _PROOFS.items() if best.signals[name]]
+    reasons = [*proofs, *(reason for name, reason in _SUPPORT.items() if best.signals[name])][:3]
+    confidence: Confidence = (
+        "high" if chance >= _HIGH and proofs else "medium" if chance >= _MEDIUM else "low"
+    )
+    if not proofs:
+        reasons = [*(reasons or ["ranked well"]), "but the name does not fit well"]
+    elif confidence != "high" and scored[1:] and scored[1][0] > 0:
+        reasons.append("but another site fits too")
+    other = rivals[1].home_page if rivals[1:] else None
+    return Pick(best.home_page, best.domain, confidence, ", ".join(reasons), other)
+
+
+def sites(evidence: Evidence) -> list[Site]:
+    """The sites that the hits and knowledge panels lead to, known directories aside, with their signals."""
+    name = Name(evidence.name)
+    panels = [panel for panel in evidence.panels if name.likeness(panel.title) > 0.6]
+    grouped: dict[str, list[Found]] = {}
+    for hit in (*panels, *evidence.hits):
+        registered = _registered(hit.domain)  # a bare suffix, such as gov.pl, is nobody's own site
+        if registered and ((label := _label(registered)) not in _DIRECTORIES or name.is_label(label)):
+            grouped.setdefault(registered, []).append(hit)
+    mailed = {_registered(each) for cell in evidence.details for each in _EMAIL_DOMAIN.findall(cell.lower())}
+    endings = _endings(evidence.details) if grouped else set()
+    agreed = {_registered(hit.domain) for hit in evidence.other_hits}
+    found: list[Site] = []
+    for registered, hits in grouped.items():
+        signals, ending = _signals(name, registered, hits, evidence), registered.rpartition(".")[2]
+        seen_again = registered in agreed or any(registered in hit.text for hit in evidence.other_hits)
+        signals |= {
+            # Rank, but a directory that stands above a site is nothing against it.
+            "rivals above": math.log1p(sum(not site.is_third_party for site in found)),
+            "country": ending in endings,
+            "another country": bool(endings) and len(ending) == 2 and ending not in endings | _USED_ANYWHERE,
+            "knowledge panel": any(hit in panels for hit in hits),
+            "email": registered in mailed,
+            "other searches": seen_again and signals["name in domain"] > 0.5,
+        }
+        found.append(Site(*_home_page(registered, hits), signals))
+    return found
+
+
+def shows_details(hit: Found, evidence: Evidence) -> int:
+    """How many of the row's other cells, such as its town or phone number, stand in a hit."""
+    wanted = [cell for cell in evidence.details if 3 < len(cell) < 100]
+    text = f"{hit.title} {hit.text}".casefold() if wanted else ""
+    return sum(cell.casefold() in text for cell in wanted)
+
+
+def _signals(name: Name, registered: str, hits: list[Found], evidence: Evidence) -> dict[str, float]:
+    label, paths = _label(registered), [_path(hit) for hit in hits]
+    fronts = [hit for hit in hits if _HOME.fullmatch(_path(hit)) or _ABOUT.search(_path(hit))]
+    whole = name.is_label(label) or name.is_label(registered.replace(".", ""))  # as in "acme.tools"
+    shortened = not whole and name.is_shortened_to(label)
+    share = 1.0 if whole or shortened else name.share_of_label(label)
+    named = whole or shortened or name.begins_label(label)
+    openings = [f"{hit.title} {hit.text[:_OPENING]}" for hit in fronts]
+    titles = [hit.title for hit in hits]
+    missing = (
+        not (whole or shortened)
+        and all(titles)
+        and all(name.share_in(text) < 0.6 for text in titles + openings)
+        and not any(name.stands_in(hit.text) for hit in fronts)
+    )
+    return {
+        "a site": 1,
+        "several hits": min(len(hits) - 1, 3) / 3,
+        "home page": any(_HOME.fullmatch(path) for path in paths),
+        "depth": min(*(path.rstrip("/").count("/") for path in paths), 3) / 3,
+        "domain is the name": whole,
+        "domain shortens the name": shortened,
+        "domain has the name": share > 0.55 and not (whole or shortened or missing),
+        "name in domain": share,
+        "title is the name": any(
+            name.likeness(part) > 0.9 for hit in fronts for part in title_parts(hit.title)
+        ),
+        "name is missing": missing,
+        "name in path": not named and name.share_in(unquote(paths[0])) > 0.6,
+        "recurs": 0 if named else max(evidence.recurrence.get(hit.domain, 0) for hit in hits),
+        "details": named and any(shows_details(hit, evidence) for hit in hits),
+        "parked": any(map(_PARKED.search, openings)),
+    }
+
+
+def _home_page(registered: str, hits: list[Found]) -> tuple[str, str]:
+    """A subdomain may be an organisation of its own, as under a government's domain, or only a department."""
+    hit = max(hits, key=lambda hit: (bool(_HOME.fullmatch(_path(hit))), hit.domain == registered))
+    scheme, _, authority, _ = hit.url.split("/", 3)
+    if hit.domain != registered and _DEPARTMENT.fullmatch(hit.domain.removesuffix(registered)):
+        return f"{scheme}//{registered}/", registered
+    return f"{scheme}//{authority}/", hit.domain
+
+
+def _path(hit: Found) -> str:
+    return "/" + hit.url.split("/", 3)[3].partition("?")[0]
+
+
+@cache
+def _suffixes() -> PublicSuffixList:
+    return PublicSuffixList()
+
+
+@lru_cache(20_000)
+def _registered(domain: str) -> str | None:
+    """The part of a host that someone has registered: "acme.co.uk" of "shop.acme.co.uk"."""
+    found = _suffixes().privatesuffix(domain)
+    if found and _GOVERNMENT.fullmatch(found):  # the list lacks some of these
+        return None if found == domain else ".".join(domain.split(".")[-3:])
+    return found
+
+
+def _label(registered: str) -> str:
+    label = registered.partition(".")[0]
+    if label.startswith("xn--"):
+        with suppress(UnicodeError):
+            return "".join(words(label[4:].encode().decode("punycode")))
+    return label.replace("-", "")
+
+
+@cache
+def _places() -> tuple[dict[str, set[str]], dict[str, set[str]]]:
+    """The domain endings of countries, and of their states, counties and larger cities."""
+    countries = {"uk": {"gb"}, "usa": {"us"}}
+    for country in pycountry.countries:
+        for field in ("name", "common_name", "official_name"):
+            countries[_place(getattr(country, field, country.name))] = {country.alpha_2.lower()}
+    regions: dict[str, set[str]] = {}
+    for region in pycountry.subdivisions:
+        regions.setdefault(_place(region.name.partition(" [")[0]), set()).add(region.country_code.lower())
+    return countries, regions
+
+
+def _place(text: str) -> str:
+    return " ".join(words(text[:100]))
+
+
+def _endings(cells: Sequence[str]) -> set[str]:
+    """The endings of the countries that a row may be in."""
+    places = [_place(cell) for cell in cells]
+    for known in _places() if places else ():
+        if found := {ending for place in places for ending in known.get(place, ())}:
+            return {ending.replace("gb", "uk") for ending in found}
+    return set()
+
+
+def recurrence(other_rows: int, rows: int) -> float:
+    """From 0 to 1. In a long list, a domain has to turn up more often before that means anything."""
+    return min(other_rows / (3 + rows / 200), 1.0)
