@@ -26,10 +26,13 @@ _WRITTEN = (
     re.compile(rf"{_YEAR}/(?P<month>\d\d?)/{_DAY}"),
 )
 _HTTP_DATE = re.compile(r"(?:[a-z]{3},? )?\d\d? [a-z]{3} [1-9]\d{3} \d\d:\d\d(?::\d\d)?(?: \S+)?")
+_GOOGLE_NEWS = re.compile(r"(\d\d)/(\d\d)/(\d{4}), (\d\d?):(\d\d) ([ap])m, ([+-]\d{4})(?: \S+)?")
 # "2 months ago" is too coarse to be stored as a moment.
 _AGO = re.compile(r"(\d{1,3}) (sec|min|hour|day)(?:ond|ute)?s? ago")
 _UNIT_S = {"sec": 1, "min": 60, "hour": 3600, "day": 86400}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+# A link to another search names no source.
+_GOOGLE_SEARCH = re.compile(r"https?://(www\.)?google(\.com?)?(\.[a-z]{2})?/search\?", re.IGNORECASE)
 _MAX_POSITION = 1_000_000
 
 
@@ -91,14 +94,20 @@ def validate(raw: list[RawHit], options: Options) -> tuple[list[Hit], int]:
 
 
 def validate_features(raw: Iterable[RawFeature]) -> list[Feature]:
-    """Number the items within each kind. One that is blank, or that a later page repeats, is left out."""
+    """Number the items within each kind. One that is blank, or that a later page repeats, is left out.
+
+    A blank AI overview stays: Google showed one, and the provider did not wait for its text.
+    """
     features: dict[object, Feature] = {}
     counts = Counter[str]()
     for item in raw:
         title, text = as_text(item.title, first=True) or None, as_text(item.text) or None
         link = storable(item.url.strip()) if type(item.url) is str else ""
-        url, domain = (link, found[1]) if (found := destination(link)) else (None, None)
-        if (title or text or url) and (same := (item.kind, title, text, url)) not in features:
+        found = None if item.kind == "related_search" or _GOOGLE_SEARCH.match(link) else destination(link)
+        url, domain = (link, found[1]) if found else (None, None)
+        if (title or text or url or item.kind == "ai_overview") and (
+            same := (item.kind, title, text, url)
+        ) not in features:
             counts[item.kind] += 1
             features[same] = Feature(item.kind, counts[item.kind], title, text, url, domain)
     return list(features.values())
@@ -160,6 +169,10 @@ def _from_words(text: str) -> datetime | None:
     text = " ".join(text.lower().split())
     if _HTTP_DATE.fullmatch(text):
         return parsedate_to_datetime(text)
+    if match := _GOOGLE_NEWS.fullmatch(text):  # the month comes first, in every language
+        month_number, day, year, hour, minute, half, zone = match.groups()
+        hours = int(hour) % 12 + 12 * (half == "p")
+        return datetime.fromisoformat(f"{year}-{month_number}-{day}T{hours:02}:{minute}{zone}")
     for pattern in _WRITTEN:
         if match := pattern.fullmatch(text):
             month = _MONTHS.get(match["month"]) or int(match["month"])

@@ -48,7 +48,8 @@ def test_request_has_the_path_the_key_and_the_exact_words(kind):
     request = adapter(kind, base_url=BASE_URL + "/").request([search(AWKWARD)], "KEY")
     assert request.url.partition("?")[0] == BASE_URL + wire.path
     assert str(httpx.URL(request.url)) == request.url
-    assert wire.words(sent(request)) == AWKWARD
+    spaced = " ".join(AWKWARD.translate(dict.fromkeys(map(ord, wire.drops), " ")).split())
+    assert wire.words(sent(request)) == (spaced if wire.drops else AWKWARD)
     place, value = wire.key_in
     assert (parameters(request.url)[place[1:]] if place[0] == "?" else request.headers[place]) == value
     assert repr(request).count("KEY") == 1

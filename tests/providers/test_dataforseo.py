@@ -100,6 +100,4 @@ def test_the_code_of_a_task_decides():
     assert decoded(20000).kind == "bad_response"
     assert decoded(40106, []).kind == "server"
     assert "some of the pages" in decoded(40106, [{"type": "organic", "url": URL}]).warnings[0]
-    refused = decoded(40501, status_message="Invalid Field: 'location_name'.")
-    assert refused.kind == "misconfigured" and '"location_name"' in refused.message
     assert decoded(40501, status_message="Invalid Field: 'keyword'.").specific

@@ -76,7 +76,7 @@ def test_msearch_items_fail_alone():
     )
     assert len(good.hits) == len(partial.hits) == 1 and not good.warnings and partial.warnings
     assert [(item.kind, item.specific) for item in (lost, huge, blank)] == [
-        ("rejected", False),
+        ("misconfigured", False),
         ("rejected", True),
         ("server", False),
     ]
@@ -137,7 +137,8 @@ def test_custom_paging():
     third = [search(page=2, num_results=5)]
     assert provider.pages(third[0].options) == 3
     assert sent(provider.request(third, None)) == {"q": "q", "n": "2", "from": "4", "p": "3"}
-    assert [provider.decode(third, reply({"results": [{}] * n}))[0].more for n in (2, 1)] == [True, False]
+    pages = [reply({"results": [{"url": "https://a.org/"}] * n}) for n in (2, 1)]
+    assert [provider.decode(third, page)[0].more for page in pages] == [True, False]
 
 
 def test_custom_field_paths_and_templates():

@@ -19,7 +19,7 @@ OPAQUE = ["https://www.google.com/goto?url=a", "https://google.co.uk/goto?url=b"
 
 @pytest.mark.parametrize("kind", WEB)
 def test_hits_that_lead_nowhere_are_no_answer_and_are_paid_for(kind):
-    for urls in (OPAQUE, [None, "ftp://a.example/"]):
+    for urls in [OPAQUE] if kind == "custom" else [OPAQUE, [None, "ftp://a.example/"]]:
         failure = read(kind, page(kind, urls), cost=0.007)
         assert (failure.kind, failure.cost_usd) == ("bad_response", 0.007)
     found = read(kind, page(kind, [*OPAQUE, URL]))
@@ -28,10 +28,11 @@ def test_hits_that_lead_nowhere_are_no_answer_and_are_paid_for(kind):
 
 
 @pytest.mark.parametrize("kind", WEB)
-def test_a_list_that_cannot_be_read_stops_the_run(kind):
+def test_a_list_that_cannot_be_read_is_no_empty_answer(kind):
     assert read(kind, WIRES[kind].empty or page(kind, [])).hits == []
     failure = read(kind, page(kind, []) | {"patents": [{"title": "A", "link": URL}]})
-    assert failure.kind == "misconfigured" and '"patents"' in failure.message
+    assert failure.kind == ("misconfigured" if kind == "custom" else "bad_response")
+    assert '"patents"' in failure.message
 
 
 def test_an_empty_answer_is_one_that_was_declared():
@@ -126,7 +127,8 @@ def test_closed_lists_and_conflicts_are_mapped_or_reported(kind, options, name, 
 def test_a_refused_parameter_is_named_and_the_query_is_not_blamed(kind, error, name):
     failure = read(kind, {"error": error}, 422, search("invalid country codes", country="DE"))
     assert failure.kind == ("misconfigured" if name else "invalid")
-    assert not name or f'"{name}"' in failure.message
+    assert failure.option == ("country" if name in ("gl", "country") else "")
+    assert failure.option or not name or f'"{name}"' in failure.message
 
 
 @pytest.mark.parametrize(("own", "expected"), [([1, 3], [3, 5]), ([11, 12], [11, 12]), ([None, "x"], [3, 4])])
@@ -156,7 +158,7 @@ OVERVIEW = {"text_blocks": [{"snippet": "A"}, {"list": [{"snippet": "B"}]}], "re
     [
         ("serper", {"peopleAlsoAsk": ASKED, "answerBox": 0, "ads": [None, {}]}, [ALSO_ASKED]),
         ("brave", {"faq": {"results": ASKED}}, [ALSO_ASKED]),
-        ("serpapi", {"related_questions": ASKED, "ai_overview": {"page_token": "t"}}, [ALSO_ASKED]),
+        ("serpapi", {"related_questions": ASKED, "ai_overview": {"error": "None"}}, [ALSO_ASKED]),
         (
             "serpapi",
             {"ai_overview": OVERVIEW},

@@ -411,13 +411,14 @@ def test_short_pages_keep_their_positions_and_features_and_warn(run):
 @pytest.mark.parametrize(
     ("refusal", "named"),
     [
-        ((400, {"error": "Unsupported `xx` country - gl parameter."}, {}), '"gl"'),
+        ((400, {"error": "Unsupported `xx` country - gl parameter."}, {}), "gl parameter"),
         ({"search_metadata": {"status": "Success"}, "jobs_results": [{"title": "A"}]}, '"jobs_results"'),
     ],
 )
 def test_a_refused_parameter_or_an_unread_list_stops_the_run(run, tmp_path, refusal, named):
     with mock(lambda kind, body: refusal) as (url, seen):
-        run([f"tea {n}" for n in range(30)], table("serpapi", url), "--country", "XX", code=4)
+        chain = table("serpapi", url, params={"engine": "google_jobs"})
+        run([f"tea {n}" for n in range(30)], chain, "--country", "XX", code=4)
     assert len(seen) <= 4
     assert named in pq.read_table(tmp_path / "out" / "attempts")["message"][0].as_py()
     assert not list((tmp_path / "out").glob("errors/*.parquet")) or not pq.read_table(

@@ -54,6 +54,15 @@ TRANSLATED = {
     },
     "serper": {"q": WITH_SITES, "num": 5, "gl": "gb", "hl": "pt-br", "tbs": TBS},
     "serpapi": {"engine": "google", "q": WITH_SITES, "gl": "gb", "hl": "pt-br", "tbs": TBS, "api_key": "KEY"},
+    "searchapi": {
+        "engine": "google",
+        "link": "resolved",
+        "q": WITH_SITES,
+        "gl": "gb",
+        "hl": "pt-br",
+        "time_period_min": "01/02/2026",
+        "time_period_max": "03/04/2026",
+    },
     "perplexity": {
         "query": "q",
         "max_results": 5,
@@ -77,6 +86,8 @@ TRANSLATED = {
         "format": "json",
         "formatversion": "2",
         "maxlag": "5",
+        "srwhat": "text",
+        "meta": "siteinfo",
         "srsearch": "q",
         "srlimit": "5",
     },
@@ -126,6 +137,10 @@ def test_default_endpoints(kind, url):
         ("brave", 45, 3, {"count": "20", "offset": "2"}),
         ("serper", 25, 3, {"num": 10, "page": 3}),
         ("serpapi", 30, 3, {"start": "20"}),
+        ("searchapi", 30, 3, {"page": "3"}),
+        ("openalex", 250, 3, {"per_page": "100", "page": "3"}),
+        ("crossref", 2500, 3, {"rows": "1000", "offset": "2000"}),
+        ("semanticscholar", 5000, 10, {"limit": "100", "offset": "200"}),
         ("searxng", 31, 4, {"pageno": "3"}),
         ("wikipedia", 1200, 3, {"srlimit": "500", "sroffset": "1000"}),
         ("brave", 999, 10, {"offset": "2"}),
@@ -141,6 +156,9 @@ def test_paging(kind, wanted, pages, third_page):
     [
         ("brave", {"query": {"more_results_available": False}}, {"query": {"more_results_available": True}}),
         ("serpapi", {}, {"serpapi_pagination": {"next": "https://serpapi.com/next"}}),
+        ("searchapi", {}, {"pagination": {"next": "https://www.google.com/next"}}),
+        ("openalex", {}, {"meta": {"count": 2}}),
+        ("semanticscholar", {}, {"next": 8}),
         ("wikipedia", {}, {"continue": {"sroffset": 8}}),
     ],
 )
@@ -203,7 +221,7 @@ def test_prices(kind, options, params, usd):
 @pytest.mark.parametrize(("kind", "usd"), [("tavily", 0.008), ("serper", 0.001), ("firecrawl", 0.0016)])
 def test_credits_are_priced_from_the_list_unless_the_user_knows_better(kind, usd):
     assert decode(kind, WIRES[kind].reply([]))[0].cost_usd == pytest.approx(usd)
-    assert decode(kind, WIRES[kind].reply([]), cost=0.0003)[0].cost_usd is None
+    assert decode(kind, WIRES[kind].reply([]), cost=0.0003)[0].cost_usd == 0.0003
 
 
 def test_exa_passes_any_type_and_names_the_retired_ones():

@@ -26,6 +26,7 @@ class Wire:
     bad_key: tuple[int, object] | None = None
     empty: object = None
     settings: dict = field(default_factory=dict)
+    drops: str = ""  # characters that it would misread in a query, and is sent as spaces
 
     def hit(self, url, title="A title", snippet="Some words"):
         return dict(zip(self.fields, (url, title, snippet), strict=True))
@@ -39,6 +40,24 @@ def _brave_error(status, code):
 def _msearch(hits):
     documents = [hit and {"_score": 1.5, "_source": hit} for hit in hits]
     return {"responses": [{"status": 200, "hits": {"hits": documents}}]}
+
+
+def _changed(hits, **changes):
+    """The hits with these fields, where they are text, in the provider's own form."""
+
+    def changed(hit):
+        return hit | {
+            name: change(hit[name]) for name, change in changes.items() if type(hit.get(name)) is str
+        }
+
+    return [changed(hit) if isinstance(hit, dict) else hit for hit in hits]
+
+
+def _index(text):
+    words = text.split()
+    return {
+        word: [at for at, each in enumerate(words) if each == word] for word in sorted(words, reverse=True)
+    }
 
 
 def dataforseo(*tasks, code=20000):
@@ -114,6 +133,18 @@ WIRES = {
         quota=(429, {"error": "Your account has run out of searches, says no"}),
         bad_key=(401, {"error": "says no"}),
         inside=({"search_metadata": {"status": "Error"}, "error": "says no"}, "server"),
+    ),
+    "searchapi": Wire(
+        "/api/v1/search",
+        ("authorization", "Bearer KEY"),
+        lambda sent: sent["q"],
+        lambda hits: {"search_metadata": {"status": "Success"}, "organic_results": hits},
+        ("link", "title", "snippet"),
+        empty={"search_metadata": {"status": "Success"}, "error": "Google didn't return any results."},
+        throttle=(429, {"error": "says no"}),
+        quota=(429, {"error": "You have used all of the searches for the month, says no"}),
+        bad_key=(401, {"error": "says no"}),
+        inside=({"error": "says no"}, "bad_response"),
     ),
     "dataforseo": Wire(
         "/v3/serp/google/organic/live/advanced",
@@ -192,6 +223,45 @@ WIRES = {
         ("title", "unused", "snippet"),  # a hit's URL is built from its title
         throttle=(429, b"<html><title>says no</title><body>Slow down</body></html>"),
         inside=({"error": {"code": "ratelimited", "info": "says no"}}, "rate_limited"),
+    ),
+    "openalex": Wire(
+        "/works",
+        ("authorization", "Bearer KEY"),
+        lambda sent: sent["search"],
+        lambda hits: {
+            "meta": {"count": len(hits)},
+            "results": _changed(hits, abstract_inverted_index=_index),
+        },
+        ("doi", "title", "abstract_inverted_index"),
+        throttle=(429, {"error": "Rate limit exceeded", "message": "says no", "retryAfter": 1}),
+        quota=(429, {"error": "Rate limit exceeded", "message": "Insufficient budget, says no"}),
+        bad_key=(401, {"error": "Invalid API key", "message": "says no"}),
+        inside=({"error": "says no"}, "bad_response"),
+        drops="?\\",
+    ),
+    "crossref": Wire(
+        "/works",
+        ("crossref-plus-api-token", "Bearer KEY"),
+        lambda sent: sent["query.bibliographic"],
+        lambda hits: {"status": "ok", "message": {"items": _changed(hits, title=lambda title: [title])}},
+        ("URL", "title", "abstract"),
+        throttle=(429, b"<html><title>says no</title></html>"),
+        inside=(
+            {"status": "failed", "message": [{"type": "exception", "message": "says no"}]},
+            "bad_response",
+        ),
+    ),
+    "semanticscholar": Wire(
+        "/graph/v1/paper/search",
+        ("x-api-key", "KEY"),
+        lambda sent: sent["query"],
+        lambda hits: {"total": len(hits), "offset": 0, "data": hits},
+        ("url", "title", "abstract"),
+        empty={"total": 0, "offset": 0},
+        throttle=(429, {"message": "says no", "code": "429"}),
+        bad_key=(403, {"message": "says no"}),
+        inside=({"error": "says no"}, "bad_response"),
+        drops="-",
     ),
     "searxng": Wire(
         "/search",
@@ -280,7 +350,7 @@ def page(kind, urls):
     return WIRES[kind].reply([WIRES[kind].hit(url) for url in urls])
 
 
-def read(kind, body, status=200, asked=None, **settings):
+def read(kind, body, /, status=200, asked=None, **settings):
     """What becomes of this reply to one search."""
     provider, searches = adapter(kind, **settings), [asked or search()]
     result = read_reply(provider, build_request(provider, searches, "KEY"), searches, reply(body, status))

@@ -1,4 +1,13 @@
-"""Provider adapters, found by kind. Each is imported only when it is asked for."""
+"""Provider adapters, found by kind. Each is one module, imported only when it is asked for, and does no I/O.
+
+Start at `Provider` in `base.py`, then read a short adapter such as `perplexity.py`. What adapters share:
+
+- `wire.py` writes requests and picks values out of replies, and `failures.py` reads errors.
+- `fitting.py` fits a search's options to what a provider takes.
+- `replies.py` has the rules that every adapter's reading of a reply must pass. The engine calls only it.
+- `queues.py` is for providers that answer later, and `batches.py` for those that take many queries at once.
+- `google.py` serves the adapters of Google's results, and `declared.py` those that users describe.
+"""
 
 from importlib import import_module
 from importlib.metadata import entry_points
@@ -13,6 +22,7 @@ _BUILT_IN = {
     "brave": "brave:Brave",
     "serper": "serper:Serper",
     "serpapi": "serpapi:SerpApi",
+    "searchapi": "searchapi:SearchApi",
     "dataforseo": "dataforseo:DataForSEO",
     "perplexity": "perplexity:Perplexity",
     "firecrawl": "firecrawl:Firecrawl",
@@ -20,6 +30,9 @@ _BUILT_IN = {
     "linkup": "linkup:Linkup",
     "you": "you:You",
     "wikipedia": "wikipedia:Wikipedia",
+    "openalex": "openalex:OpenAlex",
+    "crossref": "crossref:Crossref",
+    "semanticscholar": "semanticscholar:SemanticScholar",
     "searxng": "searxng:SearXNG",
     "meilisearch": "meilisearch:Meilisearch",
     "elasticsearch": "elasticsearch:Elasticsearch",

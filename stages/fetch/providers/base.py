@@ -1,23 +1,47 @@
-"""What a provider adapter is: it builds a request, decodes the reply and classifies a failure. No I/O."""
+"""What a provider adapter is: it builds a request, decodes the reply and classifies a failure. No I/O.
+
+An adapter states what it can as class attributes of `Provider`, and writes `request` and `decode`.
+"""
 
 import copy
+import os
+import re
 from abc import ABC, abstractmethod
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
+from importlib.metadata import version
 from typing import Any, ClassVar, Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from querymill.stages.fetch.providers.failures import by_status, describe, shorten
+from querymill.stages.errors import ConfigError
+from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers.failures import (
+    ErrorRule,
+    by_status,
+    describe,
+    error_body,
+    shorten,
+    words,
+)
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists
+from querymill.stages.fetch.providers.wire import RawFeature as RawFeature
+from querymill.stages.fetch.providers.wire import RawHit as RawHit
 from querymill.stages.http.messages import Reply as Reply
 from querymill.stages.http.messages import Request as Request
 from querymill.stages.options import not_honoured
-from querymill.stages.records import Failure, FeatureKind, Options
+from querymill.stages.records import Failure, Options
+
+_CODE_PATHS = ("tag", "code", "status", "error.code", "error.type")
+_SLOW_TYPE_FACTOR = 3  # on the timeout
 
 
 class ProviderSettings(Struct, forbid_unknown_fields=True, kw_only=True):
-    """One `[providers.NAME]` table. None means the provider's own default."""
+    """One `[providers.NAME]` table. None means the provider's own default.
+
+    Cache keys hold the settings that are set, in the order of their fields, so that order never changes.
+    """
 
     kind: str = ""
     base_url: str | None = None
@@ -35,6 +59,18 @@ class ProviderSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     params: dict[str, Any] = {}  # passed through to the provider's search call
 
 
+class ContactSettings(ProviderSettings, kw_only=True):
+    """For a free public service that gives a higher limit to clients that say how to reach them."""
+
+    contact: str = ""  # an email address or URL
+
+    def user_agent(self) -> str:
+        if self.contact and not re.fullmatch(r"(?=.*(@|://))[ -'*-~]+", self.contact):
+            raise ConfigError(f"contact is {self.contact!r}. Give an email address or a URL, in ASCII.")
+        contact = self.contact or "no contact given"
+        return f"querymill/{version('querymill')} ({contact}) httpx/{version('httpx')}"
+
+
 class Profile(Struct, frozen=True, kw_only=True):
     """What is known of a service before its first request."""
 
@@ -44,6 +80,7 @@ class Profile(Struct, frozen=True, kw_only=True):
     free: bool = False
     own_engine: bool = False  # it searches the user's own documents, so no query is known to have hits
     rate: str = "auto"  # as the `rate` setting
+    lowest_rate: str | None = None  # the documented limit of its lowest plan, at which "auto" starts
     max_rate: str | None = None  # a free public service's published limit: never passed, whatever is set
     shared_limit: bool = False  # the keys of one customer share a limit
     concurrency: int = 64
@@ -66,29 +103,6 @@ class Search(Struct, frozen=True):
     cursor: str | None = None  # `Found.cursor` of the page before
 
 
-class RawHit(Struct, gc=False):
-    """A hit with its fields picked out but not yet checked: validation takes any JSON value."""
-
-    url: object = None
-    title: object = None
-    snippet: object = None
-    text: object = None
-    published: object = None
-    score: object = None
-    id: object = None
-    position: object = None  # where the provider numbers its hits
-    extra: dict[str, Any] | None = None  # further fields to keep, by name, as JSON values
-
-
-class RawFeature(Struct, gc=False):
-    """An item of the results page that is not a hit, with its fields not yet checked."""
-
-    kind: FeatureKind
-    title: object = None
-    text: object = None
-    url: object = None
-
-
 class Found(Struct):
     """One page of hits. A page reader gives a single hit, with `text`."""
 
@@ -99,6 +113,7 @@ class Found(Struct):
     features: Sequence[RawFeature] = ()
     offered: bool = False  # the reply itself says that there is a next page
     cursor: str | None = None  # what the request for the next page needs from this reply
+    echo: object = None  # the query that the reply says it answers
 
 
 class Provider(ABC):
@@ -108,24 +123,43 @@ class Provider(ABC):
     Settings: ClassVar[type[ProviderSettings]] = ProviderSettings
     reader: ClassVar["type[Provider] | None"] = None  # the adapter of the same service that reads pages
     searches: ClassVar[bool] = True  # false for a page reader
+    profile: Profile
+    key_header = ""  # by default the key is a bearer token
+
+    # What it can be asked.
     honours: frozenset[str] = frozenset()  # the fields of `Options` that `request` translates, count apart
     max_results: int | None = None  # the most hits that one search can give, over all its pages
     page_size: int | None = None  # the most hits on one page, where there can be several
-    billed_page: int | None = None  # the hits that one price buys, where it bills by the page
     max_query_length: int | None = None
     closed_lists: Sequence[tuple[str, Codes]] = ()  # by the name of the option
     conflicts: Sequence[Conflict] = ()
     site_lists = SiteLists()
-    # The paths in a reply that hold something other than hits. Where these are given, an empty answer
-    # with results at any other path stops the run.
+    types: Sequence[str] = ()  # the values of the option `type`, where it takes no others
+    type_param = ""  # its own name for that option, in `params`
+    slow_types: Collection[str] = ()  # those whose replies are waited for longer
+
+    # What it charges.
+    list_price: float | None = None  # where it is the same for every page of every search
+    billed_page: int | None = None  # the hits that one price buys, where it bills by the page
+    charge_path = ""  # where a reply states its charge
+    credit_usd: float | None = None  # the list price of a credit, if it states credits and not dollars
+
+    # How its replies are read.
+    error_rules: Sequence[ErrorRule] = ()  # the first that fits applies
+    # The paths in a reply that hold something other than hits. Where these are given, an answer with no
+    # hits is not believed if it has an error, or results at any other path.
     beside_hits: Collection[str] | None = None
-    unread_advice = "Take out the `params` that ask for it."
-    profile: Profile
+    # The `params` that can ask for another kind of results, each with the values whose results are read.
+    result_params: Sequence[tuple[str, Collection[object]]] = ()
+
     _last_fit: tuple[Options, Options, list[str]] | None = None  # most rows share their options
 
     def __init__(self, settings: ProviderSettings) -> None:
         self.settings = settings
         self.base_url = (settings.base_url or self.profile.base_url or "").rstrip("/")
+        self.recent_queries: deque[int] = deque(maxlen=4096)  # as hashes, to know another's reply by its echo
+        set_keys = (os.environ.get(name, "").strip() for name in self.profile.key_envs)
+        self.keyless = not settings.api_key_env and not any(set_keys)
 
     def at(self, base_url: str) -> Self:
         """A copy of this provider that is served at another address."""
@@ -135,15 +169,24 @@ class Provider(ABC):
 
     def price(self, search: Search) -> float | None:
         """The list price of this page of this search, or None if unknown. The `cost` setting overrides it."""
-        return 0.0 if self.profile.free else None
+        return 0.0 if self.profile.free else self.list_price
 
     def cost(self, search: Search) -> float | None:
         """The `cost` setting, or else the list price."""
         return self.price(search) if self.settings.cost is None else self.settings.cost
 
+    def charge(self, search: Search, data: object) -> float | None:
+        """What this JSON says that it cost. Credits are priced from the list, unless `cost` is set."""
+        stated = wire.amount(wire.pick(data, self.charge_path)) if self.charge_path else None
+        if not stated or self.credit_usd is None:
+            return stated
+        return stated * self.credit_usd if self.settings.cost is None else self.settings.cost
+
     def timeout(self, search: Search, usual_s: float) -> float:
         """How long to wait for the reply, where an ordinary request gets `usual_s`."""
-        return usual_s
+        return usual_s * (
+            _SLOW_TYPE_FACTOR if str(self.search_type(search.options)) in self.slow_types else 1
+        )
 
     def pages(self, options: Options) -> int:
         """The most pages that a search with these options takes."""
@@ -155,6 +198,10 @@ class Provider(ABC):
         found = list(self._fit(options)[1])
         if self.max_results and options.num_results > self.max_results:
             found.append(f"{kind} gives at most {self.max_results} results (not {options.num_results})")
+        if self.types and options.type not in ("", "auto", *self.types):
+            found.append(
+                f'{kind} has no type "{options.type}"; it is ignored (it has {", ".join(self.types)})'
+            )
         return found + [f"{kind} {loss}" for loss in not_honoured(options, self.honours)]
 
     def fitted(self, options: Options) -> Options:
@@ -181,6 +228,10 @@ class Provider(ABC):
         self._last_fit = asked, options, [f"{self.kind} {loss}" for loss in losses]
         return self._last_fit[1:]
 
+    def search_type(self, options: Options) -> object:
+        """The option `type` if the provider has it, or else what `params` gives."""
+        return options.type if options.type in self.types else self.settings.params.get(self.type_param)
+
     def count(self, options: Options) -> int:
         """How many hits to ask for in all. 0 leaves it to the provider."""
         return min(options.num_results, self.max_results or options.num_results)
@@ -196,6 +247,15 @@ class Provider(ABC):
         if self.searches and limit and len(search.text) > limit:
             return f"the query has {len(search.text)} characters, and {self.kind} takes at most {limit}"
         return None
+
+    def credentials(self, key: str | None) -> dict[str, str]:
+        return {self.key_header: key} if key and self.key_header else wire.bearer(key)
+
+    def get(self, path: str, key: str | None, params: Mapping[str, object]) -> Request:
+        return wire.get(self.base_url + path, self.credentials(key), params)
+
+    def post(self, path: str, key: str | None, body: object) -> Request:
+        return wire.post(self.base_url + path, self.credentials(key), body)
 
     def limit_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
         """Rename rate-limit headers that follow no known dialect."""
@@ -221,4 +281,34 @@ class Provider(ABC):
         if 300 <= reply.status < 400:
             target = shorten(reply.headers.get("location", "nowhere").partition("?")[0])
             return Failure("rejected", f"HTTP {reply.status}: a redirect to {target}. Check base_url")
-        return by_status(reply.status, describe(reply.status, reply.body))
+        error = error_body(reply.body)
+        failure = self.explained(
+            by_status(reply.status, describe(reply.status, reply.body)), reply.status, error
+        )
+        return replace(failure, retry_after=wire.amount(wire.pick(error, "retryAfter")))
+
+    def explained(self, failure: Failure, status: int = 200, error: object = None) -> Failure:
+        """The failure as the first of `error_rules` that fits it reads it. `error` is its JSON."""
+        codes = [code for path in _CODE_PATHS if (code := wire.pick(error, path))]
+        for rule in self.error_rules:
+            said = rule.says and rule.says in failure.message.lower()
+            if said or status in rule.statuses or rule.code in codes:
+                message = f"{failure.message.rstrip('.')}. {rule.advice}" if rule.advice else failure.message
+                return Failure(rule.kind, message, specific=rule.specific)
+        return failure
+
+    def moves_from(self, request: Request) -> bool:
+        """After a 404 for this request: whether the next goes to another address, and may work."""
+        return False
+
+    def unread_advice(self) -> str:
+        """What to change, if it is the settings that ask for results that cannot be read; or else ""."""
+        for name, readable in self.result_params:
+            if name in self.settings.params and self.settings.params[name] not in readable:
+                return f"Take out params.{name}, which asks for it."
+        return ""
+
+    def notices(self, notes: object) -> list[str]:
+        """Warnings from the provider's remarks on a search."""
+        said = map(words, notes[:10] if isinstance(notes, list) else [notes])
+        return [f"{self.kind} sent a notice ({note})" for note in said if note]

@@ -1,5 +1,7 @@
 """Matching the items of a batch reply with the searches that they answer."""
 
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -28,17 +30,17 @@ def by_echo(
     complete = len(items) == len(asked)
     if not echoed and not complete:
         raise ValueError(f"the reply has {len(items)} answers for {len(asked)} queries")
-    if complete and (not echoed or len(asked) == 1):
+    if complete and not echoed:
         return list(items)
 
     places = defaultdict(list)
     for place, parameters in enumerate(asked):
-        places[_folded(parameters[words])].append(place)
+        places[words_of(parameters[words])].append(place)
     # The same words may be asked for several countries or pages, so the closest pairs go first.
     pairs = sorted(
         (-_agreement(echo, asked[place]), at != place, place, at)
         for at, echo in echoed.items()
-        for place in places[_folded(echo[words])]
+        for place in places[words_of(echo[words])]
     )
     matched: dict[int, int] = {}
     taken: set[int] = set()
@@ -55,5 +57,6 @@ def _agreement(echo: Mapping[str, object], asked: Mapping[str, object]) -> int:
     return sum(1 if str(echo[name]) == str(value) else -1 for name, value in asked.items() if name in echo)
 
 
-def _folded(text: object) -> str:
-    return " ".join(str(text).casefold().split())
+def words_of(text: object) -> tuple[str, ...]:
+    """What an echo keeps of a query, whatever the provider does to its case, spacing and punctuation."""
+    return tuple(re.findall(r"\w+", unicodedata.normalize("NFKC", str(text)).casefold()))

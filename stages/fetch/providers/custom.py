@@ -1,15 +1,20 @@
-"""Any JSON search API, declared in the config."""
+"""Any JSON search API, declared in the config.
+
+It pages in one of three ways: by number or offset, by a cursor that each reply gives, or by a link to the
+next page. `Found.cursor` holds the cursor as JSON, so that it keeps its type, or the link without the key.
+"""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal
 from urllib.parse import quote
 
+import httpx
 from msgspec import Struct, field
 from msgspec.structs import replace
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.fetch.providers import template, wire
+from querymill.stages.fetch.providers import declared, wire
 from querymill.stages.fetch.providers.base import (
     Found,
     Profile,
@@ -20,16 +25,19 @@ from querymill.stages.fetch.providers.base import (
     Search,
 )
 from querymill.stages.fetch.providers.failures import shorten, words
-from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
-from querymill.stages.fetch.providers.fields import Fields, HitReader, pick
 from querymill.stages.fetch.providers.fitting import Codes, SiteLists
+from querymill.stages.fetch.providers.replies import lists_in
+from querymill.stages.fetch.providers.wire import FeatureBlock
 from querymill.stages.options import OPTIONS
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
+from querymill.stages.urls import destination, is_opaque
 
 _OPTIONS = tuple(name for name, option in OPTIONS.items() if option.otherwise != "done")
-_PAGING = ("page", "page0", "offset")
+_PAGING = ("page", "page0", "offset", "cursor")
 _PLACEHOLDERS = ("query", "key", "count", *_PAGING, *_OPTIONS)
+_NEXT_PATHS = ("next", "next_url", "links.next", "_links.next.href", "paging.next", "pagination.next")
+_NEXT_IN_HEADER = re.compile(r"""<([^<>]*)>[^<]*?\brel="?[^",;]*\bnext\b""", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_NAME = re.compile(r"authorization|(^|[-_]|api)(key|token|secret)$", re.IGNORECASE)
 _HeaderRole = Literal["limit", "remaining", "reset", "retry_after"]
@@ -42,7 +50,7 @@ _STANDARD_HEADERS = {
 }
 
 
-class ErrorRule(Struct, forbid_unknown_fields=True):
+class DeclaredError(Struct, forbid_unknown_fields=True):
     """What a failure means, where the usual reading of its status is wrong."""
 
     kind: Literal["rate_limited", "quota", "auth", "overloaded", "server", "invalid", "rejected"]
@@ -58,12 +66,16 @@ class CustomSettings(ProviderSettings, kw_only=True):
     body: dict[str, Any] | None = None
     results: str = "results"
     missing_is_empty: bool = False
-    fields: Fields = Fields()
+    fields: declared.Fields = field(default_factory=declared.Fields)
+    extra_fields: dict[str, wire.Paths] = field(default_factory=dict)  # for `results.extra`, by name
     error_path: str = ""
     cost_path: str = ""
-    errors: list[ErrorRule] = field(default_factory=list)
+    errors: list[DeclaredError] = field(default_factory=list)
     page_size: int | None = None
     max_results: int | None = None
+    cursor_path: str = ""
+    first_cursor: str | int | None = None  # where the first page needs one, such as "*"
+    next_path: wire.Paths = ()  # of the link to the next page, if it is in none of the usual places
     limit_headers: dict[_HeaderRole, str] = field(default_factory=dict)
     position_path: str = ""  # within a result
     features: list[FeatureBlock] = field(default_factory=list)
@@ -76,7 +88,6 @@ class Custom(Provider):
     kind = "custom"
     Settings = CustomSettings
     settings: CustomSettings
-    unread_advice = "Name its path in `results`, in `features` or in `ignore`."
     profile = Profile(base_url=None, needs_key=False, own_engine=True)
 
     def __init__(self, settings: CustomSettings) -> None:
@@ -84,15 +95,17 @@ class Custom(Provider):
         used = _check(settings)
         self.honours = frozenset(used)
         self.profile = replace(self.profile, needs_key="key" in used or bool(settings.api_key_env))
-        self.page_size = settings.page_size if used.intersection(_PAGING) else None
-        self.billed_page = None if settings.cost == 0 else self.page_size
-        self.max_results = (
-            settings.max_results if self.page_size else settings.max_results or settings.page_size
-        )
-        self.beside_hits = paths_of(settings.features, *settings.ignore)
+        self.page_size, self.max_results = settings.page_size, settings.max_results
+        self.billed_page = None if settings.cost == 0 else settings.page_size
+        self.charge_path = settings.cost_path
+        self.beside_hits = wire.paths_of(settings.features, *settings.ignore)
         self.closed_lists = [(name, _codes(name, table)) for name, table in settings.codes.items()]
         self.site_lists = SiteLists("both" if settings.domain_paths else "none")
-        self._read = HitReader(settings.fields)
+        self._follows_links = used.isdisjoint(_PAGING)
+        self._key_params = {name: text for name, text in settings.query.items() if "{key}" in str(text)}
+        self._read = declared.HitReader(settings.fields, settings.extra_fields)
+        self._has_had_hits = False  # after which a reply that cannot be read is no longer the settings' fault
+        self._has_had_a_link = False
         self._renames = {
             name.lower(): _STANDARD_HEADERS[role] for role, name in settings.limit_headers.items()
         }
@@ -101,47 +114,106 @@ class Custom(Provider):
         renamed = {standard: headers[name] for name, standard in self._renames.items() if name in headers}
         return {**headers, **renamed} if renamed else headers
 
+    def unread_advice(self) -> str:
+        return "Name its path in `results`, in `features` or in `ignore`."
+
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         settings, search = self.settings, searches[0]
         size = self.per_page(search.options)
         options = self.fitted(search.options)
+        link = search.cursor if self._follows_links else None
         values = {name: getattr(options, name) for name in _OPTIONS}
         values |= {"query": search.text, "key": key, "count": size or None, "offset": search.page * size}
-        values |= {"page": search.page + 1, "page0": search.page}
+        values |= {"page": search.page + 1, "page0": search.page, "cursor": settings.first_cursor}
+        if search.cursor and not link:
+            values["cursor"] = load_json(search.cursor.encode())
         headers = {} if "key" in self.honours else wire.bearer(key)
         for name, text in settings.headers.items():
             escape = str if "{key}" in text else _in_header
-            if template.fill(text, values) is not None:
-                headers[name.lower()] = template.fill_text(text, values, escape).strip()
-        url = self.base_url + template.fill_text(settings.path, values, _in_path)
-        params = _filled(settings.query, values)
+            if declared.fill(text, values) is not None:
+                headers[name.lower()] = declared.fill_text(text, values, escape).strip()
+        if link:  # in which an echo of the key was hidden, as in all that a reply holds
+            url, params = link.replace("[key]", _in_path(key or "")), _filled(self._key_params, values)
+        else:
+            url = self.base_url + declared.fill_text(settings.path, values, _in_path)
+            params = (settings.params if settings.body is None else {}) | _filled(settings.query, values)
         if settings.body is not None:
-            return wire.post(
-                wire.with_query(url, params), headers, settings.params | _filled(settings.body, values)
-            )
-        request = wire.get(url, headers, settings.params | params)
-        request.method = settings.method or "GET"
-        return request
+            body = settings.params | _filled(settings.body, values)
+            return wire.post(wire.with_query(url, params), headers, body)
+        return replace(wire.get(url, headers, params), method=settings.method or "GET")
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found] | Failure:
-        settings, data = self.settings, load_json(reply.body)
-        if settings.error_path and (error := pick(data, settings.error_path)):
+        settings, search, data = self.settings, searches[0], load_json(reply.body)
+        if settings.error_path and (error := wire.pick(data, settings.error_path)):
             said = words(error) or shorten(str(error))
             return self._by_rules(reply, Failure("bad_response", f"HTTP {reply.status}: {said}"))
-        results = pick(data, settings.results)
+        results = wire.pick(data, settings.results)
         if results is None and settings.missing_is_empty:
             results = []
         if not isinstance(results, list):
-            return self._by_rules(
-                reply, Failure("bad_response", str(wire.no_results(data, settings.results)))
-            )
-        cost = wire.amount(pick(data, settings.cost_path)) if settings.cost_path else None
-        more = self.page_size is not None and len(results) >= self.per_page(searches[0].options) > 0
+            return self._by_rules(reply, self._without_results(data))
         hits = [self._read(result) for result in results]
+        if hits and not self._has_had_hits:
+            urls = [hit.url for hit in hits if type(hit.url) is str]
+            if not any(destination(url) or is_opaque(url) for url in urls):
+                return replace(_without_urls(results[0]), cost_usd=self.cost(search) or 0.0)
+            self._has_had_hits = True
         if settings.position_path:
             for hit, result in zip(hits, results, strict=True):
-                hit.position = pick(result, settings.position_path)
-        return [Found(hits, cost, more, features=read_blocks(data, settings.features))]
+                hit.position = wire.pick(result, settings.position_path)
+        found = Found(hits, self.charge(search, data), features=wire.features(data, settings.features))
+        return [self._with_next_page(search, reply, data, found) if hits else found]
+
+    def _with_next_page(self, search: Search, reply: Reply, data: object, found: Found) -> Found:
+        full = len(found.hits) >= self.per_page(search.options) > 0
+        if self.settings.cursor_path:
+            value = wire.pick(data, self.settings.cursor_path)
+            cursor = wire.encode_json(value).decode() if value else None
+        elif not self._follows_links:
+            return replace(found, more=full)
+        elif not (link := self._next_link(reply, data)):
+            cursor = None
+            if full and not (self._has_had_a_link or search.page) and self.pages(search.options) > 1:
+                found.warnings = [
+                    f"{self.kind} gave a full page and no link to a next; it may have more hits"
+                ]
+        else:
+            self._has_had_a_link = True
+            if not (cursor := self._own_link(search, link)) and self.pages(search.options) > search.page + 1:
+                found.warnings = [f"{self.kind} has its next page on another server, which is not followed"]
+        more = cursor not in (None, search.cursor)
+        return replace(found, more=more, offered=more, cursor=cursor if more else None)
+
+    def _next_link(self, reply: Reply, data: object) -> str | None:
+        if own := wire.listed(self.settings.next_path):
+            return next((link for path in own if type(link := wire.pick(data, path)) is str), None)
+        if in_header := _NEXT_IN_HEADER.search(reply.headers.get("link", "")):
+            return in_header[1]
+        values = (wire.pick(data, path) for path in _NEXT_PATHS)
+        return next(
+            (link for link in values if type(link) is str and link.startswith(("http", "/", "?"))), None
+        )
+
+    def _own_link(self, search: Search, link: str) -> str | None:
+        """The whole link without the key's parameters, or None if it would take the key to another origin."""
+        here = httpx.URL(self.request([search], "[key]").url)
+        try:
+            there = here.join(link)
+        except httpx.InvalidURL:
+            return None
+        if (there.scheme, there.host, there.port, there.userinfo) != (here.scheme, here.host, here.port, b""):
+            return None
+        for name in self._key_params.keys() & there.params.keys():
+            there = there.copy_remove_param(name)
+        return str(there).replace("%5Bkey%5D", "[key]")
+
+    def _without_results(self, data: object) -> Failure:
+        message = wire.no_results(data, self.settings.results)
+        lists = lists_in(data, {"error", "errors", "detail", *(self.beside_hits or ())})
+        if self._has_had_hits or words(data) or not (other := next(lists, None)):
+            return Failure("bad_response", message)
+        path = shorten(other[0]) or "."
+        return Failure("misconfigured", f'{message}. If "{path}" holds the hits, set results = "{path}".')
 
     def classify(self, reply: Reply) -> Failure:
         return self._by_rules(reply, super().classify(reply))
@@ -153,6 +225,28 @@ class Custom(Provider):
         return failure
 
 
+def _without_urls(result: object) -> Failure:
+    fields = dict(_leaves(result))
+    if path := next(
+        (path for path, value in fields.items() if type(value) is str and destination(value)), None
+    ):
+        advice = f'If "{path}" is it, add fields = {{ url = "{path}" }}.'
+    else:
+        advice = 'Make one from them, as in fields = { url = "https://example.org/item/{id}" }.'
+    message = (
+        f"the hits have no URL where `fields.url` looks; their fields are: {shorten(', '.join(fields))}."
+    )
+    return Failure("misconfigured", f"{message} {advice}")
+
+
+def _leaves(value: object, path: str = "", depth: int = 4) -> Iterator[tuple[str, object]]:
+    if isinstance(value, dict) and depth:
+        for name, inner in value.items():
+            yield from _leaves(inner, f"{path}.{name}" if path else name, depth - 1)
+    else:
+        yield path or ".", value
+
+
 def _check(settings: CustomSettings) -> set[str]:
     """Return the placeholders that the request uses, or say what is wrong with it."""
     parts = {
@@ -161,7 +255,7 @@ def _check(settings: CustomSettings) -> set[str]:
         "query": settings.query,
         "body": settings.body,
     }
-    used = set[str]().union(*(template.names_in(part, _PLACEHOLDERS, name) for name, part in parts.items()))
+    used = set[str]().union(*(declared.names_in(part, _PLACEHOLDERS, name) for name, part in parts.items()))
     if "query" not in used:
         raise ConfigError('The request never sends the search words. Add, say, query = { q = "{query}" }.')
     if "key" in used and not settings.api_key_env:
@@ -170,7 +264,16 @@ def _check(settings: CustomSettings) -> set[str]:
         raise ConfigError(f'path is "{settings.path}". Start it with "/", and put the host in base_url.')
     if settings.method == "GET" and settings.body is not None:
         raise ConfigError('A GET has no body. Move its fields to `query`, or use method = "POST".')
-    if used.intersection(_PAGING) and not settings.page_size:
+    if ("cursor" in used) != bool(settings.cursor_path):
+        raise ConfigError(
+            "{cursor} in the request and cursor_path, where the reply has it, go together. "
+            "For a whole link to the next page, use next_path."
+        )
+    if settings.next_path and used.intersection(_PAGING):
+        raise ConfigError(
+            "The request asks for its pages itself, so next_path would not be used. Take it out."
+        )
+    if (used.intersection(_PAGING) or settings.next_path) and not settings.page_size:
         raise ConfigError("The request asks for pages. Add page_size, the most hits on one page.")
     for name in ("page_size", "max_results"):
         if (number := getattr(settings, name)) is not None and number < 1:
@@ -182,7 +285,7 @@ def _check(settings: CustomSettings) -> set[str]:
             raise ConfigError(
                 f"The header {name!r} has a character that HTTP does not allow. Use plain ASCII."
             )
-        if "{key}" in text and template.names_in(text, _PLACEHOLDERS, "headers") != {"key"}:
+        if "{key}" in text and declared.names_in(text, _PLACEHOLDERS, "headers") != {"key"}:
             raise ConfigError(
                 f"The header {name!r} mixes {{key}} with other placeholders. Give each its own."
             )
@@ -203,7 +306,7 @@ def _codes(option: str, table: dict[str, str]) -> Codes:
 
 
 def _filled(table: dict[str, Any], values: Mapping[str, object]) -> dict[str, Any]:
-    filled = template.fill(table, values)
+    filled = declared.fill(table, values)
     return filled if isinstance(filled, dict) else {}
 
 

@@ -1,6 +1,5 @@
 """Elasticsearch and OpenSearch: your own documents, many queries a request."""
 
-from base64 import b64encode
 from collections.abc import Sequence
 from typing import Any
 from urllib.parse import quote
@@ -8,7 +7,7 @@ from urllib.parse import quote
 from msgspec import field
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.fetch.providers import template, wire
+from querymill.stages.fetch.providers import declared, wire
 from querymill.stages.fetch.providers.base import (
     Found,
     Profile,
@@ -18,8 +17,7 @@ from querymill.stages.fetch.providers.base import (
     Request,
     Search,
 )
-from querymill.stages.fetch.providers.failures import by_status, words
-from querymill.stages.fetch.providers.fields import HitReader, IndexSettings
+from querymill.stages.fetch.providers.failures import ErrorRule, by_status, words
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -27,7 +25,7 @@ from querymill.stages.text import load_json
 _MATCH = {"multi_match": {"query": "{query}", "lenient": True}}
 
 
-class ElasticsearchSettings(IndexSettings, kw_only=True):
+class ElasticsearchSettings(declared.IndexSettings, kw_only=True):
     query: dict[str, Any] = field(default_factory=dict)  # Query DSL, with "{query}" for the user's words
 
 
@@ -55,10 +53,18 @@ class Elasticsearch(Provider):
                 'params.query would hide the search words. Use the setting `query`, with "{query}".'
             )
         self._query = settings.query or _MATCH
-        if not template.names_in(self._query, ["query"], "query"):
+        if not declared.names_in(self._query, ["query"], "query"):
             raise ConfigError('The setting `query` must have "{query}" where the search words go.')
         self._index = settings.index
-        self._read = HitReader(settings.fields)
+        no_index, bad_query = declared.no_index(settings.index), "Correct the settings `query` and `params`."
+        self.error_rules = (
+            ErrorRule("misconfigured", code="index_not_found_exception", advice=no_index),
+            ErrorRule("misconfigured", code="index_closed_exception", advice=no_index),
+            # The search words are only ever a string in the request, so they cannot break its structure.
+            ErrorRule("misconfigured", code="parsing_exception", advice=bad_query),
+            ErrorRule("misconfigured", code="x_content_parse_exception", advice=bad_query),
+        )
+        self._read = declared.HitReader(settings.fields, settings.extra_fields)
         published = settings.fields.published
         self._date_field = published if isinstance(published, str) and "{" not in published else None
         if self._date_field:
@@ -66,20 +72,16 @@ class Elasticsearch(Provider):
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         headers = {"content-type": "application/x-ndjson", "accept": "application/json"}
-        if key:  # an encoded API key never has a colon
-            headers["authorization"] = (
-                f"Basic {b64encode(key.encode()).decode()}" if ":" in key else f"ApiKey {key}"
-            )
+        headers |= wire.login(key, "ApiKey")
         body = b"".join(b"{}\n%b\n" % wire.encode_json(self._search(search)) for search in searches)
         return Request("POST", f"{self.base_url}/{quote(self._index, safe=',*')}/_msearch", headers, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
-        responses = wire.in_order(wire.objects(load_json(reply.body), "responses"), searches)
-        return [self._item(response) for response in responses]
+        return [self._item(response) for response in wire.objects(load_json(reply.body), "responses")]
 
     def _search(self, search: Search) -> dict[str, Any]:
         options = search.options
-        query = template.fill(self._query, {"query": search.text})
+        query = declared.fill(self._query, {"query": search.text})
         if self._date_field and (days := wire.given(gte=options.start_date, lte=options.end_date)):
             # "||/d" rounds each end outward, so that both days are inside whole.
             bounds = {end: f"{day}||/d" for end, day in days.items()} | {"format": "strict_date"}
@@ -89,14 +91,16 @@ class Elasticsearch(Provider):
     def _item(self, response: dict[str, Any]) -> Found | Failure:
         if error := response.get("error"):
             status = response["status"] if type(response.get("status")) is int else 500
-            said = words(wire.dig(error, "root_cause")) or words(error)
+            said = words(wire.pick(error, "root_cause")) or words(error)
             if "too_many_" in said and "clauses" in said:
                 return Failure("rejected", f"HTTP {status}: {said}", specific=True)
-            return by_status(status, f"HTTP {status}: {said}")
-        if not isinstance(wire.dig(response, "hits", "hits"), list):
-            return Failure("bad_response", str(wire.no_results(response, "hits.hits")))
-        hits = [self._hit(document) for document in wire.objects(response, "hits", "hits")]
-        if response.get("timed_out") or wire.dig(response, "_shards", "failed"):
+            return self.explained(by_status(status, f"HTTP {status}: {said}"), status, response)
+        if wire.pick(response, "_shards.total") == 0:  # a pattern that matches no index is no error to it
+            return Failure("misconfigured", declared.no_index(self._index))
+        if not isinstance(wire.pick(response, "hits.hits"), list):
+            return Failure("bad_response", wire.no_results(response, "hits.hits"))
+        hits = [self._hit(document) for document in wire.objects(response, "hits.hits")]
+        if response.get("timed_out") or wire.pick(response, "_shards.failed"):
             if not hits:
                 return Failure("server", "HTTP 200: no results, and some shards failed or timed out")
             return Found(

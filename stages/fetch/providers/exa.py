@@ -5,9 +5,15 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
-from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
-from querymill.stages.fetch.providers.failures import page_failure, words
+from querymill.stages.fetch.providers.base import (
+    Found,
+    Profile,
+    Provider,
+    Reply,
+    Request,
+    Search,
+)
+from querymill.stages.fetch.providers.failures import ErrorRule, page_failure, words
 from querymill.stages.fetch.providers.fitting import Conflict, SiteLists, without
 from querymill.stages.records import Failure, FailureKind, Options
 from querymill.stages.text import load_json
@@ -33,15 +39,16 @@ _WORTH_A_RETRY: dict[str, FailureKind] = {
 }
 
 
-class _ExaService(BuiltIn):
+class _ExaService(Provider):
     profile = Profile(
         base_url="https://api.exa.ai", key_envs=("EXA_API_KEY",), rate="10/s", shared_limit=True
     )
     key_header = "x-api-key"
-    meanings = (
-        Meaning("rejected", code="PROHIBITED_CONTENT", specific=True),
-        Meaning("rejected", code="FEATURE_DISABLED"),  # one row's options can cause it, so the key is kept
-        Meaning("auth", code="X402_PAYMENT_REQUIRED"),  # no key arrived
+    charge_path = "costDollars.total"
+    error_rules = (
+        ErrorRule("rejected", code="PROHIBITED_CONTENT", specific=True),
+        ErrorRule("rejected", code="FEATURE_DISABLED"),  # one row's options can cause it, so the key is kept
+        ErrorRule("auth", code="X402_PAYMENT_REQUIRED"),  # no key arrived
     )
 
 
@@ -55,7 +62,7 @@ class ExaContents(_ExaService):
         # `ids` takes URLs too, and the two fields cannot be sent together.
         field = "ids" if any(search.ref for search in searches) else "urls"
         names = list(dict.fromkeys(search.ref or search.text for search in searches))
-        return self._post("/contents", key, {field: names, "text": True})
+        return self.post("/contents", key, {field: names, "text": True})
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
         data = load_json(reply.body)
@@ -63,17 +70,17 @@ class ExaContents(_ExaService):
         pages = {wire.page_name(page.get(field)): page for field in ("url", "id") for page in results}
         statuses = wire.objects(data, "statuses") if data.get("statuses") else []
         errors = {wire.page_name(item.get("id")): item.get("error") for item in statuses}
-        total = wire.amount(wire.dig(data, "costDollars", "total"))
+        total = self.charge(searches[0], data)
         cost = total / len(results) if total is not None and results else None
         items: list[Found | Failure] = []
         for search in searches:
             name = wire.page_name(search.ref or search.text)
             if page := pages.get(name) or pages.get(wire.page_name(search.text)):
-                url, published = page.get("url") or search.text, page.get("publishedDate")
-                items.append(wire.page_read(url, page.get("title"), page.get("text"), published, cost))
+                (hit,) = wire.hits([page], "url", "", "publishedDate", "text")
+                items.append(Found([replace(hit, url=hit.url or search.text)], cost))
             else:
                 tag = words(errors.get(name)) or "the reply leaves this page out"
-                status = wire.dig(errors.get(name), "httpStatusCode")
+                status = wire.pick(errors.get(name), "httpStatusCode")
                 said = f"{tag} (the page gave HTTP {status})" if status else tag
                 items.append(page_failure(said, retry=_WORTH_A_RETRY.get(tag)))
         return items
@@ -84,6 +91,7 @@ class Exa(_ExaService):
     reader = ExaContents
     honours = wire.DOMAINS | wire.DATES | {"type", "country"}
     max_results = 100
+    slow_types = ("deep", "deep-lite", "deep-reasoning")
     conflicts = (
         Conflict(
             lambda options, params: (
@@ -104,12 +112,12 @@ class Exa(_ExaService):
     beside_hits = ("output",)  # what a deep search cites
 
     def price(self, search: Search) -> float | None:
-        price = _SEARCH_USD.get(self._type(search.options))
+        price = _SEARCH_USD.get(self.search_type(search.options))
         return price and price + max(self.count(search.options) - 10, 0) * _EXTRA_RESULT_USD
 
     def warnings(self, options: Options) -> list[str]:
         found = super().warnings(options)
-        if (name := self._type(options)) in _SUCCESSORS:
+        if (name := self.search_type(options)) in _SUCCESSORS:
             found.append(f'Exa has retired type "{name}"; it is sent as given. Use "{_SUCCESSORS[name]}"')
         return found
 
@@ -117,7 +125,7 @@ class Exa(_ExaService):
         options = self.fitted(searches[0].options)
         body = {"contents": {"highlights": True}, **self.settings.params, "query": searches[0].text}
         body |= wire.given(
-            type=self._type(options),
+            type=self.search_type(options),
             numResults=self.count(options),
             includeDomains=options.include_domains,
             excludeDomains=options.exclude_domains,
@@ -125,7 +133,7 @@ class Exa(_ExaService):
             endPublishedDate=options.end_date and f"{options.end_date}T23:59:59.999Z",
             userLocation=options.country,
         )
-        return self._post("/search", key, body)
+        return self.post("/search", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         data = load_json(reply.body)
@@ -133,9 +141,8 @@ class Exa(_ExaService):
         hits = wire.hits(results, "url", "highlights", "publishedDate", "text")
         for hit, result in zip(hits, results, strict=True):
             hit.snippet = hit.snippet or result.get("summary")
-        notes = self._notices(data.get("warnings")) + self._notices(data.get("notices"))
-        cost = wire.amount(wire.dig(data, "costDollars", "total"))
-        return [Found(hits, cost, warnings=notes)]
+        notes = self.notices(data.get("warnings")) + self.notices(data.get("notices"))
+        return [Found(hits, self.charge(searches[0], data), warnings=notes)]
 
-    def _type(self, options: Options) -> str:
+    def search_type(self, options: Options) -> str:
         return options.type or str(self.settings.params.get("type") or "auto")

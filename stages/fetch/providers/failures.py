@@ -1,8 +1,8 @@
-"""Turning a status and an error body into a short, classified failure."""
+"""Turning a status and an error body, of whatever shape, into a short failure of the right kind."""
 
 import re
 from html import unescape
-from typing import Any
+from typing import Any, NamedTuple
 
 from querymill.stages.records import Failure, FailureKind
 from querymill.stages.text import load_json, printable
@@ -23,7 +23,28 @@ _WORD_FIELDS = ("error", "errors", "detail", "message", "status_message", "msg",
 _CODE_FIELDS = ("tag", "code", "type", "name")
 _TITLE = re.compile(r"<title[^<>]*>([^<>]+)", re.IGNORECASE)
 _TOO_LONG = re.compile(r"query.*too long", re.IGNORECASE)
+_NOTHING_FOUND = re.compile(
+    r"\bno (results?|matches|hits)(\W*$| (were )?(found|for|match))"
+    r"|\bnothing (was )?found|(n't|not) (return|find)\w* any",
+    re.IGNORECASE,
+)
 _TAG = re.compile(r"<[^<>]*>")
+
+
+class ErrorRule(NamedTuple):
+    """What a failure is, where the usual reading of its status is wrong. Any one of its signs suffices."""
+
+    kind: FailureKind
+    statuses: tuple[int, ...] = ()
+    code: str | int | None = None  # the service's own, in its JSON
+    says: str = ""  # part of the message, in lower case
+    specific: bool = False
+    advice: str = ""
+
+
+def says_nothing_found(said: str) -> bool:
+    """Some services report a search without results as an error."""
+    return _NOTHING_FOUND.search(said) is not None
 
 
 def by_status(status: int, message: str) -> Failure:
@@ -49,6 +70,8 @@ def words(value: object, depth: int = 5) -> str:
         return words(value[0], depth - 1)
     if isinstance(value, dict) and depth:
         said = next(filter(None, (words(value.get(name), depth - 1) for name in _WORD_FIELDS)), "")
+        if type(value.get("error")) is type(value.get("message")) is str and value["message"] != said:
+            said = f"{said}: {value['message']}".removeprefix(": ")  # the first is then only a heading
         code = next((value[name] for name in _CODE_FIELDS if isinstance(value.get(name), str)), "")
         return shorten(f"{said} ({code})" if said and code and code != "ErrorResponse" else said or code)
     return ""

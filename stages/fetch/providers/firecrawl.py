@@ -5,12 +5,19 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
-from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
-from querymill.stages.fetch.providers.failures import error_body, page_failure, words
-from querymill.stages.fetch.providers.features import FeatureBlock, read_blocks
+from querymill.stages.fetch.providers import fitting, wire
+from querymill.stages.fetch.providers.base import (
+    Found,
+    Profile,
+    Provider,
+    RawHit,
+    Reply,
+    Request,
+    Search,
+)
+from querymill.stages.fetch.providers.failures import ErrorRule, error_body, page_failure, words
 from querymill.stages.fetch.providers.fitting import SiteLists
+from querymill.stages.fetch.providers.wire import FeatureBlock
 from querymill.stages.fetch.retry import RetrySettings
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
@@ -21,9 +28,12 @@ _SHARE_OF_TIMEOUT = 0.8  # so that it gives up, unbilled, while we still listen
 _WAIT = re.compile(rb"retry after (\d{1,6})s", re.IGNORECASE)
 
 
-class _FirecrawlService(BuiltIn):
+class _FirecrawlService(Provider):
     profile = Profile(
-        base_url="https://api.firecrawl.dev/v2", key_envs=("FIRECRAWL_API_KEY",), shared_limit=True
+        base_url="https://api.firecrawl.dev/v2",
+        key_envs=("FIRECRAWL_API_KEY",),
+        lowest_rate="10/min",
+        shared_limit=True,
     )
 
     def classify(self, reply: Reply) -> Failure:
@@ -39,29 +49,31 @@ class FirecrawlScrape(_FirecrawlService):
     list_price = _CREDIT_USD
     # The free plan's browsers. Scrapes past a plan's number queue there, and use up their time.
     profile = replace(_FirecrawlService.profile, concurrency=2)
-    meanings = (
-        Meaning("timeout", (408,), specific=True),
-        Meaning("rejected", (403,), specific=True),  # a site that it will not scrape; a bad key is a 401
+    error_rules = (
+        ErrorRule("timeout", (408,), specific=True),
+        ErrorRule("rejected", (403,), specific=True),  # a site that it will not scrape; a bad key is a 401
     )
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         wait_ms = (searches[0].timeout_s or RetrySettings().timeout) * 1000
         body = {"url": searches[0].text, "formats": ["markdown"], "onlyMainContent": True}
         body["timeout"] = min(max(int(wait_ms * _SHARE_OF_TIMEOUT), 1000), 300_000)
-        return self._post("/scrape", key, body)
+        return self.post("/scrape", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
         data = load_json(reply.body)
         if _blames_page(data):
             return [page_failure(data)]
-        if not isinstance(page := wire.dig(data, "data"), dict):
+        if not isinstance(page := wire.pick(data, "data"), dict):
             raise ValueError(f"the reply has no page: {words(data)}")
         about = page["metadata"] if isinstance(page.get("metadata"), dict) else {}
         cost = wire.amount(about.get("creditsUsed"), _CREDIT_USD) or _CREDIT_USD
         if type(status := about.get("statusCode")) is int and status >= 400:
             return [page_failure(f"the page gave HTTP {status}", cost_usd=cost)]
         title, published = about.get("title"), about.get("publishedTime")
-        return [wire.page_read(searches[0].text, title, page.get("markdown"), published, cost)]
+        return [
+            Found([RawHit(searches[0].text, title, text=page.get("markdown"), published=published)], cost)
+        ]
 
     def classify(self, reply: Reply) -> Failure:
         failure = super().classify(reply)
@@ -78,6 +90,9 @@ class Firecrawl(_FirecrawlService):
     max_results = 100
     billed_page = 10
     max_query_length = 500
+    charge_path, credit_usd = "creditsUsed", _CREDIT_USD
+    beside_hits = ()
+    result_params = (("sources", (["web"], ["news"], ["web", "news"], ["news", "web"])),)
 
     def price(self, search: Search) -> float:
         return 2 * _CREDIT_USD * max(-(-self.count(search.options) // 10), 1)
@@ -89,24 +104,24 @@ class Firecrawl(_FirecrawlService):
             limit=self.count(options),
             includeDomains=options.include_domains,
             excludeDomains=options.exclude_domains,
-            tbs=wire.google_dates(options),
+            tbs=fitting.google_dates(options),
             country=options.country,
             location=options.location,
         )
-        return self._post("/search", key, body)
+        return self.post("/search", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         data = load_json(reply.body)
-        if wire.dig(data, "success") is False or not isinstance(wire.dig(data, "data"), dict):
-            raise wire.no_results(data, "data.web")
+        if wire.pick(data, "success") is False or not isinstance(wire.pick(data, "data"), dict):
+            raise ValueError(wire.no_results(data, "data.web"))
         path, results = wire.first_list(data, "data.web", "data.news")
         hits = wire.hits(
             results, "url", "description" if path == "data.web" else "snippet", "date", "markdown"
         )
-        cost = wire.credits(self, data.get("creditsUsed"), _CREDIT_USD)
-        warnings, features = self._notices(data.get("warning")), read_blocks(data, _BLOCKS, path)
+        cost = self.charge(searches[0], data)
+        warnings, features = self.notices(data.get("warning")), wire.features(data, _BLOCKS, path)
         return [Found(hits, cost, warnings=warnings, features=features)]
 
 
 def _blames_page(data: object) -> bool:
-    return words(wire.dig(data, "code")).startswith("SCRAPE_")
+    return words(wire.pick(data, "code")).startswith("SCRAPE_")

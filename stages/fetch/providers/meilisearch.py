@@ -5,30 +5,28 @@ from typing import Any
 from urllib.parse import quote
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.fetch.providers import wire
+from querymill.stages.fetch.providers import declared, wire
 from querymill.stages.fetch.providers.base import (
     Found,
     Profile,
+    Provider,
     RawHit,
     Reply,
     Request,
     Search,
 )
 from querymill.stages.fetch.providers.batches import by_echo
-from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
-from querymill.stages.fetch.providers.fields import HitReader, IndexSettings, listed
+from querymill.stages.fetch.providers.failures import ErrorRule
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
 _WORDS_READ = 10
 
 
-class Meilisearch(BuiltIn):
+class Meilisearch(Provider):
     kind = "meilisearch"
-    Settings = IndexSettings
+    Settings = declared.IndexSettings
     max_results = 1000
-    beside_hits = None
-    meanings = (Meaning("rate_limited", code="too_many_search_requests"),)
     profile = Profile(
         base_url=None,
         key_envs=("MEILISEARCH_KEY", "MEILI_API_KEY"),
@@ -43,19 +41,24 @@ class Meilisearch(BuiltIn):
         verified=True,
     )
 
-    def __init__(self, settings: IndexSettings) -> None:
+    def __init__(self, settings: declared.IndexSettings) -> None:
         super().__init__(settings)
         index = settings.index or settings.params.get("indexUid")
         if not index or not isinstance(index, str):
             raise ConfigError('meilisearch needs the index to search. Add index = "NAME".')
-        self._read = HitReader(settings.fields)
+        self.error_rules = (
+            ErrorRule("rate_limited", code="too_many_search_requests"),
+            ErrorRule("misconfigured", code="index_not_found", advice=declared.no_index(index)),
+            ErrorRule("misconfigured", code="invalid_index_uid", advice=declared.no_index(index)),
+        )
+        self._read = declared.HitReader(settings.fields, settings.extra_fields)
         self._documents = f"{self.base_url}/indexes/{quote(index, safe='')}/documents/"
-        cropped = [path for path in listed(settings.fields.snippet) if "{" not in path]
+        cropped = [path for path in wire.listed(settings.fields.snippet) if "{" not in path]
         self._shared = {"showRankingScore": True, "attributesToCrop": cropped, "cropLength": 40}
         self._shared |= settings.params | {"indexUid": index}
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
-        return self._post("/multi-search", key, {"queries": [self._query(search) for search in searches]})
+        return self.post("/multi-search", key, {"queries": [self._query(search) for search in searches]})
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
         results = wire.objects(load_json(reply.body), "results")

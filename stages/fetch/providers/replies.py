@@ -1,26 +1,52 @@
-"""The rules that every adapter's reading of a reply must pass before it counts as an answer."""
+"""The rules by which any adapter's reading of a reply becomes an answer or a failure. Start at `read_reply`.
+
+An adapter knows where its provider puts things. What holds for all providers is decided here, once:
+
+- An answer with no hits is believed only if the reply reports no error and holds no results elsewhere.
+- An answer is not taken if it is another search's, or if none of its hits leads anywhere.
+- A charge that the reply states is counted, whatever else is wrong with the reply.
+- A refusal is traced to the parameter that it is about, and from there to the option that gave the value.
+  The engine can then fail only the rows with that value, or stop if the set-up is at fault.
+"""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from querymill.stages.fetch.providers.base import Found, Provider, Reply, Request, Search
-from querymill.stages.fetch.providers.failures import error_body, shorten
-from querymill.stages.fetch.providers.fitting import SiteLists
+from querymill.stages.fetch.providers.batches import words_of
+from querymill.stages.fetch.providers.failures import error_body, says_nothing_found, shorten, words
+from querymill.stages.fetch.providers.fitting import SiteLists, without
 from querymill.stages.fetch.providers.queues import Items, QueuedProvider, Receipt
-from querymill.stages.records import Failure
+from querymill.stages.fetch.providers.wire import pick
+from querymill.stages.records import Failure, Options
 from querymill.stages.urls import destination, is_opaque
 
+UNREADABLE = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)  # from `decode`
+
 _TITLES = frozenset({"title", "name", "heading", "headline"})
+_QUERY_NAMES = frozenset(
+    {"q", "query", "queries", "keyword", "search", "search_queries", "srsearch", "query.bibliographic"}
+)
+_POINTERS = ("loc", "field", "param", "parameter")  # where validation libraries put the name at fault
+_ABOUT_THE_QUERY = re.compile(r"\b(q|query|keyword)\b(?![ -](param|string))", re.IGNORECASE)
+# A name such as "limit" is also plain English, so it counts only in a phrase that points at it.
+_BLAMED = (
+    r"""[`"']{0}[`"']"""
+    r"|\b(invalid|unsupported|unknown|unrecogni[sz]ed|parameter|field|value for):? {0}\b"
+    r"|\b{0} (param|field|must|should|cannot|can't|not (found|supported)|is (not|invalid|only|unsupported))"
+)
 
 
 def build_request(
     provider: Provider, searches: Sequence[Search], key: str | None, tags: Sequence[str] = ()
 ) -> Request:
-    """An adapter that has not said that it takes domain filters with a path is given none."""
-    if provider.site_lists.paths == "none":
+    """With `tags`, the searches are submitted to the provider's queue."""
+    provider.recent_queries.append(hash(searches[0].text))
+    if provider.site_lists.paths == "none":  # it has not said that it takes a domain with a path
         searches = [replace(search, options=SiteLists().fit(search.options)) for search in searches]
     if tags and isinstance(provider, QueuedProvider):
         return provider.submit(searches, tags, key)
@@ -30,14 +56,31 @@ def build_request(
 def read_reply(
     provider: Provider, request: Request, searches: Sequence[Search], reply: Reply, tags: Sequence[str] = ()
 ) -> Items:
-    """One item for each search, or one failure for them all. Raises what `decode` raises."""
-    if not 200 <= reply.status < 300:
-        if provider.declares_empty(reply):
-            return [Found([], cost_usd=0.0) for _ in searches]
-        return _blamed(provider, request, searches, reply)
-    if tags and isinstance(provider, QueuedProvider):
-        return _checked(provider, searches, reply, provider.receipts(searches, tags, reply))
-    return _checked(provider, searches, reply, provider.decode(searches, reply))
+    """One item for each search, or one failure for them all.
+
+    Raises what `decode` raises, unless the reply states a charge.
+    """
+    items: Items
+    if 200 <= reply.status < 300:
+        try:
+            if tags and isinstance(provider, QueuedProvider):
+                items = provider.receipts(searches, tags, reply)
+            else:
+                items = provider.decode(searches, reply)
+            items = _checked(provider, searches, reply, items)
+        except UNREADABLE as error:
+            if not _charge(provider, searches, reply):
+                raise
+            items = Failure("bad_response", f"HTTP {reply.status}: {error}")
+    elif provider.declares_empty(reply):
+        return [Found([], cost_usd=0.0) for _ in searches]
+    elif reply.status == 404 and provider.moves_from(request):
+        return Failure("server", "HTTP 404: its other usual address will be tried")
+    else:
+        items = _traced(provider, searches, reply, provider.classify(reply))
+    if isinstance(items, Failure) and (charge := _charge(provider, searches, reply)):
+        return replace(items, cost_usd=charge / len(searches))
+    return items
 
 
 def read_collected(provider: QueuedProvider, search: Search, reply: Reply) -> Items:
@@ -54,112 +97,178 @@ def read_ready(provider: QueuedProvider, reply: Reply) -> Sequence[Receipt] | Fa
     return provider.ready(reply) if 200 <= reply.status < 300 else provider.classify(reply)
 
 
+def _charge(provider: Provider, searches: Sequence[Search], reply: Reply) -> float | None:
+    return provider.charge(searches[0], error_body(reply.body, limit=None))
+
+
+# Answers.
+
+
 def _checked(provider: Provider, searches: Sequence[Search], reply: Reply, items: Items) -> Items:
     if isinstance(items, Failure):
-        return items
+        return _traced(provider, searches, reply, items)
     if len(items) != len(searches):
         raise ValueError(f"{len(items)} answers to {len(searches)} searches")
-    if provider.beside_hits is not None and len(items) == 1:
-        (item,) = items
-        if isinstance(item, Found) and not item.hits:
-            data = error_body(reply.body, limit=None)
-            items = [empty(provider, searches[0], data, provider.beside_hits, item)]
-    return [screened(provider, search, item) for search, item in zip(searches, items, strict=True)]
+    checked, lone = [], len(items) == 1
+    for search, item in zip(searches, items, strict=True):
+        if isinstance(item, Failure):
+            item = _traced(provider, [search], reply, item)
+        elif isinstance(item, Found) and provider.searches:
+            item = _checked_hits(provider, search, item)
+            if isinstance(item, Found) and not item.hits and provider.beside_hits is not None and lone:
+                data = error_body(reply.body, limit=None)
+                item = checked_empty(provider, search, data, provider.beside_hits, item)
+        checked.append(item)
+    return checked
 
 
-def screened(
-    provider: Provider, search: Search, item: Found | Failure | Receipt
-) -> Found | Failure | Receipt:
-    """A page on which no hit leads anywhere is a failure, to be tried again, and not an empty answer."""
-    if not isinstance(item, Found) or not item.hits or not provider.searches:
-        return item
-    opaque = len([1 for hit in item.hits if type(url := hit.url) is str and "?" in url and is_opaque(url)])
-    if not any(type(hit.url) is str and destination(hit.url) for hit in item.hits):
+def _checked_hits(provider: Provider, search: Search, found: Found) -> Found | Failure:
+    # Providers reword what they echo, so only the exact text of another search proves a mix-up.
+    echo = found.echo
+    foreign = type(echo) is str and echo != search.text and hash(echo) in provider.recent_queries
+    if foreign and not set(words_of(echo)) <= set(words_of(search.text)):
+        return _paid_failure(provider, search, found, "the reply echoes another query")
+    hits = found.hits
+    opaque = len([1 for hit in hits if type(url := hit.url) is str and "?" in url and is_opaque(url)])
+    if hits and not any(type(hit.url) is str and destination(hit.url) for hit in hits):
         why = "they are opaque /goto links" if opaque else "no http(s) URL was found in them"
-        message = f"none of the reply's {len(item.hits)} hits can be used: {why}"
-        return Failure("bad_response", message, cost_usd=_paid(provider, search, item))
+        return _paid_failure(
+            provider, search, found, f"none of the reply's {len(hits)} hits can be used: {why}"
+        )
     if opaque:
         warning = f"{provider.kind} hid the address of some hits, which are dropped ({opaque} /goto links)"
-        return replace(item, warnings=[*item.warnings, warning])
-    return item
+        return replace(found, warnings=[*found.warnings, warning])
+    return found
 
 
-def empty(
+def checked_empty(
     provider: Provider, search: Search, data: object, beside_hits: Collection[str], found: Found
 ) -> Found | Failure:
-    """This answer without hits, unless its JSON holds results somewhere else than `beside_hits`."""
-    if (path := next(_result_lists(data, beside_hits), None)) is None:
+    """This answer without hits, unless its JSON has an error, or results elsewhere than `beside_hits`."""
+    for name in ("error", "errors"):
+        if name not in beside_hits and (said := words(pick(data, name))) and not says_nothing_found(said):
+            failure = _paid_failure(provider, search, found, f"no results, and an error: {said}")
+            known = provider.explained(failure, error=data)
+            return failure if known.kind == failure.kind else known
+    unread = (path for path, items in lists_in(data, beside_hits) if _are_results(path, items))
+    if (path := next(unread, None)) is None:
         return found
-    message = (
-        f'the reply holds results in "{shorten(path)}", a list that querymill cannot read. '
-        f"{provider.unread_advice}"
-    )
-    return Failure("misconfigured", message, cost_usd=_paid(provider, search, found))
+    message = f'the reply has no hits, but results in "{shorten(path)}", a list that querymill cannot read'
+    failure = _paid_failure(provider, search, found, message)
+    if advice := provider.unread_advice():  # every search would end the same way
+        return replace(failure, kind="misconfigured", message=f"{message}. {advice}")
+    return failure
 
 
-def _result_lists(value: object, known: Collection[str], path: str = "", depth: int = 4) -> Iterator[str]:
+def lists_in(
+    value: object, known: Collection[str], path: str = "", depth: int = 4
+) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """Each list of objects in some JSON, with its path, but for those at or under a known path."""
     if path in known or not depth:
         return
     if isinstance(value, dict):
         for name, inner in value.items():
-            yield from _result_lists(inner, known, f"{path}.{name}" if path else name, depth - 1)
-    elif isinstance(value, list) and any(_is_result(item, path) for item in value):
-        yield path
+            yield from lists_in(inner, known, f"{path}.{name}" if path else name, depth - 1)
+    elif isinstance(value, list) and (items := [item for item in value if item and isinstance(item, dict)]):
+        yield path, items
 
 
-def _is_result(item: object, path: str) -> bool:
-    if not isinstance(item, dict) or not item:
-        return False
-    linked = any(type(value) is str and value.startswith(("http://", "https://")) for value in item.values())
-    return path.endswith("results") or (linked and not _TITLES.isdisjoint(item))
+def _are_results(path: str, items: list[dict[str, Any]]) -> bool:
+    return path.endswith("results") or any(
+        type(value) is str and value.startswith(("http://", "https://"))
+        for item in items
+        if not _TITLES.isdisjoint(item)
+        for value in item.values()
+    )
 
 
-def _paid(provider: Provider, search: Search, found: Found) -> float:
-    return (provider.cost(search) or 0.0) if found.cost_usd is None else found.cost_usd
+def _paid_failure(provider: Provider, search: Search, found: Found, message: str) -> Failure:
+    cost = provider.cost(search) if found.cost_usd is None else found.cost_usd
+    return Failure("bad_response", message, cost_usd=cost or 0.0)
 
 
-def _blamed(provider: Provider, request: Request, searches: Sequence[Search], reply: Reply) -> Failure:
-    failure = provider.classify(reply)
-    in_doubt = reply.status in (400, 422) and failure.kind in ("invalid", "rejected") and not failure.specific
-    name = in_doubt and provider.searches and refused_parameter(request, searches, reply, failure.message)
-    if not name:
+# Refusals.
+
+
+def _traced(provider: Provider, searches: Sequence[Search], reply: Reply, failure: Failure) -> Failure:
+    """The failure as "misconfigured", if it refuses something other than the query."""
+    refusal = failure.kind in ("invalid", "rejected") and reply.status in (200, 400, 422)
+    if not refusal or failure.specific or not provider.searches:
         return failure
-    advice = "Change the option or the setting that gives it."
-    return Failure("misconfigured", f'the parameter "{name}" is refused ({failure.message}). {advice}')
+    sent = _parameters(provider, searches)
+    said = _own_words(failure.message, searches, sent)
+    parameter = _refused_parameter(sent, searches, reply, said)
+    blamed = [_refused_option(provider, search, parameter, said) for search in searches]
+    if option := next(filter(None, blamed), None):
+        if len({getattr(search.options, option) for search in searches}) > 1:
+            return failure  # the engine splits the batch, and then the value shows
+        return replace(failure, kind="misconfigured", option=option)
+    if not parameter:
+        return failure
+    message = f'the parameter "{parameter}" is refused ({failure.message}). Change the setting that gives it.'
+    return replace(failure, kind="misconfigured", message=message)
 
 
-_WORDS = frozenset({"q", "query", "queries", "keyword", "search_queries", "srsearch"})
-_POINTERS = ("loc", "field", "param", "parameter")  # where validation libraries put the name at fault
-_ABOUT_THE_WORDS = re.compile(r"\b(q|query|keyword)\b(?![ -](param|string))", re.IGNORECASE)
-# A name such as "limit" is also plain English, so it counts only in a phrase that points at it.
-_BLAMED = (
-    r"""[`"']{0}[`"']"""
-    r"|\b(invalid|unsupported|unknown|unrecogni[sz]ed|parameter|field|value for):? {0}\b"
-    r"|\b{0} (param|field|must|should|cannot|can't|is (not|invalid|only|unsupported))"
-)
+def _parameters(provider: Provider, searches: Sequence[Search]) -> dict[str, object]:
+    """All that a request for these searches says, by name: in its headers, its URL and its JSON."""
+    request = build_request(provider, searches, None)
+    in_url = dict(parse_qsl(urlsplit(request.url).query))
+    return {**request.headers, **in_url, **dict(_entries(error_body(request.body or b"", limit=None)))}
 
 
-def refused_parameter(request: Request, searches: Sequence[Search], reply: Reply, message: str) -> str | None:
-    """The name of the parameter that this 400 or 422 refuses, if it names one other than the words."""
-    sent = dict(parse_qsl(urlsplit(request.url).query)) | dict(_entries(error_body(request.body or b"")))
-    texts = tuple(search.text for search in searches)
-    words = _WORDS.intersection(sent) or {
-        name for name, value in sent.items() if any(text in str(value) for text in texts)
-    }
-    if pointed := list(_pointed_at(error_body(reply.body))):
-        known = {*sent, *request.headers} - words
-        return next((name for name in pointed if name in known), None)
-    if _ABOUT_THE_WORDS.search(message):
-        return None
-    for text in texts:  # an echo of the query is not the provider speaking
+def _own_words(message: str, searches: Sequence[Search], sent: dict[str, object]) -> str:
+    """The message without any echo of a query; or "", if it is about the query."""
+    if _ABOUT_THE_QUERY.search(message):
+        return ""
+    texts = [text for name in _QUERY_NAMES if type(text := sent.get(name)) is str]
+    for text in (*texts, *(search.text for search in searches)):
         message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", " ", message)
-    named = {found.start(): name for name in sent if name not in words and (found := _mention(name, message))}
-    return named[min(named)] if named else None
+    return message
 
 
-def _mention(name: str, message: str) -> re.Match[str] | None:
+def _refused_parameter(
+    sent: dict[str, object], searches: Sequence[Search], reply: Reply, said: str
+) -> str | None:
+    holding_the_query = _QUERY_NAMES.intersection(sent) or {
+        name for name, value in sent.items() if any(search.text in str(value) for search in searches)
+    }
+    names = sent.keys() - holding_the_query
+    if reply.status != 200 and (pointed := list(_pointed_at(error_body(reply.body)))):
+        return next((name for name in pointed if name in names), None)
+    mentions = {found.start(): name for name in sorted(names) if (found := _mention(name, said))}
+    return mentions[min(mentions)] if mentions else None
+
+
+def _refused_option(provider: Provider, search: Search, parameter: str | None, said: str) -> str | None:
+    """The option without which the parameter would differ; with no parameter, one that is named or quoted.
+
+    Building the request again without each option finds this out for any adapter, with no table of names.
+    """
+    sent, unset = _parameters(provider, [search]), asdict(Options())
+    for name, value in asdict(search.options).items():
+        if value == unset[name]:
+            continue
+        other = _parameters(provider, [replace(search, options=without(name)(search.options))])
+        if parameter:
+            if other.get(parameter) != sent.get(parameter):
+                return name
+        elif other != sent and (_mention(name, said) or _quotes(value, said)):
+            return name
+    return None
+
+
+def _mention(name: str, said: str) -> re.Match[str] | None:
     plain_word = name.isalpha() and name.islower()
-    return re.search((_BLAMED if plain_word else r"\b{0}\b").format(re.escape(name)), message, re.IGNORECASE)
+    return re.search((_BLAMED if plain_word else r"\b{0}\b").format(re.escape(name)), said, re.IGNORECASE)
+
+
+def _quotes(value: object, said: str) -> bool:
+    """A value that could be a word of the message, such as the code "no", counts only in quotation marks."""
+    for text in value if isinstance(value, tuple) else [value] if isinstance(value, str) else ():
+        pattern = r"""[`"']{0}[`"']""" if text.isalnum() else r"(?<!\w){0}(?!\w)"
+        if re.search(pattern.format(re.escape(text)), said, re.IGNORECASE):
+            return True
+    return False
 
 
 def _entries(value: object, depth: int = 6) -> Iterator[tuple[str, object]]:

@@ -4,12 +4,19 @@ import re
 from collections import deque
 from collections.abc import Sequence
 
-from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, ProviderSettings, Reply, Request, Search
-from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
-from querymill.stages.fetch.providers.failures import shorten
-from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
+from querymill.stages.fetch.providers import fitting, wire
+from querymill.stages.fetch.providers.base import (
+    Found,
+    Profile,
+    Provider,
+    ProviderSettings,
+    Reply,
+    Request,
+    Search,
+)
+from querymill.stages.fetch.providers.failures import ErrorRule, shorten
 from querymill.stages.fetch.providers.fitting import SiteLists
+from querymill.stages.fetch.providers.wire import FeatureBlock
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
@@ -19,18 +26,18 @@ _BLOCKS = (
     FeatureBlock("answer_box", "answers", (), ("answer", ".")),
     FeatureBlock("knowledge_panel", "infoboxes", "infobox", "content", ("urls.0.url", "id")),
     FeatureBlock("related_search", "suggestions"),
-    FeatureBlock("corrected_query", "corrections"),
+    FeatureBlock("related_search", "corrections"),  # it only suggests them
 )
 
 
-class SearXNG(BuiltIn):
+class SearXNG(Provider):
     kind = "searxng"
     honours = wire.DOMAINS | {"language"}
     max_results = 100
     page_size = 10  # a guess: no count can be asked for
     site_lists = SiteLists("both")
-    beside_hits = paths_of(_BLOCKS)
-    meanings = (Meaning("rejected", (403,), advice='Add "json" to search.formats in its settings.yml'),)
+    beside_hits = wire.paths_of(_BLOCKS)
+    error_rules = (ErrorRule("rejected", (403,), advice='Add "json" to search.formats in its settings.yml'),)
     # The engines behind it have limits of their own, so it is approached gently.
     profile = Profile(base_url=None, needs_key=False, free=True, concurrency=8)
 
@@ -48,12 +55,14 @@ class SearXNG(BuiltIn):
             pageno=searches[0].page + 1,
             language=f"{language}-{region.upper()}" if len(region) == 2 else language,
         )
-        return self._get("/search", key, params)
+        return self.get("/search", key, params)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found] | Failure:
         data = load_json(reply.body)
         hits = wire.hits(wire.objects(data, "results"), "url", "content", "publishedDate")
-        warnings = wire.sites_left_out(self.kind, searches[0], _words(searches[0]))
+        warnings = fitting.sites_left_out(
+            self.kind, searches[0].text, searches[0].options, _words(searches[0])
+        )
         silent = [pair for pair in data.get("unresponsive_engines") or () if isinstance(pair, list) and pair]
         out = {str(pair[0]) for pair in silent}
         if hits:
@@ -68,8 +77,9 @@ class SearXNG(BuiltIn):
             warnings.append(f"searxng had no answer from some engines ({said})")
         if _COMMAND.search(searches[0].text):
             warnings.append('words that start with "!", ":" or "<" were quoted, or searxng would obey them')
-        return [Found(hits, more=bool(hits), warnings=warnings, features=read_blocks(data, _BLOCKS))]
+        features = wire.features(data, _BLOCKS)
+        return [Found(hits, more=bool(hits), warnings=warnings, features=features, echo=data.get("query"))]
 
 
 def _words(search: Search) -> str:
-    return wire.with_sites(_COMMAND.sub(r'"\g<0>"', search.text), search.options)
+    return fitting.with_sites(_COMMAND.sub(r'"\g<0>"', search.text), search.options)

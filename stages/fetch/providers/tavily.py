@@ -1,18 +1,23 @@
 """Tavily: search, and page extraction."""
 
 from collections.abc import Sequence
-from datetime import date, timedelta
 
 from msgspec.structs import replace
 
-from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
-from querymill.stages.fetch.providers.builtin import BuiltIn, Meaning
-from querymill.stages.fetch.providers.failures import page_failure
-from querymill.stages.fetch.providers.features import FeatureBlock, paths_of, read_blocks
+from querymill.stages.fetch.providers import fitting, wire
+from querymill.stages.fetch.providers.base import (
+    Found,
+    Profile,
+    Provider,
+    RawHit,
+    Reply,
+    Request,
+    Search,
+)
+from querymill.stages.fetch.providers.failures import ErrorRule, page_failure
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists, code_set, without
-from querymill.stages.fetch.providers.places import country_names
-from querymill.stages.records import Failure, Options
+from querymill.stages.fetch.providers.wire import FeatureBlock
+from querymill.stages.records import Failure
 from querymill.stages.text import load_json
 
 _CREDIT_USD = 0.008
@@ -31,14 +36,14 @@ _BLOCKS = (
 )
 
 
-def _a_day_longer(options: Options) -> Options:
-    assert options.end_date
-    return replace(options, end_date=options.end_date + timedelta(days=1))
-
-
-class _TavilyService(BuiltIn):
-    profile = Profile(base_url="https://api.tavily.com", key_envs=("TAVILY_API_KEY",), shared_limit=True)
-    meanings = (Meaning("quota", (432, 433)), Meaning("overloaded", (434,)))
+class _TavilyService(Provider):
+    profile = Profile(
+        base_url="https://api.tavily.com",
+        key_envs=("TAVILY_API_KEY",),
+        lowest_rate="100/min",
+        shared_limit=True,
+    )
+    error_rules = (ErrorRule("quota", (432, 433)), ErrorRule("overloaded", (434,)))
 
 
 class TavilyExtract(_TavilyService):
@@ -49,7 +54,7 @@ class TavilyExtract(_TavilyService):
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         urls = list(dict.fromkeys(search.text for search in searches))
-        return self._post("/extract", key, {"urls": urls, "format": "markdown"})
+        return self.post("/extract", key, {"urls": urls, "format": "markdown"})
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found | Failure]:
         data = load_json(reply.body)
@@ -60,8 +65,8 @@ class TavilyExtract(_TavilyService):
         for search in searches:
             name = wire.page_name(search.text)
             if page := pages.get(name):
-                title, text = page.get("title"), page.get("raw_content")
-                items.append(wire.page_read(search.text, title, text, None, _PAGE_USD))
+                hit = RawHit(search.text, page.get("title"), text=page.get("raw_content"))
+                items.append(Found([hit], _PAGE_USD))
             else:
                 items.append(page_failure(errors.get(name, "the reply leaves this page out")))
         return items
@@ -73,6 +78,7 @@ class Tavily(_TavilyService):
     honours = wire.DOMAINS | wire.DATES | {"type", "country", "language"}
     max_results = 20
     max_query_length = 400
+    charge_path, credit_usd = "usage.credits", _CREDIT_USD
     types = ("basic", "advanced", "fast", "ultra-fast")
     type_param = "search_depth"
     closed_lists = (("country", Codes(_COUNTRIES)),)
@@ -84,17 +90,13 @@ class Tavily(_TavilyService):
             "takes no country with the types fast and ultra-fast; the country is ignored",
             without("country"),
         ),
-        Conflict(
-            lambda options, _: options.start_date and options.start_date == options.end_date != date.max,
-            "refuses a start_date equal to the end_date; the next day is sent as the end",
-            _a_day_longer,
-        ),
+        fitting.NO_SINGLE_DAY,
     )
     site_lists = SiteLists(most_included=300, most_excluded=150)
-    beside_hits = paths_of(_BLOCKS, "images")
+    beside_hits = wire.paths_of(_BLOCKS, "images")
 
     def price(self, search: Search) -> float:
-        return _CREDIT_USD * (2 if self._type(search.options) == "advanced" else 1)
+        return _CREDIT_USD * (2 if self.search_type(search.options) == "advanced" else 1)
 
     def request(self, searches: Sequence[Search], key: str | None) -> Request:
         options = self.fitted(searches[0].options)
@@ -102,18 +104,18 @@ class Tavily(_TavilyService):
         body |= wire.given(
             query=searches[0].text,
             max_results=self.count(options),
-            search_depth=self._type(options),
+            search_depth=self.search_type(options),
             include_domains=options.include_domains,
             exclude_domains=options.exclude_domains,
             start_date=options.start_date,
             end_date=options.end_date,
-            country=options.country and country_names()[options.country],
-            language=wire.primary(options.language),
+            country=options.country and fitting.country_names()[options.country],
+            language=fitting.primary(options.language),
         )
-        return self._post("/search", key, body)
+        return self.post("/search", key, body)
 
     def decode(self, searches: Sequence[Search], reply: Reply) -> list[Found]:
         data = load_json(reply.body)
         hits = wire.hits(wire.objects(data, "results"), "url", "content", "published_date", "raw_content")
-        cost = wire.credits(self, wire.dig(data, "usage", "credits"), _CREDIT_USD)
-        return [Found(hits, cost, features=read_blocks(data, _BLOCKS))]
+        cost, features = self.charge(searches[0], data), wire.features(data, _BLOCKS)
+        return [Found(hits, cost, features=features, echo=data.get("query"))]

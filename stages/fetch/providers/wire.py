@@ -1,22 +1,68 @@
-"""Small helpers for writing requests and reading replies."""
+"""Writing requests, and picking hits and the rest of a results page out of a reply's JSON.
 
-from collections.abc import Mapping, Sequence
-from datetime import UTC, date, datetime
-from typing import Any
+Nothing here checks a value: `stages/validate.py` takes any JSON in any field.
+"""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterable, Iterator, Mapping
+from html import unescape
+from typing import Any, TypeAlias
 from urllib.parse import quote, urlencode
 
 import msgspec
+from msgspec import Struct
 
-from querymill.stages.fetch.providers.base import Found, Provider, RawHit, Request, Search
 from querymill.stages.fetch.providers.failures import words
-from querymill.stages.records import Options
+from querymill.stages.http.messages import Request
+from querymill.stages.records import FeatureKind
 from querymill.stages.urls import as_url
+
+Paths: TypeAlias = str | tuple[str, ...]  # one dotted path, or several to try
 
 DOMAINS = frozenset({"include_domains", "exclude_domains"})
 DATES = frozenset({"start_date", "end_date"})
 
 encode_json = msgspec.json.Encoder().encode
 _JSON_HEADERS = {"content-type": "application/json", "accept": "application/json"}
+_TAG = re.compile(r"</?[A-Za-z][^<>]*>")
+_ENTITY = re.compile(r"&#?\w+;")  # without its semicolon, "&copy" may be part of a URL
+
+
+class RawHit(Struct, gc=False):
+    """A hit with its fields picked out but not yet checked."""
+
+    url: object = None
+    title: object = None
+    snippet: object = None
+    text: object = None
+    published: object = None
+    score: object = None
+    id: object = None
+    position: object = None  # where the provider numbers its hits
+    extra: dict[str, Any] | None = None  # further fields to keep, by name
+
+
+class RawFeature(Struct, gc=False):
+    """An item of the results page that is not a hit, with its fields not yet checked."""
+
+    kind: FeatureKind
+    title: object = None
+    text: object = None
+    url: object = None
+
+
+class FeatureBlock(Struct, frozen=True, forbid_unknown_fields=True):
+    """Where a reply has features of one kind, and the paths within each. "." is the item itself."""
+
+    kind: FeatureKind
+    path: str  # of one item or a list of them
+    title: Paths = ("title", "name", ".")
+    text: Paths = ("snippet", "description", "text")
+    url: Paths = ("url", "link")
+
+
+# Requests.
 
 
 def post(url: str, headers: dict[str, str], body: object) -> Request:
@@ -43,46 +89,82 @@ def bearer(key: str | None) -> dict[str, str]:
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
+def login(key: str | None, scheme: str) -> dict[str, str]:
+    """Basic authentication for a key of the form "user:password", and this scheme for any other."""
+    if key and ":" in key:
+        return {"authorization": f"Basic {b64encode(key.encode()).decode()}"}
+    return {"authorization": f"{scheme} {key}"} if key else {}
+
+
 def given(**fields: object) -> dict[str, Any]:
     """The fields that have a value. Some providers reject an empty one."""
     return {name: value for name, value in fields.items() if value}
 
 
-def dig(value: Any, *path: str) -> Any:
-    """Follow keys through nested objects; None where one is missing."""
-    for name in path:
-        if not isinstance(value, dict):
+def filters(own: object, values: Mapping[str, object]) -> str:
+    """A parameter of the form "name:value,name:value": the user's own, then those that have a value."""
+    pairs = [f"{name}:{value}" for name, value in values.items() if value]
+    return ",".join([str(own), *pairs] if own else pairs)
+
+
+# Replies.
+
+
+def pick(value: Any, path: str) -> Any:
+    """The value at "a.b.0.c", or None.
+
+    A key may itself have dots, "." is the value itself, and "a.*.c" lists the "c" of every item of "a".
+    """
+    while path and path != ".":
+        if isinstance(value, dict) and ("." not in path or path in value):
+            return value.get(path)
+        step, _, path = path.partition(".")
+        if isinstance(value, dict):
+            value = value.get(step)
+        elif isinstance(value, list) and step == "*":
+            return [found for item in value if (found := pick(item, path)) is not None]
+        elif isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+            value = value[int(step)]
+        else:
             return None
-        value = value.get(name)
     return value
+
+
+def listed(paths: Paths) -> tuple[str, ...]:
+    return ((paths,) if paths else ()) if isinstance(paths, str) else paths
+
+
+def items(value: Any, path: str) -> list[Any]:
+    """The list at this path, or an empty one."""
+    found = pick(value, path)
+    return found if isinstance(found, list) else []
+
+
+def table(value: Any, path: str) -> dict[str, Any]:
+    """The object at this path, or an empty one."""
+    found = pick(value, path)
+    return found if isinstance(found, dict) else {}
 
 
 def objects(data: Any, *path: str) -> list[dict[str, Any]]:
     """The list of results at this path. Anything in it but an object becomes an empty one, to be dropped."""
-    found = dig(data, *path)
+    found = pick(data, dotted := ".".join(path))
     if not isinstance(found, list):
-        raise no_results(data, ".".join(path))
+        raise ValueError(no_results(data, dotted))
     return [item if type(item) is dict else {} for item in found]
 
 
 def first_list(data: Any, *paths: str) -> tuple[str, list[dict[str, Any]]]:
-    """The first of these optional lists that holds results, with its dotted path; or else ("", [])."""
+    """The first of these optional lists that holds results, with its path; or else ("", [])."""
     for path in paths:
-        steps = path.split(".")
-        if dig(data, *steps) is not None and (results := objects(data, *steps)):
+        if pick(data, path) is not None and (results := objects(data, path)):
             return path, results
     return "", []
 
 
-def table(value: Any, *path: str) -> dict[str, Any]:
-    """The object at this path, or an empty one."""
-    found = dig(value, *path)
-    return found if isinstance(found, dict) else {}
-
-
-def no_results(data: object, path: str) -> ValueError:
+def no_results(data: object, path: str) -> str:
     said = words(data)
-    return ValueError(f'the reply has no "{path}" list' + (f": {said}" if said else ""))
+    return f'the reply has no "{path}" list' + (f": {said}" if said else "")
 
 
 def hits(
@@ -104,16 +186,54 @@ def hits(
     ]
 
 
-def page_read(url: object, title: object, text: object, published: object, cost: float | None) -> Found:
-    """A page reader's answer."""
-    return Found([RawHit(url, title, None, text, published)], cost)
+def features(data: object, blocks: Iterable[FeatureBlock], hits_path: str = "") -> list[RawFeature]:
+    """The features that these blocks describe. A list that has given the hits is not read a second time."""
+    return [
+        RawFeature(block.kind, _first(item, block.title), _first(item, block.text), _first(item, block.url))
+        for block in blocks
+        if block.path != hits_path and (found := pick(data, block.path))
+        for item in (found if isinstance(found, list) else [found])
+    ]
 
 
-def in_order(results: list[dict[str, Any]], searches: Sequence[Search]) -> list[dict[str, Any]]:
-    """The items of a batch reply that is matched by position, which only a full list can be."""
-    if len(results) != len(searches):
-        raise ValueError(f"the reply has {len(results)} answers for {len(searches)} queries")
-    return results
+def paths_of(blocks: Iterable[FeatureBlock], *others: str) -> frozenset[str]:
+    return frozenset([*(block.path for block in blocks), *others])
+
+
+def _first(item: object, paths: Paths) -> object:
+    for path in listed(paths):
+        value = pick(item, path)
+        value = "\n".join(_lines(value)) if isinstance(value, list) else value
+        if value not in (None, "") and not isinstance(value, dict):
+            return value
+    return None
+
+
+def _lines(blocks: object, depth: int = 5) -> Iterator[str]:
+    """The text of a list of strings, or of the nested paragraphs and lists in which Google's answers come."""
+    for block in blocks if isinstance(blocks, list) and depth else ():
+        parts = (pick(block, name) for name in (".", "title", "snippet", "answer", "text"))
+        if line := " ".join(part for part in parts if type(part) is str and part):
+            yield line
+        for name in ("list", "items", "text_blocks"):
+            yield from _lines(pick(block, name), depth - 1)
+
+
+def plain_text(value: object, tags: re.Pattern[str] = _TAG) -> object:
+    """A string that was sent as HTML, without its tags and entities. Any other value stays as it is."""
+    if type(value) is not str:
+        return value
+    return _ENTITY.sub(lambda entity: unescape(entity[0]), tags.sub("", value))
+
+
+def paper(doi: object, year: object, authors: Iterable[object], venue: object) -> dict[str, Any]:
+    """`RawHit.extra` for a scholarly work, the same from every provider. The DOI is bare, in lower case."""
+    return {
+        "doi": doi.lower().removeprefix("https://doi.org/") if doi and type(doi) is str else None,
+        "year": year if type(year) is int else None,
+        "authors": [name for name in authors if name and type(name) is str],
+        "venue": plain_text(venue) if venue and type(venue) is str else None,
+    }
 
 
 def page_name(value: object) -> str | None:
@@ -124,58 +244,3 @@ def page_name(value: object) -> str | None:
 def amount(value: object, times: float = 1.0) -> float | None:
     """A cost, credit count or wait from a reply, if it is a believable number."""
     return value * times if (type(value) is int or type(value) is float) and 0 <= value < 1e9 else None
-
-
-def with_sites(text: str, options: Options, max_length: int = 2048, max_words: int = 32) -> str:
-    """Add `site:` operators for the domain filters, as far as the provider's longest query allows.
-
-    Validation filters the hits as well, so one that is left out costs hits but lets none through.
-    """
-    if not options.include_domains and not options.exclude_domains:
-        return text
-    wanted = " OR ".join(f"site:{domain}" for domain in options.include_domains)
-    # Without its last slash, a path would also shut out its longer namesakes.
-    unwanted = [f"-site:{site}/" if "/" in site else f"-site:{site}" for site in options.exclude_domains]
-    for operator in (wanted, *unwanted):
-        longer = f"{text} {operator}"
-        if operator and len(longer) <= max_length and len(longer.split()) <= max_words:
-            text = longer
-    return text
-
-
-def sites_left_out(kind: str, search: Search, sent: str) -> list[str]:
-    """The warning for a query that had no room for all its `site:` operators."""
-    filters = len(search.options.include_domains) + len(search.options.exclude_domains)
-    if sent.count("site:") - search.text.count("site:") < filters:
-        return [f"{kind} has no room for all the domains; its hits are filtered, so there may be fewer"]
-    return []
-
-
-def date_range(options: Options) -> str:
-    """The dates as "2026-01-02to2026-03-04", which needs both of its ends; or ""."""
-    if not options.start_date and not options.end_date:
-        return ""
-    start = options.start_date or date(1900, 1, 1)
-    return f"{start}to{options.end_date or max(start, datetime.now(UTC).date())}"
-
-
-def google_dates(options: Options) -> str:
-    """The date range as Google's `tbs` parameter, or ""."""
-    ends = given(cd_min=options.start_date, cd_max=options.end_date)
-    return ",".join(["cdr:1", *(f"{name}:{day:%m/%d/%Y}" for name, day in ends.items())]) if ends else ""
-
-
-def unconfirmed_dates(kind: str, options: Options) -> list[str]:
-    if options.start_date or options.end_date:
-        return [f"{kind} does not document start_date and end_date; they are sent as Google's tbs filter"]
-    return []
-
-
-def primary(language: str) -> str:
-    """The language without its region: "pt" for "pt-br"."""
-    return language.partition("-")[0]
-
-
-def credits(provider: Provider, used: object, credit_usd: float) -> float | None:
-    """The list price of the credits that a search used, unless the user has stated their own plan's cost."""
-    return amount(used, credit_usd) if provider.settings.cost is None else None
