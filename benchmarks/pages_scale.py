@@ -31,6 +31,7 @@ import psutil
 
 from querymill.stages.pages.backlog import Backlog
 from querymill.stages.records import PageRequest
+from querymill.stages.sqlite import Scratch
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 
@@ -188,7 +189,8 @@ def memory_table(count: int, pythons: dict[str, str]) -> None:
 def backlog_table(count: int) -> None:
     """One URL in ten is on one host, and the others are ten to a host."""
     print("| URLs queued | Peak memory | File | CPU to add one | CPU to take one |\n|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as scratch, closing(Backlog(path := Path(scratch, "b"))) as backlog:
+    with tempfile.TemporaryDirectory() as scratch, Scratch(path := Path(scratch, "b")) as file:
+        backlog = Backlog(file)
         for size in (count // 10, count):
             numbers = range(backlog.added, size)
             urls = (f"https://host{n * 7919 % (count // 10) if n % 10 else 0}.test/a/{n}" for n in numbers)

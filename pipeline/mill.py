@@ -1,12 +1,14 @@
-"""The pipeline. The command, the Python API and the MCP server all run `Mill.flow`."""
+"""The pipeline. The command, the Python API and the MCP server all run `Mill.flow`.
+
+They differ in the sink that they hand to `open_mill`, and in which of its optional parts they ask for.
+"""
 
 import math
-import uuid
 from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any, Protocol
+from typing import TypeAlias
 
 import httpx
 import trio
@@ -28,11 +30,11 @@ from querymill.stages.fetch.sending import Context, Sender
 from querymill.stages.groups import plain_errors
 from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Batching
-from querymill.stages.limit.budget import Budget
 from querymill.stages.pages.backlog import Backlog
-from querymill.stages.pages.reader import Service, open_reader
-from querymill.stages.pages.stage import PageLog, Pages
+from querymill.stages.pages.reader import PageReader, Service, open_reader
+from querymill.stages.pages.stage import Pages
 from querymill.stages.records import Answer, Outcome, Query, Ticket, UrlQuery
+from querymill.stages.stage import Sink, Stage
 
 CLOSING_GRACE_S = 2  # for answers that nobody waits for any more to reach the cache
 QUEUED_WINDOW = 30_000  # rows under way where they wait in a provider's queue: 30 a second for 1,000 s
@@ -40,61 +42,36 @@ QUEUED_WINDOW = 30_000  # rows under way where they wait in a provider's queue: 
 _channel = partial(trio.open_memory_channel[list[Query]], 4)
 
 
-class Sink(PageLog, Protocol):
-    """Where the pipeline's work ends up. Its methods must not wait."""
-
-    def write(self, table: str, rows: Sequence[Any]) -> bool: ...
-    def notify(self, message: str) -> None: ...
-
-
-@dataclass(slots=True)
-class Wiring:
-    """What differs between a run into a folder, a stream and a client."""
-
-    sink: Sink
-    budget: Budget
-    cache: Cache | None = None
-    memory: Memory | None = None
-    find_similar: FindSimilar | None = None
-    backlog: Backlog | None = None
-    approve: Approve | None = None
-    transport: httpx.AsyncBaseTransport | None = None
-    bounded: bool = True  # hold the source back; a client's callers bound themselves
-    scope: str = field(default_factory=lambda: uuid.uuid4().hex)
-    known_good: Sequence[tuple[str, Query]] = ()  # what each provider has answered before, for canaries
-    tickets: dict[str, list[Ticket]] = field(default_factory=dict)  # that earlier runs left open
+MakeLane: TypeAlias = Callable[[Endpoint], Lane]
+OpenStage: TypeAlias = Callable[[Settings, Context, MakeLane], AbstractAsyncContextManager[Stage]]
 
 
 class Mill:
     """The stages, joined. Made by `open_mill`."""
 
     def __init__(
-        self, settings: Settings, wiring: Wiring, context: Context, pages: Pages, nursery: trio.Nursery
+        self,
+        settings: Settings,
+        sink: Sink,
+        nursery: trio.Nursery,
+        *,
+        cache: Cache | None,
+        make_dedup: Callable[[Callable[[list[Outcome]], None]], Dedup],
+        make_fetcher: Callable[..., Fetcher],
+        pages: Pages,
+        stages: Sequence[Stage],
     ) -> None:
-        self._config = config = settings.config
-        self._sink, self._cache, self._nursery = wiring.sink, wiring.cache, nursery
-        in_flight = sum(e.policy.concurrency * e.batch_size * len(e.groups) for e in settings.chain)
-        capacity = min(max(2 * in_flight, 2000), 20_000) if wiring.bounded else math.inf
-        if any(queue_of(each.provider) for each in settings.chain):
-            capacity = max(capacity, QUEUED_WINDOW)
+        self._config = settings.config
+        self._sink, self._cache, self._nursery = sink, cache, nursery
         self._all_fed = self._all_searched = False
-        self.pages = pages
-        self.dedup = Dedup(self._deliver, capacity, wiring.memory, wiring.find_similar)
-        self.fetcher = Fetcher(
-            [_lane(endpoint, context, wiring) for endpoint in settings.chain],
-            context,
-            self._bought,
-            self.dedup.demand,
-            spread=config.spread,
-            fallback_on_empty=config.fallback_on_empty,
-            tickets=wiring.tickets,
-        )
-        for provider, query in wiring.known_good:
-            self.fetcher.vouch(provider, query)
-        self.fetchers = [self.fetcher, *(service.fetcher for service in pages.reader.services.values())]
+        self.dedup = make_dedup(self._deliver)
+        self.fetcher = make_fetcher(self._bought, self.dedup.demand)
+        self.pages = pages  # it also reads the rows that are URLs
+        self.stages = [pages, *stages]  # what follows an outcome
+        self.fetchers = [self.fetcher, *(fetcher for stage in self.stages for fetcher in stage.fetchers)]
 
     async def flow(self, source: trio.MemoryReceiveChannel[list[Query]]) -> None:
-        """source → batch → dedup → cache → limit, fetch, validate → pages, until the source is closed.
+        """source → batch → dedup → cache → limit, fetch, validate → stages, until the source is closed.
 
         Outcomes do not travel by channel. They reach the sink at once, through `dedup.land`, so that
         nothing that is paid for ever waits in memory.
@@ -106,22 +83,24 @@ class Mill:
         async with trio.open_nursery() as services:
             for fetcher in self.fetchers:
                 await services.start(fetcher.run)
-            async with trio.open_nursery() as stages:
-                stages.start_soon(
+            async with trio.open_nursery() as tasks:
+                tasks.start_soon(
                     collect, source, to_dedup, config.window_size, config.window, pages.set_aside
                 )
-                stages.start_soon(self.dedup.run, windows, to_cache, self.fetcher.promote)
+                tasks.start_soon(self.dedup.run, windows, to_cache, self.fetcher.promote)
                 if cache:
-                    stages.start_soon(cache.run, distinct, to_fetch, self._recalled)
+                    tasks.start_soon(cache.run, distinct, to_fetch, self._recalled)
                     services.start_soon(cache.write_behind)
-                stages.start_soon(pages.run)
+                for stage in self.stages:
+                    tasks.start_soon(stage.run)
                 with misses:
                     async for window in misses:
                         await self._fetch(window)
                 self._all_fed = True
                 await self.dedup.all_landed()
                 self._all_searched = True
-                pages.schedule.close()
+                for stage in self.stages:
+                    stage.close()
             for fetcher in self.fetchers:
                 await fetcher.landed_all()
             services.cancel_scope.cancel()
@@ -133,7 +112,8 @@ class Mill:
 
     def stop(self) -> None:
         """Let requests in flight land, and leave everything else pending."""
-        self.pages.stop()
+        for stage in self.stages:
+            stage.stop()
         for fetcher in self.fetchers:
             fetcher.halt()
 
@@ -163,10 +143,11 @@ class Mill:
 
     def _deliver(self, outcomes: list[Outcome]) -> None:
         self._sink.rows(outcomes)
-        self.pages.follow(outcomes)
+        for stage in self.stages:
+            stage.follow(outcomes)
 
 
-def _lane(endpoint: Endpoint, context: Context, wiring: Wiring) -> Lane:
+def _lane(endpoint: Endpoint, context: Context, transport: httpx.AsyncBaseTransport | None) -> Lane:
     provider, groups = endpoint.provider, endpoint.groups
     name = endpoint.name if provider.searches else f"{endpoint.name} pages"
     accounts = [
@@ -186,7 +167,7 @@ def _lane(endpoint: Endpoint, context: Context, wiring: Wiring) -> Lane:
         )
         for keys in groups
     ]
-    connections = Connections(provider.base_url, wiring.transport)
+    connections = Connections(provider.base_url, transport)
     return Lane(Sender(endpoint.name, provider, connections, context), accounts, context)
 
 
@@ -199,61 +180,108 @@ def _served_at(settings: Settings, origin: str) -> Settings:
     return replace(settings, chain=moved(settings.chain), readers=moved(settings.readers))
 
 
+def _capacity(settings: Settings) -> int:
+    """How many unfinished rows the pipeline takes in: enough to keep every connection busy."""
+    if any(queue_of(each.provider) for each in settings.chain):
+        return QUEUED_WINDOW
+    in_flight = sum(each.policy.concurrency * each.batch_size * len(each.groups) for each in settings.chain)
+    return min(max(2 * in_flight, 2000), 20_000)
+
+
+def _open_reader(
+    settings: Settings, context: Context, make_lane: MakeLane, aliases: dict[str, str]
+) -> AbstractAsyncContextManager[PageReader]:
+    services = {
+        each.name: Service(make_lane(each), context, each.price("", settings.options) or 0)
+        for each in settings.readers
+    }
+    trusted = [each.provider.base_url for each in settings.endpoints if each.simulated]
+    pages = settings.config.pages
+    return open_reader(pages, services, direct=settings.direct, aliases=aliases, trusted=trusted)
+
+
 @asynccontextmanager
-async def open_mill(settings: Settings, wiring: Wiring) -> AsyncIterator[Mill]:
-    config, sink = settings.config, wiring.sink
+async def open_mill(
+    settings: Settings,
+    sink: Sink,
+    *,
+    stages: Sequence[OpenStage] = (),
+    cache: Cache | None = None,
+    memory: Memory | None = None,
+    find_similar: FindSimilar | None = None,
+    backlog: Backlog | None = None,
+    approve: Approve | None = None,
+    transport: httpx.AsyncBaseTransport | None = None,
+    tickets: dict[str, list[Ticket]] | None = None,
+    bounded: bool = True,
+) -> AsyncIterator[Mill]:
+    """`stages` follow the pages. `tickets` are those that earlier runs left open.
+
+    Unless `bounded`, the source is never held back, as suits callers who each wait for their own answer.
+    """
+    config = settings.config
     with plain_errors():
         async with AsyncExitStack() as stack:
-            store = await stack.enter_async_context(open_store(config, sink.notify))
+            enter = stack.enter_async_context
+            store = await enter(open_store(config, sink.notify))
             aliases = {}
             if any(each.simulated for each in settings.endpoints):
                 sink.notify("The sandbox is a simulated provider: its results and costs are not real.")
-            if any(each.embedded for each in settings.endpoints) and not wiring.transport:
-                aliases[ORIGIN] = await stack.enter_async_context(embedded(config.sandbox))
+            if any(each.embedded for each in settings.endpoints) and not transport:
+                aliases[ORIGIN] = await enter(embedded(config.sandbox))
                 settings = _served_at(settings, aliases[ORIGIN])
             context = Context(
                 store,
                 config.rules(),
-                wiring.budget,
+                sink.budget,
                 config.retry,
                 sink.write,
                 sink.notify,
                 config.window,
                 config.keep_raw,
-                wiring.scope,
+                sink.scope,
             )
             trio.lowlevel.add_instrument(context.workload)
             stack.callback(trio.lowlevel.remove_instrument, context.workload)
-            services = {
-                each.name: Service(
-                    _lane(each, context, wiring), context, each.price("", settings.options) or 0
-                )
-                for each in settings.readers
-            }
-            trusted = [each.provider.base_url for each in settings.endpoints if each.simulated]
-            reader = await stack.enter_async_context(
-                open_reader(config.pages, services, direct=settings.direct, aliases=aliases, trusted=trusted)
+            make_lane = partial(_lane, context=context, transport=transport)
+            reader = await enter(_open_reader(settings, context, make_lane, aliases))
+            opened = [await enter(open_stage(settings, context, make_lane)) for open_stage in stages]
+            nursery = await enter(trio.open_nursery())
+            capacity = _capacity(settings) if bounded else math.inf
+            yield Mill(
+                settings,
+                sink,
+                nursery,
+                cache=cache,
+                make_dedup=partial(Dedup, capacity=capacity, memory=memory, find_similar=find_similar),
+                make_fetcher=partial(
+                    Fetcher,
+                    list(map(make_lane, settings.chain)),
+                    context,
+                    spread=config.spread,
+                    fallback_on_empty=config.fallback_on_empty,
+                    tickets=tickets or {},
+                ),
+                pages=Pages(reader, nursery, sink, backlog, cache, approve),
+                stages=opened,
             )
-            nursery = await stack.enter_async_context(trio.open_nursery())
-            pages = Pages(reader, nursery, sink, wiring.backlog, wiring.cache, wiring.approve)
-            yield Mill(settings, wiring, context, pages, nursery)
             nursery.cancel_scope.cancel()
 
 
 @asynccontextmanager
 async def serve(
-    settings: Settings, wiring: Wiring, on_end: Callable[[], None] = lambda: None
-) -> AsyncIterator[tuple[Mill, trio.MemorySendChannel[list[Query]]]]:
-    """Keep a pipeline flowing beside the block, which sends it queries and holds itself back."""
+    mill: Mill, on_end: Callable[[], None] = lambda: None
+) -> AsyncIterator[trio.MemorySendChannel[list[Query]]]:
+    """Keep a mill flowing beside the block, which sends it queries and holds itself back."""
     to_mill, source = trio.open_memory_channel[list[Query]](math.inf)
 
     async def flow() -> None:
         await mill.flow(source)
         on_end()
 
-    async with open_mill(settings, wiring) as mill, trio.open_nursery() as nursery:
+    async with trio.open_nursery() as nursery:
         nursery.start_soon(flow)
-        yield mill, to_mill
+        yield to_mill
         to_mill.close()
         mill.stop()
         nursery.cancel_scope.relative_deadline = CLOSING_GRACE_S

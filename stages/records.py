@@ -1,10 +1,11 @@
 """The values that pass between stages. Times are epoch seconds, and money is US dollars."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from typing import Annotated, Any, Literal, TypeAlias
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
 from querymill.stages.options import Options as Options  # adapters in other packages import it from here
 from querymill.stages.text import shown
@@ -159,6 +160,23 @@ class Deferral(Struct, frozen=True, tag=True):
 
     kind: DeferralKind
     message: str
+
+
+class Deferrals(Counter[Deferral]):
+    """How often each reason left something pending. A stop is no reason, and only the first 20 are kept."""
+
+    def add(self, why: Deferral) -> None:
+        if why.kind != "stopped" and (why in self or len(self) < 20):
+            self[why] += 1
+
+
+class Progress(Struct):
+    """How far a stage is. The stage keeps it up to date, and the live line and `status` read it."""
+
+    name: str  # of what it counts, in the plural
+    done: int = 0
+    to_do: int = 0  # in all
+    deferrals: Deferrals = field(default_factory=Deferrals)
 
 
 class Outcome(Struct, gc=False):

@@ -62,11 +62,16 @@ def open_scratch(path: Path, schema: str, cache_mb: int) -> sqlite3.Connection:
 
 
 class Scratch:
-    """The owner of a scratch file, which goes when it is closed."""
+    """The owner of a scratch file, which goes when it is closed. Its users each `add` their own tables."""
 
-    def __init__(self, path: Path, schema: str, cache_mb: int) -> None:
-        self._path = path
-        self.db = open_scratch(path, schema, cache_mb)
+    def __init__(self, path: Path, schema: str = "", cache_mb: int = 16) -> None:
+        self.path = path
+        with writing(path):
+            self.db = open_scratch(path, schema, cache_mb)
+
+    def add(self, schema: str) -> sqlite3.Connection:
+        self.db.executescript(f"{schema} BEGIN")
+        return self.db
 
     def __enter__(self) -> Self:
         return self
@@ -76,7 +81,7 @@ class Scratch:
 
     def close(self) -> None:
         self.db.close()
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
 
 
 def as_json(values: object) -> tuple[str]:

@@ -20,7 +20,7 @@ from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
 from querymill.config.settings import check_keywords, make_settings
 from querymill.config.state import open_cache
-from querymill.mill import Mill, Wiring, serve
+from querymill.mill import Mill, open_mill, serve
 from querymill.runs.feed import approved
 from querymill.sources.reading import MAX_QUERY
 from querymill.stages import errors
@@ -201,14 +201,17 @@ class Client:
 
     @asynccontextmanager
     async def _serve(self, caller: Loop) -> AsyncIterator[None]:
-        sink = Handover(self._hand_over)
+        sink = Handover(self._hand_over, self._budget)
         approve, transport = approve_on(caller, self._approve), transport_on(caller, self._transport)
         self._revive_at = -math.inf
         with open_cache(self._setup, sink.notify, skip_empty=self._setup.retry_empty) as cache:
-            self._parts = Wiring(
-                sink, self._budget, cache, approve=approve, transport=transport, bounded=False
-            )
-            async with serve(self._setup, self._parts) as self._open:
+            async with (
+                open_mill(
+                    self._setup, sink, cache=cache, approve=approve, transport=transport, bounded=False
+                ) as mill,
+                serve(mill) as to_mill,
+            ):
+                self._open, self._approve_here = (mill, to_mill), approve
                 yield
 
     def _mill(self) -> tuple[Mill, trio.MemorySendChannel[list[Query]]]:
@@ -254,7 +257,7 @@ class Client:
         )
         if not self._setup.chain and not isinstance(query, UrlQuery):
             raise errors.ConfigError(NO_PROVIDER.message)
-        await approved([query], self._parts.approve)
+        await approved([query], self._approve_here)
         self._waiting[query.query_id], reply = trio.open_memory_channel[Outcome](1)
         try:
             self._mill()[1].send_nowait([query])

@@ -1,5 +1,6 @@
 """Outcomes as the API hands them out, and the sink that does so."""
 
+import uuid
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any, Literal
@@ -7,9 +8,10 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import Notices, log
 from querymill.stages.options import Options
-from querymill.stages.records import Answer, Deferral, Failure, Feature, Hit, Outcome, Page, Source
+from querymill.stages.records import Answer, Failure, Feature, Hit, Outcome, Source
 
 
 class Result(Struct, frozen=True, kw_only=True):
@@ -70,25 +72,21 @@ def result_of(outcome: Outcome) -> Result:
 
 
 class Handover:
-    """A sink that stores nothing: outcomes go to a callback, and warnings to the "querymill" logger."""
+    """A sink that stores nothing: outcomes go to a callback, and the rest to the "querymill" logger."""
 
-    def __init__(self, rows: Callable[[list[Outcome]], None]) -> None:
+    def __init__(self, rows: Callable[[list[Outcome]], None], budget: Budget) -> None:
+        self.budget = budget
+        self.scope = uuid.uuid4().hex
         self._rows = rows
         self._notices = Notices(log.warning)
-
-    def rows(self, outcomes: list[Outcome]) -> None:
-        self._rows(outcomes)
-
-    def notify(self, message: str) -> None:
-        self._notices(message)
 
     def write(self, table: str, rows: Sequence[Any]) -> bool:
         for attempt in rows if table == "attempts" else ():
             log.debug("%s", attempt)
         return True
 
-    def page(self, page: Page | Deferral) -> None:
-        pass
+    def rows(self, outcomes: list[Outcome]) -> None:
+        self._rows(outcomes)
 
-    def known_page(self, canonical_url: str) -> Page | None:
-        return None
+    def notify(self, message: str) -> None:
+        self._notices(message)

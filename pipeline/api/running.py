@@ -25,9 +25,9 @@ from querymill.config.file import ConfigSource
 from querymill.config.settings import KEYWORDS, Settings, check_keywords
 from querymill.runs.job import RESUME_KEYWORDS, settings_for_resume, settings_for_run
 from querymill.runs.plan import Plan
+from querymill.runs.progress import Watcher
 from querymill.runs.run import Run
 from querymill.runs.summary import Summary
-from querymill.runs.watcher import Watcher
 from querymill.sinks.folder.database import connect
 from querymill.sources import RowSource, open_source
 from querymill.stages.approval import Approve

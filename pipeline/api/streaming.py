@@ -19,11 +19,10 @@ from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
 from querymill.config.settings import READING, Settings, check_keywords, make_settings
 from querymill.config.state import open_cache
-from querymill.mill import QUEUED_WINDOW, Wiring, serve
+from querymill.mill import QUEUED_WINDOW, open_mill, serve
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.ids import StreamIds
-from querymill.runs.recent import RecentAnswers
-from querymill.runs.similar import open_similar
+from querymill.runs.memory import RecentAnswers, open_similar
 from querymill.sources import open_source, search_reader
 from querymill.stages.approval import Approve
 from querymill.stages.errors import UsageError
@@ -130,22 +129,25 @@ class _Stream(AsyncIterator[Result]):
     async def pipeline(
         self, settings: Settings, transport: httpx.AsyncBaseTransport | None
     ) -> AsyncIterator[None]:
-        sink, ids = (
-            Handover(self._hand_over),
-            StreamIds(settings.options, settings.priority, _REMEMBERED_ROWS),
-        )
+        sink = Handover(self._hand_over, Budget(settings.config.budget))
+        ids = StreamIds(settings.options, settings.priority, _REMEMBERED_ROWS)
         with (
             tempfile.TemporaryDirectory() as scratch,
             RecentAnswers(Path(scratch, "answers"), settings.config.cache) as memory,
             open_cache(settings, sink.notify, skip_empty=settings.retry_empty) as cache,
             open_similar(settings, Path(scratch), None) as find_similar,
         ):
-            budget = Budget(settings.config.budget)
-            parts = Wiring(
-                sink, budget, cache, memory, find_similar, approve=self._approve, transport=transport
-            )
             async with (
-                serve(settings, parts, on_end=self._end) as (_, to_mill),
+                open_mill(
+                    settings,
+                    sink,
+                    cache=cache,
+                    memory=memory,
+                    find_similar=find_similar,
+                    approve=self._approve,
+                    transport=transport,
+                ) as mill,
+                serve(mill, on_end=self._end) as to_mill,
                 trio.open_nursery() as nursery,
             ):
                 nursery.start_soon(self._feed, ids, to_mill)

@@ -10,7 +10,7 @@ from querymill.bench.figures import Scores
 from querymill.bench.trial import Terms, Trial, bench_settings
 from querymill.config.file import ConfigSource
 from querymill.config.settings import READING, check_keywords
-from querymill.runs.watcher import Watcher
+from querymill.runs.progress import Watcher
 from querymill.stages.options import OPTIONS
 
 

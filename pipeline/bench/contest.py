@@ -3,10 +3,9 @@
 import math
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import replace
-from importlib.metadata import version
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -22,23 +21,18 @@ from querymill.bench.trial import Trial
 from querymill.bench.verdict import verdict
 from querymill.config.endpoints import Endpoint
 from querymill.config.state import open_store
-from querymill.mill import Wiring
 from querymill.runs import resume
-from querymill.runs.dispatch import Brake
 from querymill.runs.ids import RowIds
-from querymill.runs.summary import Summary, Tally
-from querymill.runs.watcher import Watcher
-from querymill.sinks.folder import database
-from querymill.sinks.folder.journal import Journal
-from querymill.sinks.folder.parts import convert_all, scan
-from querymill.sinks.folder.schema import RunRow
+from querymill.runs.progress import Tally, Watcher
+from querymill.runs.session import Session, StopSignal
+from querymill.sinks.folder.parts import scan
 from querymill.sinks.folder.writer import Folder, open_folder
-from querymill.stages.errors import write_error
-from querymill.stages.groups import plain_errors
+from querymill.stages.errors import StorageError
 from querymill.stages.limit.account import Shared
 from querymill.stages.limit.budget import Budget
 from querymill.stages.notices import Notices
 from querymill.stages.records import Query, Row
+from querymill.stages.sqlite import Scratch
 
 
 class Contest:
@@ -48,10 +42,10 @@ class Contest:
         self.sending = self.interrupted = False
         self._trial, self._settings, self._watcher = trial, trial.settings, watcher
         self._out = out or Path(time.strftime("bench-%Y%m%d-%H%M%S"))
-        self._run_id = uuid.uuid4().hex[:12]
         self._notify = Notices(watcher.warn)
-        self._brake = Brake()
+        self._stop = StopSignal()
         self._tally = Tally()
+        self._canaries: list[tuple[str, Query]] = []
         self._asked: list[Asked] = []
         self._ramps: list[tuple[Endpoint, Ramp]] = []
         self._held_up: list[str] = []
@@ -59,39 +53,31 @@ class Contest:
     def interrupt(self) -> None:
         """Let requests in flight land, then score what there is. Safe from a signal handler."""
         self.interrupted = True
-        self._brake.pull()
+        self._stop.set()
 
     def execute(self) -> Scores:
         with open_folder(self._out) as folder:
             resume.check_options(folder, self._settings)
             resume.keep_options(folder, self._settings)
             to_do = self._to_do(folder)
-            started, settings = time.time(), self._settings.without_secrets()
-            row = RunRow(self._run_id, started, version=version("querymill"), settings=settings)
-            folder.record_run(row)
-            budgets = self._budgets(resume.spent_usd(folder))
-            known_good = resume.known_good(folder, self._settings.options)
-            with closing(folder.open_journal(self._run_id, self._brake.pull)) as journal, plain_errors():
-
-                def wire(name: str, log: HeatLog) -> Wiring:
-                    good = [each for each in known_good if each[0] == name]
-                    return Wiring(log, budgets[name], known_good=good, scope=folder.manifest["id"])
-
-                self.sending = True
-                trio.run(self._send, folder, journal, to_do, wire)
-                if journal.trouble:
-                    raise write_error(self._out, journal.trouble)
-            convert_all(folder.path)
+            self._canaries += resume.known_good(folder, self._settings.options)
+            self.sending = True
+            session = Session(folder, self._settings, self._watcher, self._stop, self._tally, self._notify)
+            session.send(partial(self._send, session, to_do))
+            if session.troubles:
+                raise StorageError(session.troubles[0])
             scores = self._score(folder)
-            summary = self._summary(scores, started) | {"bench": scores}
-            row.ended_at, row.summary = time.time(), msgspec.json.encode(summary).decode()
-            folder.record_run(row)
-            database.build(folder.path)
+            summary = session.summary(interrupted=self.interrupted)
+            summary.queries_pending = sum(each.pending for each in scores.providers)
+            summary.pending_reasons = self._held_up
+            summary.count(self._out)
+            session.finish(summary, bench=scores)
         return scores
 
     def _identify(self, folder: Folder, rows: Sequence[Row], variant: str, *, repeats: bool) -> list[Query]:
         settings, path = self._settings, folder.scratch / uuid.uuid4().hex
-        with RowIds(path, settings.options, settings.priority, variant=variant, dedup=not repeats) as ids:
+        with Scratch(path) as scratch:
+            ids = RowIds(scratch, settings.options, settings.priority, variant=variant, dedup=not repeats)
             return ids.identify(rows)
 
     def _to_do(self, folder: Folder) -> dict[str, list[Query]]:
@@ -114,29 +100,23 @@ class Contest:
             for name, cost in costs.items()
         }
 
-    async def _send(
-        self,
-        folder: Folder,
-        journal: Journal,
-        to_do: dict[str, list[Query]],
-        wire: Callable[[str, HeatLog], Wiring],
-    ) -> None:
+    async def _send(self, session: Session, to_do: dict[str, list[Query]]) -> None:
+        folder, budgets = session.folder, self._budgets(session.budget.spent_usd)
         stopping, chain = trio.Event(), self._settings.chain
-        self._brake.connect(stopping.set)
+        self._stop.connect(stopping.set)
 
         async def compare(endpoint: Endpoint) -> None:
-            log, queries = HeatLog(journal, self._tally, self._notify), iter(to_do[endpoint.name])
+            log, queries = HeatLog(session, budgets[endpoint.name]), iter(to_do[endpoint.name])
             if self._trial.terms.find_limit:
                 endpoint = replace(endpoint, policy=msgspec.structs.replace(endpoint.policy, explore=True))
-            async with open_heat(self._settings, endpoint, wire(endpoint.name, log), stopping) as (_, outbox):
+            async with open_heat(self._settings, endpoint, log, stopping, self._canaries) as (_, outbox):
                 while window := list(islice(queries, self._settings.config.window_size)):
-                    await folder.caught_up(journal)
+                    await folder.caught_up()
                     await outbox.send(window)
             if log.held_up:
                 self._held_up.append(f"{endpoint.name} has pending queries. {log.held_up.message}")
 
         async with trio.open_nursery() as services:
-            services.start_soon(folder.keep, journal)
             services.start_soon(self._watch)
             async with trio.open_nursery() as side_by_side:
                 for endpoint in chain:
@@ -145,15 +125,13 @@ class Contest:
             # In turn, or they would compete for this machine's processor and line.
             for endpoint in chain if self._trial.terms.load else ():
                 if not stopping.is_set():
-                    log = HeatLog(journal, self._tally, self._notify)
-                    await self._load(folder, endpoint, log, wire(endpoint.name, log), stopping)
+                    log = HeatLog(session, budgets[endpoint.name])
+                    await self._load(folder, endpoint, log, stopping)
             services.cancel_scope.cancel()
 
-    async def _load(
-        self, folder: Folder, endpoint: Endpoint, log: HeatLog, wiring: Wiring, stopping: trio.Event
-    ) -> None:
+    async def _load(self, folder: Folder, endpoint: Endpoint, log: HeatLog, stopping: trio.Event) -> None:
         trial, name = self._trial, endpoint.name
-        queries = self._identify(folder, trial.load_rows, f"{name} {self._run_id}", repeats=True)
+        queries = self._identify(folder, trial.load_rows, f"{name} {log.session.run_id}", repeats=True)
         waiting = iter(queries)
 
         async def offer(count: int) -> None:
@@ -167,7 +145,7 @@ class Contest:
         if not endpoint.policy.ceiling:  # no pacing until the provider objects, and no margin after that
             policy = msgspec.structs.replace(endpoint.policy, unlimited=True, headroom=1)
             endpoint = replace(endpoint, policy=policy)
-        async with open_heat(self._settings, endpoint, wiring, stopping) as (mill, outbox):
+        async with open_heat(self._settings, endpoint, log, stopping, self._canaries) as (mill, outbox):
             await ramp.climb()
             mill.stop()
         if not trial.rows:
@@ -202,14 +180,3 @@ class Contest:
         failed = any(each.failed for each in scores.providers)
         scores.exit_code = 130 if self.interrupted else 4 if unfinished else 3 if failed else 0
         return scores
-
-    def _summary(self, scores: Scores, started: float) -> dict[str, object]:
-        summary = Summary(
-            queries_pending=sum(each.pending for each in scores.providers),
-            pending_reasons=self._held_up,
-            interrupted=self.interrupted,
-            simulated=any(each.simulated for each in self._settings.chain),
-            duration_s=round(time.time() - started, 3),
-        )
-        summary.count(self._out)
-        return summary.as_dict()

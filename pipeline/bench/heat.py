@@ -1,63 +1,60 @@
 """One provider's part in a benchmark: a pipeline of its own, writing to the journal that all share."""
 
-import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import httpx
 import trio
 
 from querymill.config.endpoints import Endpoint
 from querymill.config.settings import Settings
-from querymill.mill import Mill, Wiring, open_mill
-from querymill.runs.summary import Tally
-from querymill.sinks.folder.journal import Journal
-from querymill.stages.records import Attempt, Deferral, Failure, Outcome, Page, Query
+from querymill.mill import Mill, open_mill
+from querymill.runs.session import Session
+from querymill.stages.limit.budget import Budget
+from querymill.stages.records import Attempt, Deferral, Outcome, Query
 
 
 @dataclass(slots=True)
 class HeatLog:
     """The sink of one provider's pipeline."""
 
-    journal: Journal
-    tally: Tally  # of all providers
-    notify: Callable[[str], None]
+    session: Session  # of all providers
+    budget: Budget  # its own share
     on_landing: Callable[[Attempt], None] = lambda attempt: None
     finished: list[str] = field(default_factory=list)
     held_up: Deferral | None = None
 
+    @property
+    def scope(self) -> str:
+        return self.session.scope
+
     def write(self, table: str, rows: Sequence[Any]) -> bool:
-        taken = self.journal.write(table, rows)
         for attempt in rows if table == "attempts" else ():
-            self.tally.requests += 1
-            self.tally.rate_limited += attempt.outcome == "rate_limited"
-            self.tally.cost_usd += attempt.cost_usd
             self.on_landing(attempt)
-        return taken
+        return self.session.write(table, rows)
 
     def rows(self, outcomes: list[Outcome]) -> None:
-        finished = []
+        self.session.rows(outcomes)
         for outcome in outcomes:
             if not isinstance(outcome.result, Deferral):
-                finished.append(outcome)
+                self.finished.append(outcome.query.query_id)
             elif outcome.result.kind != "stopped":
                 self.held_up = outcome.result
-        self.journal.write_outcomes(finished, time.time())
-        self.finished += (outcome.query.query_id for outcome in finished)
-        self.tally.rows_done += len(finished)
-        self.tally.failed += sum(isinstance(outcome.result, Failure) for outcome in finished)
 
-    def page(self, page: Page | Deferral) -> None:
-        """A benchmark reads no pages."""
-
-    def known_page(self, canonical_url: str) -> Page | None:
-        return None
+    def notify(self, message: str) -> None:
+        self.session.notify(message)
 
 
 @asynccontextmanager
 async def open_heat(
-    settings: Settings, endpoint: Endpoint, wiring: Wiring, stopping: trio.Event
+    settings: Settings,
+    endpoint: Endpoint,
+    log: HeatLog,
+    stopping: trio.Event,
+    canaries: Sequence[tuple[str, Query]] = (),
+    transport: httpx.AsyncBaseTransport | None = None,
 ) -> AsyncIterator[tuple[Mill, trio.MemorySendChannel[list[Query]]]]:
     """The block sends queries, and is cut short by `stopping`. What it has sent lands before this ends."""
     to_mill, source = trio.open_memory_channel[list[Query]](1)
@@ -69,7 +66,10 @@ async def open_heat(
         mill.stop()
 
     alone = replace(settings, chain=[endpoint], readers=[], direct=True)
-    async with open_mill(alone, wiring) as mill, trio.open_nursery() as watching:
+    async with open_mill(alone, log, transport=transport) as mill, trio.open_nursery() as watching:
+        for provider, query in canaries:
+            if provider == endpoint.name:
+                mill.fetcher.vouch(provider, query)
         watching.start_soon(stop_when_asked)
         async with trio.open_nursery() as flowing:
             flowing.start_soon(mill.flow, source)

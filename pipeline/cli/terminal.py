@@ -19,9 +19,8 @@ from rich.text import Text
 from querymill.cli.output import HANG_UP, handling, say
 from querymill.cli.wording import plan_lines, progress_line, summary_lines
 from querymill.runs.plan import Plan
-from querymill.runs.progress import Speedometer
-from querymill.runs.summary import Summary, Tally
-from querymill.runs.watcher import Watcher
+from querymill.runs.progress import Speedometer, Tally, Watcher
+from querymill.runs.summary import Summary
 from querymill.stages.text import printable
 
 PLAIN_LINE_EVERY_S = 5
@@ -75,8 +74,9 @@ class Terminal(Watcher):
                 self._live = Live(console=self._console, auto_refresh=False, transient=True)
                 self._live.start()
             grid = Table.grid(padding=(0, 1))
-            total = tally.rows_to_do and tally.rows_to_do + tally.pages_to_do
-            grid.add_row(ProgressBar(total, tally.rows_done + tally.pages_done, width=14), Text(line))
+            total = tally.rows_to_do and tally.rows_to_do + sum(stage.to_do for stage in tally.stages)
+            done = tally.rows_done + sum(stage.done for stage in tally.stages)
+            grid.add_row(ProgressBar(total, done, width=14), Text(line))
             with suppress(OSError):
                 self._live.update(grid, refresh=True)
         elif now - self._printed_at >= PLAIN_LINE_EVERY_S:

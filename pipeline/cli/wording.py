@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from querymill.runs.job import resume_command
+from querymill.runs.progress import Tally
 from querymill.runs.status import Status
-from querymill.runs.summary import Summary, Tally
+from querymill.runs.summary import Summary, ThisRun
 from querymill.stages.text import counted, duration, money
 
 if TYPE_CHECKING:  # it brings the whole pipeline in, which `status` has no time for
@@ -83,13 +84,12 @@ def progress_line(tally: Tally, rate: float) -> str:
     total = "" if tally.rows_to_do is None else f"/{tally.rows_to_do:,}"
     parts = [f"{tally.rows_done:,}{total} done", f"{rate:,.1f}/s", f"{tally.rate_limited:,} 429s"]
     parts += [f"{tally.duplicates:,} duplicates"]
-    if tally.rows_to_do == 0:  # only pages are left
+    if tally.rows_to_do == 0:  # only the later stages have work
         parts = []
     parts += filter(
         None, [_listed((tally.retries, "retries"), (tally.cached, "cached"), (tally.failed, "failed"))]
     )
-    if tally.pages_to_do:
-        parts += [f"{tally.pages_done:,}/{max(tally.pages_to_do, tally.pages_done):,} pages"]
+    parts += [f"{s.done:,}/{max(s.to_do, s.done):,} {s.name}" for s in tally.stages if s.to_do]
     parts += [money(tally.cost_usd)]
     if rate and tally.rows_to_do and tally.rows_to_do > tally.rows_done:
         parts += [f"{duration((tally.rows_to_do - tally.rows_done) / rate)} left"]
@@ -102,7 +102,9 @@ def _standing(s: Summary) -> list[tuple[str, str]]:
     saved = f", {money(s.saved_usd)} saved by dedup and cache" if s.saved_usd else ""
     earlier = s.unlisted.get("ok", 0) + s.unlisted.get("empty", 0)
     answered = f"{s.queries_succeeded - earlier:,} of {s.queries_total - earlier:,} answered"
-    rows = [
+    several = s.rows_total and s.rows_total != s.queries_total - earlier
+    rows = [("rows", f"{s.rows_answered:,} of {s.rows_total:,} have all their answers")] if several else []
+    rows += [
         (
             "searches",
             _with(
@@ -163,14 +165,23 @@ def summary_lines(summary: Summary, out: Path) -> list[str]:
     done = "Trial finished" if s.queries_beyond_limit else "Finished"
     verb = {130: "Interrupted", 4: "Stopped"}.get(s.exit_code, done)
     simulated = " (simulated provider)" if s.simulated else ""
-    rows = _standing(s) + [("stopped", reason) for reason in s.pending_reasons]
+    lines = _aligned(_standing(s) + [("stopped", reason) for reason in s.pending_reasons])
+    if (s.this_run.requests, s.this_run.searches) != (s.requests, s.queries_attempted):  # it is a resume
+        lines = [*_aligned([("this run", _done_by(s.this_run))]), "The folder holds", *lines]
     steps = _how_to_go_on(s, out)
     if s.queries_succeeded:
         steps += [
             f"Get the list back with its hits: querymill export {folder} -o results.xlsx",
             f'See the results: querymill sql {folder} "FROM results LIMIT 10", or querymill report {folder}',
         ]
-    return [f"{verb} in {duration(s.duration_s)}{simulated}", *_aligned(rows), *steps]
+    return [f"{verb} in {duration(s.duration_s)}{simulated}", *lines, *steps]
+
+
+def _done_by(run: ThisRun) -> str:
+    if not (run.searches or run.requests):
+        return "searched for nothing, and spent nothing"
+    searches = _with(counted(run.searches, "search"), (run.cache_hits, "from the cache"))
+    return f"{searches}, {counted(run.requests, 'request')}, {money(run.cost_usd)}"
 
 
 def _how_to_go_on(s: Summary, folder: Path) -> list[str]:
@@ -183,7 +194,7 @@ def _how_to_go_on(s: Summary, folder: Path) -> list[str]:
 
     steps = []
     if s.exit_code >= 4:
-        out_of_money = any("--budget" in reason for reason in s.pending_reasons)
+        out_of_money = "budget" in s.pending_kinds
         steps += [f"To finish, buying nothing twice: {again('--budget USD' * out_of_money)}"]
     elif s.queries_beyond_limit:
         rest = resume_command(folder) or "start the same run again, without --limit"
@@ -192,4 +203,8 @@ def _how_to_go_on(s: Summary, folder: Path) -> list[str]:
         steps += [f'See the failures: querymill sql {shlex.quote(str(folder))} "FROM errors"']
         if s.errors_by_kind.keys() - {"bad_input"}:
             steps += [f"Try them again: {again('--retry-failed')}"]
+    if s.pages_failed > s.pages_ok:
+        errors = '"SELECT error, count(*) FROM pages GROUP BY ALL"'
+        steps += [f"Most pages failed. See why: querymill sql {shlex.quote(str(folder))} {errors}"]
+        steps += [] if s.queries_failed else [f"Try them again: {again('--retry-failed')}"]
     return steps

@@ -1,8 +1,10 @@
-"""Which row is which, and which are done."""
+"""Which row is which, and which are done.
+
+A row's id is a hash of what it asks for, so it is known again after the list has been sorted or added to.
+"""
 
 from collections.abc import Sequence
 from itertools import compress
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -10,8 +12,9 @@ from msgspec.structs import replace
 from querymill.runs.index import HashIndex, Numbers, earlier_copies
 from querymill.stages.identity import all_identified, from_id, identified, occurrence_number, row_hashes
 from querymill.stages.records import Failure, Options, Priority, Query, Row
+from querymill.stages.sqlite import Scratch
 
-NOT_DONE, ANSWERED, FAILED, EMPTY = range(4)
+NOT_DONE, DONE, REDO = range(3)  # the state of a row; a --retry flag asks for one to be redone
 _SEEN = 4  # the index holds a row's state, plus this for each time that the list has had it
 
 
@@ -23,19 +26,16 @@ class RowIds(HashIndex):
 
     def __init__(
         self,
-        path: Path,
+        scratch: Scratch,
         options: Options,
         priority: Priority,
         *,
-        retry_failed: bool = False,
-        retry_empty: bool = False,
         variant: str = "",
         dedup: bool = True,
     ) -> None:
-        super().__init__(path)
+        super().__init__(scratch)
         self._options = options
         self._priority = priority
-        self._to_do = {NOT_DONE} | ({FAILED} if retry_failed else set()) | ({EMPTY} if retry_empty else set())
         self._variant = variant
         self._dedup = dedup
         # Who found nothing for a row, of those that were unfinished when a run stopped.
@@ -69,13 +69,13 @@ class RowIds(HashIndex):
 
     def to_do(self, rows: Sequence[Row], ids: Sequence[str], states: Sequence[int]) -> list[Query]:
         """Queries for those that are still to be done. There may be fewer rows than ids."""
-        if self._to_do.isdisjoint(states):
+        if states.count(DONE) == len(states):
             return []
         queries = _queries(rows, ids, self._options, self._priority)
         if any(states):
             for query, state in zip(queries, states, strict=False):
-                query.failed_before = state != NOT_DONE
-            queries = list(compress(queries, map(self._to_do.__contains__, states)))
+                query.failed_before = state == REDO
+            queries = list(compress(queries, map(DONE.__ne__, states)))
         for query in queries if self.empty_at else ():
             query.empty_at = self.empty_at.get(query.query_id, ())
         if self._dedup:

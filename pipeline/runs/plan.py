@@ -8,15 +8,19 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
+import msgspec
+
 from querymill.config.settings import Settings
 from querymill.runs.ids import NOT_DONE
-from querymill.runs.resume import unread_hits
-from querymill.runs.workspace import Workspace
+from querymill.runs.inputs import Inputs
+from querymill.runs.resume import FolderState, spent_usd
 from querymill.stages.batch import in_windows
+from querymill.stages.cache.stage import Cache
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.fetch.providers.queues import queue_of
-from querymill.stages.records import Options, Query, Row, UrlQuery
+from querymill.stages.records import PRIORITIES, Options, Query, Row, UrlQuery
+from querymill.stages.sqlite import Scratch
 
 _CHUNK = 2048  # rows that are gone over many times, and stay in the processor's cache meanwhile
 _SAMPLES = 5
@@ -68,43 +72,65 @@ class Plan:
         return self.distinct - self.cached
 
 
-@dataclass(slots=True)
+class Spool:
+    """The rows to do, on disk, so that the urgent ones can go first wherever they stood."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._db = scratch.add("CREATE TABLE to_do (priority TEXT, queries BLOB);")
+
+    def add(self, queries: list[Query]) -> None:
+        for tier in (tiers := {query.priority for query in queries}):
+            chosen = [query for query in queries if query.priority == tier] if len(tiers) > 1 else queries
+            self._db.execute("INSERT INTO to_do VALUES (?, ?)", (tier, msgspec.msgpack.encode(chosen)))
+
+    def windows(self, size: int) -> Iterator[list[Query]]:
+        decode = msgspec.msgpack.Decoder(list[Query | UrlQuery]).decode
+        for tier in PRIORITIES:
+            for (row,) in self._db.execute("SELECT rowid FROM to_do WHERE priority = ?", (tier,)).fetchall():
+                [(queries,)] = self._db.execute("SELECT queries FROM to_do WHERE rowid = ?", (row,))
+                yield from in_windows(decode(queries), size)
+
+
 class Planner:
-    settings: Settings
-    work: Workspace
-    thorough: bool  # look every search up in the cache
-    limit: int | None = None
-    retry_failed: bool = False
+    """Makes the plan, and leaves the rows to do in `spool`. If `thorough`, it asks the cache for them all."""
+
+    def __init__(
+        self, settings: Settings, state: FolderState, inputs: Inputs, cache: Cache | None, *, thorough: bool
+    ) -> None:
+        self.spool = Spool(state.scratch)
+        self.trial: list[str] | None = None if settings.limit is None else []  # the ids within the limit
+        self._settings = settings
+        self._state = state
+        self._inputs = inputs
+        self._cache = cache
+        self._thorough = thorough
 
     def make(self, rows: Rows, check: Callable[[], None]) -> Plan:
         """`check` may raise to end it."""
-        settings, work = self.settings, self.work
-        plan = Plan([each.name for each in settings.chain], streaming=not work.spool)
-        if work.spool:
+        settings, state = self._settings, self._state
+        # Even a stream is read first if rows are to be replaced, or left for later.
+        read_first = settings.dry_run or settings.retry_failed or settings.retry_empty or settings.limit
+        plan = Plan([each.name for each in settings.chain], streaming=rows.streaming and not read_first)
+        if not plan.streaming:
             self._survey(plan, rows, check)
-            work.tally.rows_to_do = plan.rows - plan.rows_done - plan.beyond_limit
-            work.tally.beyond_limit = plan.beyond_limit
-            work.tally.all_listed = not work.ids.unmet
-            work.ids.close()
-        if top := settings.config.pages.top:
-            work.backlog.add(unread_hits(work, top, self.retry_failed))
-        _complete(plan, settings, work.backlog.waiting, work.budget.spent_usd)
+            state.ids.release()
+        state.backlog.add(state.unread_hits(self.trial))
+        _complete(plan, settings, state.backlog.waiting, spent_usd(state.folder))
         if plan.distinct and not settings.chain:
             raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
         return plan
 
     def _survey(self, plan: Plan, rows: Rows, check: Callable[[], None]) -> None:
         """Count the rows into the plan, and spool those that are left to do."""
-        work, by_options = self.work, Counter[Options]()
-        assert work.spool
-        consult = work.cache if work.cache and not work.cache.is_empty() else None
+        state, by_options = self._state, Counter[Options]()
+        consult = self._cache if self._cache and not self._cache.is_empty() else None
         for chunk in in_windows(rows, _CHUNK):
             check()
             queries = self._take(plan, chunk)
-            work.spool.add(queries)
-            new = work.answers.first_of_their_search(queries)
+            self.spool.add(queries)
+            new = state.answers.first_of_their_search(queries)
             searches = [query for query in new if type(query) is not UrlQuery]
-            if consult and not self.thorough and plan.distinct >= _QUICK_LOOK_UPS:
+            if consult and not self._thorough and plan.distinct >= _QUICK_LOOK_UPS:
                 consult, plan.estimate_is_high = None, True
             cached = consult.holds(searches) if consult else {}
             plan.bad_rows += len([query for query in queries if query.problem])
@@ -112,27 +138,26 @@ class Planner:
             plan.distinct += len(searches)
             plan.cached += len(cached)
             to_buy = [query for query in searches if query.key not in cached] if cached else searches
-            if work.tickets:
-                to_buy = [query for query in to_buy if query.key not in work.tickets]
+            if state.tickets:
+                to_buy = [query for query in to_buy if query.key not in state.tickets]
                 plan.paid_for += len(searches) - len(cached) - len(to_buy)
-            own = [query.options for query in to_buy if query.options is not self.settings.options]
+            own = [query.options for query in to_buy if query.options is not self._settings.options]
             by_options.update(own)
             if len(own) < len(to_buy):  # hashing these for each row would be slow
-                by_options[self.settings.options] += len(to_buy) - len(own)
+                by_options[self._settings.options] += len(to_buy) - len(own)
             if len(by_options) > _CHUNK:
-                _price(plan, self.settings, by_options)
-        _price(plan, self.settings, by_options)
+                _price(plan, self._settings, by_options)
+        _price(plan, self._settings, by_options)
 
     def _take(self, plan: Plan, chunk: list[Row]) -> list[Query]:
         """Record these rows as part of the list, and return those that this run is to do."""
-        work, within = self.work, len(chunk)
-        ids, states = work.ids.assign(chunk)
-        work.inputs.add(chunk, ids)
-        if self.limit is not None:
-            within = bisect_right(chunk, self.limit, key=lambda row: row.number)
-            work.trial = work.trial or []
-            work.trial += ids[:within]
-        queries = work.ids.to_do(chunk[:within], ids, states)
+        state, within = self._state, len(chunk)
+        ids, states = state.ids.assign(chunk)
+        self._inputs.add(chunk, ids, states)
+        if self.trial is not None:
+            within = bisect_right(chunk, self._settings.limit or 0, key=lambda row: row.number)
+            self.trial += ids[:within]
+        queries = state.ids.to_do(chunk[:within], ids, states)
         beyond = states[within:].count(NOT_DONE)
         plan.rows += len(chunk)
         plan.input_rows = chunk[-1].number
@@ -167,7 +192,7 @@ def _warn(plan: Plan, settings: Settings, options: Options) -> None:
         plan.warnings = list(by_kind.values())
 
 
-def _complete(plan: Plan, settings: Settings, unread_hits: int, spent_usd: float) -> None:
+def _complete(plan: Plan, settings: Settings, unread_hits: int, spent: float) -> None:
     """Add the pages, the budget and what the providers cannot honour."""
     config = settings.config
     plan.pages = plan.urls + unread_hits + plan.distinct * config.pages.top
@@ -178,7 +203,7 @@ def _complete(plan: Plan, settings: Settings, unread_hits: int, spent_usd: float
     if plan.duration_s and (queue := queue_of(settings.chain[0].provider)):
         plan.duration_s += queue.terms.usual_s
     if config.budget is not None:
-        plan.budget_left_usd = max(0, config.budget - spent_usd)
+        plan.budget_left_usd = max(0, config.budget - spent)
     used = (settings.chain if plan.searches or plan.streaming else []) + (
         settings.readers if plan.pages or plan.streaming else []
     )

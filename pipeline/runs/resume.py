@@ -1,42 +1,49 @@
-"""What an existing folder means for the next run into it."""
+"""What an existing folder means for the next run into it: the settings that it keeps, and the work it holds.
+
+Nothing about progress is saved apart from the tables. Each run works `FolderState` out from them anew, so the
+two cannot disagree, however the last run ended.
+"""
 
 import math
 import os
-from collections.abc import Collection, Iterator
+import time
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from itertools import compress
 from pathlib import Path
 from typing import Any
 
 import msgspec
 import numpy as np
+from duckdb import DuckDBPyConnection
 
 from querymill.config.settings import Settings
-from querymill.runs.ids import ANSWERED, EMPTY, FAILED, NOT_DONE
-from querymill.runs.workspace import Workspace
+from querymill.runs.ids import DONE, NOT_DONE, REDO, RowIds
+from querymill.runs.index import as_number_sql
+from querymill.runs.memory import FolderAnswers
 from querymill.sinks.folder.catalog import read_catalog
 from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import parts, scan
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.errors import UsageError
+from querymill.stages.fetch.providers.queues import QueuedProvider
 from querymill.stages.identity import from_id
-from querymill.stages.records import Options, PageRequest, Query, UrlQuery
+from querymill.stages.pages.backlog import REMEMBERED, Backlog
+from querymill.stages.records import Options, Page, PageRequest, Query, Ticket, UrlQuery
+from querymill.stages.sqlite import Scratch
 from querymill.stages.text import storable
 from querymill.stages.urls import as_url
 
-_UNREAD = """
-SELECT url, canonical_url, results.provider, provider_id, priority, tenant, query_id
-FROM results JOIN queries USING (query_id)
-ANTI JOIN (FROM pages WHERE status = 'ok' OR NOT $retry_failed) USING (canonical_url)
-WHERE rank <= $top AND ($trial::VARCHAR[] IS NULL OR query_id IN (SELECT unnest($trial::VARCHAR[])))
-"""
-_NUMBER = "xor(('0x' || {})::UBIGINT, 9223372036854775808::UBIGINT)"  # the bits of `identity.from_id`
 _FINISHED = f"""
-SELECT {_NUMBER.format("query_id")},
-       CASE status WHEN 'failed' THEN {FAILED} WHEN 'empty' THEN {EMPTY} ELSE {ANSWERED} END AS state,
-       {_NUMBER.format("coalesce(nullif(search_key[:16], ''), '0')")},
-       CASE WHEN source IN ('provider', 'cache') THEN part ELSE 0 END
-FROM rows
+SELECT {as_number_sql("query_id")},
+       CASE WHEN epoch(finished_at)
+                 < CASE status WHEN 'failed' THEN {{failed}} WHEN 'empty' THEN {{empty}} END
+            THEN {REDO} ELSE {DONE} END AS state,
+       {as_number_sql("search_key")},
+       CASE WHEN source IN ('provider', 'cache') AND status <> 'failed' AND state = {DONE}
+            THEN part ELSE 0 END
+FROM ({{}})
 """
 # An empty answer is not believed if a later canary failed too.
 _EMPTY_AT = """
@@ -47,30 +54,138 @@ FROM (
         SELECT provider, max(started_at) AS doubted_at FROM attempts
         WHERE purpose = 'probe' AND outcome <> 'ok' GROUP BY ALL
     ) USING (provider)
-    WHERE doubted_at IS NULL OR started_at > doubted_at
+    WHERE (doubted_at IS NULL OR started_at > doubted_at) AND epoch(started_at) >= $empty
 ) GROUP BY ALL
+"""
+_PAGES_TO_REDO = "SELECT canonical_url FROM pages WHERE status = 'failed' AND epoch(finished_at) < $failed"
+_UNREAD = """
+SELECT url, canonical_url, results.provider, provider_id, priority, tenant, query_id
+FROM results JOIN queries USING (query_id)
+ANTI JOIN (FROM pages WHERE status = 'ok' OR epoch(finished_at) >= $failed) USING (canonical_url)
+WHERE rank <= $top AND ($trial::VARCHAR[] IS NULL OR query_id IN (SELECT unnest($trial::VARCHAR[])))
+"""
+# Of a page's tickets the last bought counts, and of what is said of that ticket, the most conclusive.
+_OPEN_TICKETS = """
+SELECT ticket FROM (
+    SELECT ticket, ticket->>'search_key' AS search_key, (ticket->>'bought_at')::DOUBLE AS bought_at
+    FROM (SELECT unnest(tickets::JSON[]) AS ticket FROM attempts WHERE tickets IS NOT NULL)
+    QUALIFY 1 = row_number() OVER (
+        PARTITION BY search_key, ticket->>'provider', ticket->>'page'
+        ORDER BY bought_at DESC, (ticket->>'void') IS NULL, (ticket->>'id') IS NULL,
+                 (ticket->>'arrived') IS NULL
+    )
+) AS last
+ANTI JOIN queries ON queries.search_key = last.search_key AND epoch(finished_at) >= bought_at
+WHERE (ticket->>'void') IS NULL
 """
 _KNOWN_GOOD = """
 SELECT provider, unnest(arg_max(sent_query, finished_at, 3)) FROM ({})
 WHERE status = 'ok' AND source IN ('provider', 'cache') AND sent_query NOT LIKE '%://%' GROUP BY provider
 """
+_LATEST_BUDGET = "SELECT (settings ->> '$.budget')::DOUBLE FROM runs ORDER BY started_at DESC LIMIT 1"
 _LATEST_PARTS = 16
 
 
-def load(work: Workspace, *, retry_empty: bool) -> None:
-    """Fill the scratch files from the parts, so that they cannot disagree with them."""
-    folder, empty_at = work.folder.path, work.ids.empty_at
-    with connect(folder, small=True) as db:
-        db.execute(f"CREATE VIEW rows AS {select_parts(folder, 'queries', parts(folder, 'queries'))}")
-        for batch in db.sql(_FINISHED).to_arrow_reader(50_000):
+class FolderState:
+    """What earlier runs have done, indexed in one scratch file, which goes with `close`.
+
+    A --retry flag redoes what failed, or came back empty, before the retry began. That moment stays in the
+    folder until the retry is through, so that after a stop the same command buys only the rest.
+    """
+
+    def __init__(self, folder: Folder, settings: Settings) -> None:
+        config = settings.config
+        self.folder = folder
+        self.scratch = scratch = Scratch(folder.scratch / "index.sqlite")
+        self.ids = RowIds(scratch, settings.options, settings.priority)
+        self.answers = FolderAnswers(folder, scratch, keeps_all=config.similar.enabled)
+        self.backlog = Backlog(scratch, folder.caught_up)
+        self.tickets: dict[str, list[Ticket]] = {}  # tasks that are paid for and not collected, by search key
+        self.canaries = known_good(folder, settings.options, [each.name for each in settings.chain])
+        self._top = config.pages.top
+        self._retrying: dict[str, float] = folder.manifest.get("retrying", {})
+        self._redo_before = {  # by status
+            status: self._retrying.get(status, time.time()) if asked else 0.0
+            for status, asked in (("failed", settings.retry_failed), ("empty", settings.retry_empty))
+        }
+        with connect(folder.path, small=True) as db:
+            self._load_searches(db)
+            if any(isinstance(each.provider, QueuedProvider) for each in settings.chain):  # in either mode
+                for (text,) in db.execute(_OPEN_TICKETS).fetchall():
+                    ticket = msgspec.json.decode(text, type=Ticket)
+                    self.tickets.setdefault(ticket.search_key, []).append(ticket)
+        for pages in scan(folder.path, "pages", ["canonical_url", *REMEMBERED]):
+            for page in pages.to_pylist():
+                self.backlog.remember(Page("", **page))
+
+    def unread_hits(self, trial: list[str] | None) -> Iterator[PageRequest]:
+        """The top hits whose pages are still to be read. A `trial` is the ids of the only rows that count."""
+        if self._top:
+            with connect(self.folder.path, small=True) as db:
+                db.execute(_UNREAD, {"top": self._top, "failed": self._redo_before["failed"], "trial": trial})
+                while rows := db.fetchmany(4096):
+                    yield from (PageRequest(*row) for row in rows)
+
+    def count_unread(self, trial: list[str] | None) -> int:
+        if not self._top:
+            return 0
+        with connect(self.folder.path, small=True) as db:
+            count = f"SELECT count(DISTINCT canonical_url) FROM ({_UNREAD})"
+            return int(db.execute(count, {"top": self._top, "failed": 0, "trial": trial}).fetchall()[0][0])
+
+    def forget_redone(self, to_do: Iterable[list[Query]], trial: list[str] | None) -> None:
+        """Remove the rows and pages that a --retry flag has planned again, so that they are pending."""
+        if not (asked := {status: began for status, began in self._redo_before.items() if began}):
+            return
+        keys: list[str] = []
+        urls = {hit.canonical_url for hit in self.unread_hits(trial)}
+        for window in to_do:
+            keys += (query.query_id for query in window if query.failed_before)
+            urls.update(query.url for query in window if isinstance(query, UrlQuery))
+        with connect(self.folder.path, small=True) as db:
+            failed = db.execute(_PAGES_TO_REDO, {"failed": self._redo_before["failed"]}).fetchall()
+        pages = [url for (url,) in failed if url in urls]
+        self.folder.describe({"retrying": self._retrying | asked})
+        self.folder.forget(keys + pages)
+        self.backlog.forget(pages)
+
+    def end_retry(self) -> None:
+        """Nothing is pending, so the next --retry flag starts anew."""
+        if self.folder.manifest.get("retrying"):
+            self.folder.describe({"retrying": {}})
+
+    def close(self) -> None:
+        self.ids.release()
+        self.answers.index.release()
+        self.scratch.close()
+
+    def _load_searches(self, db: DuckDBPyConnection) -> None:
+        path = self.folder.path
+        finished = _FINISHED.format(
+            select_parts(path, "queries", parts(path, "queries")), **self._redo_before
+        )
+        for batch in db.sql(finished).to_arrow_reader(50_000):
             ids, states, keys, holders = (np.from_dlpack(column).astype(np.int64) for column in batch.columns)
-            work.ids.load(ids, states)
-            held = (holders > 0) & ((states == ANSWERED) | (states == EMPTY) & (not retry_empty))
-            work.answers.load(keys[held], holders[held])
-        db.execute(_EMPTY_AT)
-        while not retry_empty and (found := db.fetchmany(20_000)):
-            done = work.ids.get(np.array([from_id(query_id) for query_id, _ in found]))
-            empty_at |= {query_id: tuple(names) for query_id, names in compress(found, done == NOT_DONE)}
+            self.ids.load(ids, states)
+            self.answers.load(keys[holders > 0], holders[holders > 0])
+        db.execute(_EMPTY_AT, {"empty": self._redo_before["empty"] or self._retrying.get("empty", 0)})
+        while found := db.fetchmany(20_000):
+            pending = self.ids.get(np.array([from_id(query_id) for query_id, _ in found])) == NOT_DONE
+            self.ids.empty_at |= {query_id: tuple(names) for query_id, names in compress(found, pending)}
+
+
+def with_folder_settings(folder: Folder, settings: Settings) -> Settings:
+    """The settings, with the folder's budget if they give none."""
+    if settings.budget is not None:
+        return settings
+    if "budget_usd" in folder.manifest:
+        budget = folder.manifest["budget_usd"]
+    else:
+        with connect(folder.path, small=True) as db:
+            (budget,) = db.execute(_LATEST_BUDGET).fetchone() or (None,)
+    settings = replace(settings, config=msgspec.structs.replace(settings.config, budget=budget))
+    settings.require_prices(settings.options)
+    return settings
 
 
 def known_good(
@@ -142,38 +257,6 @@ def spent_usd(folder: Folder) -> float:
     return math.fsum(
         sum(rows.to_pydict()["cost_usd"]) for rows in scan(folder.path, "attempts", ["cost_usd"])
     )
-
-
-def forget_redone(work: Workspace, top: int, *, retry_failed: bool) -> None:
-    """Remove the failed or empty rows, and the failed pages, that are about to be tried again."""
-    assert work.spool
-    keys: list[str] = []
-    urls = {hit.canonical_url for hit in unread_hits(work, top, True)} if retry_failed else set()
-    for window in work.spool.windows(4096):
-        keys += (query.query_id for query in window if query.failed_before)
-        urls.update(query.url for query in window if retry_failed and isinstance(query, UrlQuery))
-    for rows in scan(work.folder.path, "pages", ["canonical_url", "status"]):
-        keys += [
-            row["canonical_url"]
-            for row in rows.to_pylist()
-            if row["status"] == "failed" and row["canonical_url"] in urls
-        ]
-    work.folder.forget(keys)
-    work.pages.forget(keys)
-
-
-def count_unread(work: Workspace, top: int) -> int:
-    with connect(work.folder.path, small=True) as db:
-        count = f"SELECT count(DISTINCT canonical_url) FROM ({_UNREAD})"
-        db.execute(count, {"top": top, "retry_failed": False, "trial": work.trial})
-        return int(db.fetchall()[0][0])
-
-
-def unread_hits(work: Workspace, top: int, retry_failed: bool) -> Iterator[PageRequest]:
-    with connect(work.folder.path, small=True) as db:
-        db.execute(_UNREAD, {"top": top, "retry_failed": retry_failed, "trial": work.trial})
-        while rows := db.fetchmany(4096):
-            yield from (PageRequest(*row) for row in rows)
 
 
 def _shown(value: object) -> str:

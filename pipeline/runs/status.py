@@ -33,7 +33,6 @@ class Status(Summary):
     rate: float | None = None  # rows a second: of late, or over the whole run once it has ended
     time_left_s: float | None = None  # at that rate
     waiting_for: str | None = None  # what holds a running run back
-    budget_usd: float | None = None
     bound: str | None = None  # `waiting_for` in a fixed word, as in `attempts.bound`
 
 
@@ -107,6 +106,8 @@ def _add_ending(found: Status, ending: Summary, alive: bool) -> None:
         "simulated",
         "listed",
         "duration_s",
+        "this_run",
+        "pending_kinds",
     ):
         setattr(found, name, getattr(ending, name))
     if not alive:
@@ -115,7 +116,7 @@ def _add_ending(found: Status, ending: Summary, alive: bool) -> None:
 
 
 def _add_progress(found: Status, progress: LiveFigures, alive: bool) -> None:
-    found.queries_pending, found.pages_pending = progress.rows_left, progress.pages_left
+    found.queries_pending, found.pages_pending = progress.rows_left, progress.left.get("pages", 0)
     found.queries_beyond_limit, found.simulated = progress.beyond_limit, progress.simulated
     found.pending_reasons, found.listed = progress.pending_reasons, progress.listed
     if alive and found.started_at:

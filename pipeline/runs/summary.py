@@ -1,6 +1,5 @@
-"""How a run folder stands, and how one invocation is going."""
+"""How a run folder stands, counted from its tables."""
 
-from collections import Counter
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
 from pathlib import Path
@@ -20,6 +19,11 @@ FROM queries {join} GROUP BY ALL
 _BESIDE_LIST = {"listed": "inputs.query_id IS NOT NULL", "join": "LEFT JOIN inputs USING (query_id)"}
 _ALONE = {"listed": "true", "join": ""}
 _UNLISTED = "SELECT status, sum(n) FROM counts WHERE NOT listed GROUP BY 1"
+_ANSWERED = "SELECT sum(n) FROM counts WHERE listed AND status <> 'failed'"
+_ROWS_ANSWERED = """
+SELECT (SELECT max(row_number) FROM inputs) - count(DISTINCT row_number)
+FROM inputs ANTI JOIN (FROM queries WHERE status <> 'failed') USING (query_id)
+"""
 # Each column is a field of `Summary`.
 _TOTALS = """
 FROM (
@@ -57,31 +61,18 @@ _MOST_WARNING_KINDS = 20
 
 
 @dataclass(slots=True)
-class Tally:
-    """This invocation so far."""
+class ThisRun:
+    """What one invocation added to the folder."""
 
-    rows_to_do: int | None = None  # None while a stream is still being read
-    rows_read: int = 0
-    rows_done: int = 0
-    failed: int = 0
-    duplicates: int = 0
-    cached: int = 0
+    searches: int = 0  # that it finished, duplicates included
+    cache_hits: int = 0
     requests: int = 0
-    rate_limited: int = 0
     cost_usd: float = 0.0
-    pages_done: int = 0
-    pages_to_do: int = 0
-    pending_reasons: Counter[str] = field(default_factory=Counter)
-    retries: int = 0  # requests that failed in a way that is tried again
-    beyond_limit: int = 0  # rows that are not done, and that a trial leaves
-    waiting_for: str | None = None
-    bound: str | None = None  # what holds the pace back
-    all_listed: bool = False  # the list is read, and has every row that the folder holds
 
 
 @dataclass(slots=True)
 class Summary:
-    """The outcome of a run. Counts and costs cover the whole folder, earlier invocations included.
+    """The outcome of a run. Apart from `this_run`, counts and costs cover the whole folder.
 
     Only the failures and warnings of rows that are no longer in the list are left out.
     """
@@ -118,6 +109,13 @@ class Summary:
     listed: bool = False  # whether `inputs` holds the whole of the latest list
     unlisted: dict[str, int] = field(default_factory=dict)  # rows that only earlier lists had, by status
     notes: list[str] = field(default_factory=list)  # what was asked for and had no effect
+    pending_kinds: list[str] = field(
+        default_factory=list
+    )  # `pending_reasons` in fixed words, such as "budget"
+    budget_usd: float | None = None
+    rows_total: int = 0  # of the user's list; `queries_*` count searches, and a row may make several
+    rows_answered: int = 0  # every search of them
+    this_run: ThisRun = field(default_factory=ThisRun)
 
     @property
     def exit_code(self) -> int:
@@ -125,7 +123,7 @@ class Summary:
             return 130
         if self.queries_pending > self.queries_beyond_limit or self.pages_pending or self.stopped:
             return 4
-        return 3 if self.queries_failed else 0
+        return 3 if self.queries_failed or self.pages_failed > self.pages_ok else 0
 
     def as_dict(self) -> dict[str, Any]:
         return asdict(self)
@@ -146,6 +144,8 @@ class Summary:
         if in_list:
             self.queries_pending = in_list - _number(db, "SELECT sum(n) FROM counts WHERE listed")
             self.unlisted = dict(db.execute(_UNLISTED).fetchall())
+            self.rows_total = _number(db, "SELECT max(row_number) FROM inputs")
+            self.rows_answered = _number(db, _ANSWERED if self.rows_total == in_list else _ROWS_ANSWERED)
         if "failed" in self.unlisted:
             db.execute(_WITHOUT_OLD_FAILURES)
         [totals] = records(db.execute(_TOTALS))

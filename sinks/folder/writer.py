@@ -160,6 +160,7 @@ class Folder:
         self.scratch = path / "scratch"  # indexes that are rebuilt from the parts at every start
         self.manifest = read_manifest(path) or {}
         self._forgotten = path / "journal" / "forgotten.parquet"
+        self._journal: Journal | None = None
         self._drafts: list[TableDraft] = []
         shutil.rmtree(self.scratch, ignore_errors=True)
         self.scratch.mkdir()
@@ -198,7 +199,8 @@ class Folder:
         sync_directory(self.path / "journal")
         with editing(self.path) as catalog:
             catalog.open_segment = self._number
-        return Journal(self.path / "journal", self._number, run_id, SEGMENT_BYTES, on_trouble)
+        self._journal = Journal(self.path / "journal", self._number, run_id, SEGMENT_BYTES, on_trouble)
+        return self._journal
 
     async def keep(self, journal: Journal) -> None:
         """Sync the journal and turn it into parts until cancelled: often at first, then in larger parts."""
@@ -222,9 +224,9 @@ class Folder:
         except OSError as error:
             journal.give_up_reserve(error)
 
-    async def caught_up(self, journal: Journal) -> None:
+    async def caught_up(self) -> None:
         """Wait while answers arrive faster than they become parts: readers hold the journal in memory."""
-        while len(journal.finished) > 1 and not journal.trouble:
+        while self._journal and len(self._journal.finished) > 1 and not self._journal.trouble:
             await trio.sleep(0.01)
 
     def close(self) -> None:

@@ -2,20 +2,22 @@
 
 from collections.abc import Awaitable, Callable, Iterable
 from hashlib import blake2b
-from pathlib import Path
 
 import msgspec
 import trio
 
 from querymill.stages.pages.crawl import host_of
-from querymill.stages.records import PRIORITIES, PageRequest, UrlQuery
-from querymill.stages.sqlite import open_scratch, writing
+from querymill.stages.records import PRIORITIES, Page, PageRequest, UrlQuery
+from querymill.stages.sqlite import Scratch, writing
+
+REMEMBERED = ("status", "service", "title", "published_at", "error")  # enough to answer a row that is a URL
 
 # A page waits until its `request` is taken. A line counts one host's waiting pages of one priority.
 # The longest go first: at a fixed pace per host, they decide when the run ends.
 _SCHEMA = """
 CREATE TABLE pages (id INTEGER PRIMARY KEY, url BLOB UNIQUE, host TEXT, priority INTEGER, request BLOB);
 CREATE INDEX waiting ON pages (host, priority) WHERE request NOT NULL;
+CREATE TABLE read (url TEXT PRIMARY KEY, page BLOB) WITHOUT ROWID;
 CREATE TABLE rows (url TEXT, query BLOB);
 CREATE INDEX rows_by_url ON rows (url);
 CREATE TABLE lines (
@@ -44,16 +46,21 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Backlog:
-    """A scratch queue of page requests. Its file is replaced on opening and removed on closing."""
+    """A queue of page requests, and a memory of the pages that are read, in a run's scratch file.
 
-    def __init__(self, path: Path) -> None:
+    `caught_up` holds the next page back while those that were read are still being stored.
+    """
+
+    def __init__(
+        self,
+        scratch: Scratch,
+        caught_up: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint_if_cancelled,
+    ) -> None:
         self.added = 0  # distinct pages
-        # Holds the next page back while those that were read are still being stored.
-        self.caught_up: Callable[[], Awaitable[None]] = trio.lowlevel.checkpoint_if_cancelled
+        self.caught_up = caught_up
         self._taken = 0
-        self._path = path
-        with writing(path):
-            self._db = open_scratch(path, _SCHEMA, cache_mb=32)
+        self._path = scratch.path
+        self._db = scratch.add(_SCHEMA)
 
     @property
     def waiting(self) -> int:
@@ -87,9 +94,18 @@ class Backlog:
         found = self._db.execute("SELECT query FROM rows WHERE url = ? ORDER BY rowid", (url,))
         return [msgspec.msgpack.decode(body, type=UrlQuery) for (body,) in found]
 
-    def close(self) -> None:
-        self._db.close()
-        self._path.unlink(missing_ok=True)
+    def remember(self, page: Page) -> None:
+        brief = _encode(Page("", "", **{name: getattr(page, name) for name in REMEMBERED}))
+        with writing(self._path):
+            self._db.execute("REPLACE INTO read VALUES (?, ?)", (page.canonical_url, brief))
+
+    def forget(self, canonical_urls: Iterable[str]) -> None:
+        self._db.executemany("DELETE FROM read WHERE url = ?", ((url,) for url in canonical_urls))
+
+    def known(self, canonical_url: str) -> Page | None:
+        """A page that is read already, with only the fields that are `REMEMBERED`."""
+        found = self._db.execute("SELECT page FROM read WHERE url = ?", (canonical_url,)).fetchone()
+        return msgspec.msgpack.decode(found[0], type=Page) if found else None
 
 
 def _columns(request: PageRequest) -> tuple[bytes, str, int, bytes]:

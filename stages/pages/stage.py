@@ -1,14 +1,14 @@
 """The pages stage. It reads the top hits of outcomes, the rows that are URLs, and what callers ask for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Protocol
 
 import trio
 from msgspec.structs import replace
 
 from querymill.stages.approval import Action, Approve, refusal
 from querymill.stages.cache.stage import Cache
+from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.flights import Caller, Flights
 from querymill.stages.pages.backlog import Backlog
 from querymill.stages.pages.reader import PageReader
@@ -22,21 +22,17 @@ from querymill.stages.records import (
     Outcome,
     Page,
     PageRequest,
+    Progress,
     Query,
     ReaderTry,
     UrlQuery,
 )
+from querymill.stages.stage import Sink
 from querymill.stages.urls import canonical
 
 APPROVAL = "approval"  # stands in `Page.tried` for a refusal
 GRACE_S = 3  # after a stop, for pages that are already being fetched
 _CUT_SHORT = Deferral("stopped", "Stopped before it was read.")
-
-
-class PageLog(Protocol):
-    def rows(self, outcomes: list[Outcome]) -> None: ...
-    def page(self, page: Page | Deferral) -> None: ...
-    def known_page(self, canonical_url: str) -> Page | None: ...
 
 
 @dataclass
@@ -45,22 +41,30 @@ class Pages:
 
     reader: PageReader
     nursery: trio.Nursery
-    log: PageLog
+    sink: Sink
     backlog: Backlog | None
     cache: Cache | None
     approve: Approve | None
 
     def __post_init__(self) -> None:
         self.schedule = Schedule(self.reader.settings)
+        self.progress = Progress("pages", to_do=self.backlog.added if self.backlog else 0)
         self._flights = Flights[Caller[Page | Deferral]]()
         self._scopes: dict[str, trio.CancelScope] = {}
         self._stopped = trio.Event()
         self.nursery.start_soon(self._cut_short)
 
+    @property
+    def fetchers(self) -> list[Fetcher]:
+        return [service.fetcher for service in self.reader.services.values()]
+
     async def run(self) -> None:
-        """Read the backlog, until the schedule is closed and all is done, or until `stop`."""
+        """Read the backlog, until `close` has been called and all is done, or until `stop`."""
         if self.backlog:
             await self.schedule.drain(self.backlog, self._read_in_turn)
+
+    def close(self) -> None:
+        self.schedule.close()
 
     def stop(self) -> None:
         self.schedule.stop()
@@ -68,26 +72,29 @@ class Pages:
 
     def follow(self, outcomes: Sequence[Outcome]) -> None:
         """Queue the top hits of these searches."""
-        if self.backlog and (top := self.reader.settings.top):
-            self.backlog.add(
-                _request(outcome.query, hit.url, hit.canonical_url, outcome.result.provider, hit.provider_id)
-                for outcome in outcomes
-                if isinstance(outcome.result, Answer)
-                for hit in outcome.result.hits[:top]
-                if not self.log.known_page(hit.canonical_url)
+        if self.backlog and (top := self.reader.settings.top) and not self._stopped.is_set():
+            self._queue(
+                self.backlog,
+                (
+                    _request(
+                        outcome.query, hit.url, hit.canonical_url, outcome.result.provider, hit.provider_id
+                    )
+                    for outcome in outcomes
+                    if isinstance(outcome.result, Answer)
+                    for hit in outcome.result.hits[:top]
+                    if not self._known(hit.canonical_url)
+                ),
             )
-            self.schedule.wake()
 
     def set_aside(self, query: Query) -> bool:
-        """Queue this row if it is a URL and there is a backlog. Its outcome then goes straight to the log."""
+        """Queue this row if it is a URL and there is a backlog. Its outcome goes straight to the sink."""
         if not (self.backlog and isinstance(query, UrlQuery)):
             return False
-        if page := self.log.known_page(query.url):
-            self.log.rows([_duplicate(query, page, None)])
+        if page := self._known(query.url):
+            self.sink.rows([_duplicate(query, page, None)])
         else:
             self.backlog.park(query)
-            self.backlog.add([_request(query, query.text, query.url)])
-            self.schedule.wake()
+            self._queue(self.backlog, [_request(query, query.text, query.url)])
         return True
 
     async def read_row(self, row: UrlQuery) -> Outcome:
@@ -104,11 +111,11 @@ class Pages:
         """Callers of one URL share one read, which ends early only when all of them have left."""
         url = request.canonical_url
         why = await refusal(self.approve, Action("fetch", request.url, request.tenant, correlation_id))
-        known = self.log.known_page(url)
+        known = self._known(url)
         if why:
             refused = Page(request.url, url, "failed", error=why, tried=[ReaderTry(APPROVAL, why)])
             if not known and url not in self._flights:
-                self.log.page(refused)
+                self._record(refused)
             return refused
         if known:
             return known
@@ -123,6 +130,23 @@ class Pages:
                 self._land(url, _CUT_SHORT)
         return page if leads or isinstance(page, Deferral) else replace(page, cost_usd=0.0)
 
+    def _queue(self, backlog: Backlog, requests: Iterable[PageRequest]) -> None:
+        backlog.add(requests)
+        self.progress.to_do = backlog.added
+        self.schedule.wake()
+
+    def _known(self, canonical_url: str) -> Page | None:
+        return self.backlog.known(canonical_url) if self.backlog else None
+
+    def _record(self, page: Page | Deferral) -> None:
+        if isinstance(page, Deferral):
+            self.progress.deferrals.add(page)
+            return
+        self.sink.write("pages", [page])
+        self.progress.done += 1
+        if self.backlog:
+            self.backlog.remember(page)
+
     async def _fly(
         self, scope: trio.CancelScope, request: PageRequest, prefer: Prefer | None, turn: Turn | None
     ) -> None:
@@ -135,7 +159,7 @@ class Pages:
                 page = await self.reader.read(request, prefer=prefer, turn=turn)
                 if self.cache and isinstance(page, Page):
                     self.cache.put_page(name, page)
-            self.log.page(page)
+            self._record(page)
             self._land(request.canonical_url, page)
 
     def _land(self, url: str, page: Page | Deferral) -> None:
@@ -148,12 +172,14 @@ class Pages:
         page = await self.read(request, turn=turn)
         if self.backlog and (rows := self.backlog.parked(request.canonical_url)):
             first, *others = rows
-            self.log.rows([_outcome(first, page), *(_duplicate(row, page, first.query_id) for row in others)])
+            self.sink.rows(
+                [_outcome(first, page), *(_duplicate(row, page, first.query_id) for row in others)]
+            )
 
     async def _cut_short(self) -> None:
         await self._stopped.wait()
-        for service in self.reader.services.values():
-            await service.fetcher.landed_all()
+        for fetcher in self.fetchers:
+            await fetcher.landed_all()
         await trio.sleep(GRACE_S)
         for url in list(self._flights):
             self._land(url, _CUT_SHORT)

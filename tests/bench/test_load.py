@@ -13,8 +13,6 @@ from querymill.bench.heat import HeatLog, open_heat
 from querymill.bench.knee import read_curve
 from querymill.bench.load import Ramp
 from querymill.config.settings import make_settings
-from querymill.mill import Wiring
-from querymill.runs.summary import Tally
 from querymill.sandbox.settings import SandboxSettings
 from querymill.sandbox.transport import SandboxTransport
 from querymill.stages.limit.budget import Budget
@@ -27,14 +25,14 @@ async def climbed(most=5000, ceiling=math.inf, concurrency=64, **server):
     [endpoint], numbers = setup.chain, count()
     endpoint.policy = replace(endpoint.policy, headroom=1)
     transport = SandboxTransport(SandboxSettings(canned=True, **server))
-    log = HeatLog(Mock(), Tally(), print)
+    log = HeatLog(Mock(), Budget())
 
     async def offer(queries):
         names = [str(next(numbers)) for _ in range(queries)]
         await outbox.send([Query(name, f"query {name}", setup.options, name) for name in names])
 
-    ramp, wiring = Ramp(log, offer, most, 2, ceiling), Wiring(log, Budget(), transport=transport)
-    async with open_heat(setup, endpoint, wiring, trio.Event()) as (mill, outbox):
+    ramp = Ramp(log, offer, most, 2, ceiling)
+    async with open_heat(setup, endpoint, log, trio.Event(), transport=transport) as (mill, outbox):
         await ramp.climb()
         mill.stop()
     return read_curve(endpoint, ramp), transport.log

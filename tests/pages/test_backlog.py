@@ -1,7 +1,5 @@
 """The queue of pages and its scheduling, in virtual time."""
 
-from contextlib import closing
-
 import pytest
 import trio
 from hypothesis import given
@@ -14,12 +12,13 @@ from querymill.stages.pages.backlog import Backlog
 from querymill.stages.pages.schedule import Schedule
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import PRIORITIES
+from querymill.stages.sqlite import Scratch
 
 
 @pytest.fixture
 def backlog(tmp_path):
-    with closing(Backlog(tmp_path / "backlog")) as opened:
-        yield opened
+    with Scratch(tmp_path / "backlog") as scratch:
+        yield Backlog(scratch)
 
 
 def pages(host, count):
@@ -49,7 +48,8 @@ def test_each_page_comes_once_at_its_highest_priority(tmp_path_factory, rows):
     wanted = {}
     for page in sorted(requests, key=lambda page: PRIORITIES.index(page.priority)):
         wanted.setdefault(page.url, page)
-    with closing(Backlog(tmp_path_factory.mktemp("backlog") / "file")) as backlog:
+    with Scratch(tmp_path_factory.mktemp("backlog") / "file") as scratch:
+        backlog = Backlog(scratch)
         backlog.add(requests)
         assert backlog.added == backlog.waiting == len(wanted)
         taken = list(iter(backlog.take, None))
@@ -62,11 +62,11 @@ def test_each_page_comes_once_at_its_highest_priority(tmp_path_factory, rows):
 def test_the_file_is_scratch(tmp_path):
     path = tmp_path / "backlog"
     path.write_text("left by a crash")
-    Backlog(path).close()
+    Scratch(path).close()
     assert not path.exists()
     path.write_text("a file, not a folder")
     with pytest.raises(StorageError, match="cannot write"):
-        Backlog(path / "backlog")
+        Scratch(path / "backlog")
 
 
 async def test_slow_and_paced_hosts_hold_up_no_other(backlog, autojump_clock):

@@ -1,6 +1,6 @@
 """The pages stage as a whole, in virtual time: what feeds it, and how duplicates share a read."""
 
-from contextlib import asynccontextmanager, closing
+from contextlib import asynccontextmanager
 
 import httpx
 import pytest
@@ -13,7 +13,8 @@ from querymill import DeadlineExceeded
 from querymill.stages.identity import identified
 from querymill.stages.pages.backlog import Backlog
 from querymill.stages.pages.stage import GRACE_S, Pages
-from querymill.stages.records import Answer, Failure, Hit, Options, Outcome, Page, Query, UrlQuery
+from querymill.stages.records import Answer, Failure, Hit, Options, Outcome, Query, UrlQuery
+from querymill.stages.sqlite import Scratch
 
 A = "https://a.test"
 
@@ -21,16 +22,16 @@ A = "https://a.test"
 class Log:
     def __init__(self):
         self.outcomes, self.pages = [], []
-        self.rows, self.page = self.outcomes.extend, self.pages.append
+        self.rows = self.outcomes.extend
 
-    def known_page(self, url):
-        return next((p for p in self.pages if isinstance(p, Page) and p.canonical_url == url), None)
+    def write(self, table, rows):
+        self.pages += rows
 
 
 @pytest.fixture
 def backlog(tmp_path):
-    with closing(Backlog(tmp_path / "backlog")) as opened:
-        yield opened
+    with Scratch(tmp_path / "backlog") as scratch:
+        yield Backlog(scratch)
 
 
 @asynccontextmanager
@@ -66,8 +67,8 @@ async def test_hits_and_rows_that_name_one_page_share_one_read(backlog, autojump
             assert pages.set_aside(row(f"{A}/1#top", query_id))
             await trio.sleep(delay)
     assert [hop.url for _, hop in web.hops if not hop.robots] in ([f"{A}/1", f"{A}/2"], [f"{A}/2", f"{A}/1"])
-    assert len(pages.log.pages) == backlog.added == 2
-    assert [(o.query.query_id, o.source, o.duplicate_of, o.attempts) for o in pages.log.outcomes] == [
+    assert len(pages.sink.pages) == backlog.added == 2
+    assert [(o.query.query_id, o.source, o.duplicate_of, o.attempts) for o in pages.sink.outcomes] == [
         ("queued", "provider", None, 1),
         ("in flight", "duplicate", "queued", 0),
         ("read", "duplicate", None, 0),
@@ -99,7 +100,7 @@ async def test_a_read_goes_on_while_anyone_waits_for_it(patience, texts, autojum
         await trio.sleep(1)
         await read(patience)
         await trio.sleep(60)
-        assert ([page.text for page in pages.log.pages], web.starts()) == (texts, [0])
+        assert ([page.text for page in pages.sink.pages], web.starts()) == (texts, [0])
         assert (await pages.read(request(f"{A}/1"))).status == "ok"
 
 
@@ -126,5 +127,5 @@ async def test_a_stop_gives_pages_in_flight_a_moment_and_leaves_their_rows_pendi
         pages.set_aside(row("https://b.test/slow"))
         pages.nursery.start_soon(stop)
         await pages.run()
-    quick, slow = (outcome.result for outcome in pages.log.outcomes)
+    quick, slow = (outcome.result for outcome in pages.sink.outcomes)
     assert (len(quick.hits), slow.kind, trio.current_time()) == (1, "stopped", 1 + GRACE_S)

@@ -13,9 +13,9 @@ from trio.testing import MockClock
 from querymill.cli.wording import progress_line, status_lines
 from querymill.config.settings import make_settings
 from querymill.runs import progress
+from querymill.runs.progress import Watcher
 from querymill.runs.run import Run
 from querymill.runs.status import status
-from querymill.runs.watcher import Watcher
 from querymill.sources import open_source
 from querymill.stages.fetch.bounds import Workload
 

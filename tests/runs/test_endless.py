@@ -3,7 +3,7 @@
 import trio
 
 from querymill.runs.ids import StreamIds
-from querymill.runs.recent import RecentAnswers
+from querymill.runs.memory import RecentAnswers
 from querymill.stages.cache.settings import CacheSettings
 from querymill.stages.dedup import Finished
 from querymill.stages.records import Answer, Failure, Options, Row

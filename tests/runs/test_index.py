@@ -12,6 +12,7 @@ from querymill.runs import ids
 from querymill.runs.index import HashIndex
 from querymill.stages import identity
 from querymill.stages.records import Options, Row
+from querymill.stages.sqlite import Scratch
 
 seeded = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 hashes = st.sampled_from([0, 1, -1, 2**63 - 1, -(2**63), *(n * 2**41 + n % 3 for n in range(20))])
@@ -21,7 +22,8 @@ hashes = st.sampled_from([0, 1, -1, 2**63 - 1, -(2**63), *(n * 2**41 + n % 3 for
 @given(st.lists(st.dictionaries(hashes, st.integers(1, 2**32 - 1))), st.lists(hashes))
 def test_the_index_is_a_dict_also_when_its_slots_run_out(tmp_path_factory, batches, asked):
     expected = {}
-    with HashIndex(tmp_path_factory.mktemp("index") / "index", slots=7) as index:
+    with Scratch(tmp_path_factory.mktemp("index") / "index") as scratch:
+        index = HashIndex(scratch, slots=7)
         for batch in batches:
             index.put(np.array(list(batch), np.int64), np.array(list(batch.values()), np.int64))
             expected |= batch
@@ -40,7 +42,8 @@ def released_id(text, earlier):
 @given(st.lists(st.lists(st.sampled_from("abcdeé"))))
 def test_ids_do_not_depend_on_how_the_list_is_cut(tmp_path_factory, batches):
     seen, streamed = Counter(), ids.StreamIds(Options(), "normal", 10_000)
-    with ids.RowIds(tmp_path_factory.mktemp("ids") / "ids", Options(), "normal") as known:
+    with Scratch(tmp_path_factory.mktemp("ids") / "ids") as scratch:
+        known = ids.RowIds(scratch, Options(), "normal")
         for batch in batches:
             for text, query in zip(batch, known.identify(list(map(Row, batch))), strict=True):
                 assert query.query_id == released_id(text, seen[text])

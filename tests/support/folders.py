@@ -7,8 +7,8 @@ from trio.testing import MockClock
 
 from querymill.config.settings import make_settings
 from querymill.runs.inputs import Inputs
+from querymill.runs.progress import Watcher
 from querymill.runs.run import Run
-from querymill.runs.watcher import Watcher
 from querymill.sinks import sql
 from querymill.sinks.folder import database
 from querymill.sinks.folder.parts import convert_all
@@ -17,6 +17,7 @@ from querymill.sinks.folder.writer import open_folder
 from querymill.sources import open_source
 from querymill.stages.identity import search_key
 from querymill.stages.records import Answer, Attempt, Failure, Feature, Hit, Options, Outcome, Query, Row
+from querymill.stages.sqlite import Scratch
 from querymill.stages.urls import canonical
 from support.virtual import settings
 
@@ -91,8 +92,8 @@ def search(text, result, day=0, *, source="provider", provider="a", features=(),
 
 def write_snapshot(path, day, rows, attempts=()):
     """A folder that was run on that day, with its list of `search` rows, and no results.duckdb."""
-    with open_folder(path) as folder:
-        inputs, queries = Inputs(folder), [each.query for each in rows]
+    with open_folder(path) as folder, Scratch(folder.scratch / "index") as scratch:
+        inputs, queries = Inputs(folder, scratch), [each.query for each in rows]
         listed = [Row(query.text, number=n) for n, query in enumerate(queries, 1)]
         inputs.add(listed, [query.query_id for query in queries])
         inputs.commit()
