@@ -6,9 +6,11 @@ from typing import Protocol, TypeAlias
 
 import trio
 from msgspec import Struct
+from msgspec.structs import replace
 
 from querymill.stages.batch import weight
 from querymill.stages.flights import Flights
+from querymill.stages.identity import differs_in_url_case, former_key
 from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Outcome, Priority, Query, Source
 
 MOST_BYTES = 64 * 2**20  # in the cells of unfinished rows
@@ -126,7 +128,7 @@ class Dedup:
         left = []
         for start in range(0, len(leaders), _RECALLED_AT_ONCE):
             some = leaders[start : start + _RECALLED_AT_ONCE]
-            known = await self._memory.recall([query.key for query in some])
+            known = await _recall(self._memory, some)
             self._release(
                 [_copy(done, query) for key, done in known.items() for query in self._flights.pop(key)]
             )
@@ -161,6 +163,18 @@ class Dedup:
             self._deliver(rows)
             if self._landed:
                 self._landed.unpark_all()
+
+
+async def _recall(memory: Memory, queries: list[Query]) -> dict[str, Finished]:
+    """The finished searches among these, by key."""
+    former = {query.key: key for query in queries if (key := former_key(query))}
+    stored = await memory.recall([*(query.key for query in queries), *former.values()])
+    known = {}
+    for query in queries if stored else ():
+        done = stored.get(query.key) or stored.get(former.get(query.key, ""))
+        if done and not (done.answer and differs_in_url_case(query.text, done.answer.sent_query)):
+            known[query.key] = replace(done, key=query.key)
+    return known
 
 
 def _copy(done: Finished, query: Query) -> Outcome:

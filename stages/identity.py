@@ -1,6 +1,6 @@
 """When two rows are the same row, and when two queries are the same search.
 
-Both hashes are stored in run folders and the cache, so changing either is a change of format.
+Both hashes are stored in run folders and the cache, so a change to either must still find what is stored.
 """
 
 import re
@@ -14,7 +14,11 @@ import msgspec
 from querymill.stages.records import Options, Query, Row, UrlQuery
 from querymill.stages.urls import as_url
 
-_SPECIAL = re.compile(r"[.,;:?!]|OR|AND|NOT")
+_SPECIAL = re.compile(r"[.,;:?!/]|OR|AND|NOT")
+# The part of a word that comes before a URL's path or parameters, in which case matters.
+_BEFORE_PATH = re.compile(
+    r"""://[^/?#]*|\w\.[\w-]+(:\d+)?(?=[/?#])|inurl:|^["'(-]*(?=/)|(?=\?\w+=)""", re.IGNORECASE
+)
 # Gives a high byte for whatever folding may change. It is several times quicker than a pattern.
 _MARKED = bytes(255 if re.match(r"[A-Z.,;:?!]|[^ -~]", chr(byte)) else byte for byte in range(256))
 _FOLDABLE = re.compile("[^²³¹¼-¾\u2070-\u209f\u2150-\u215f]+")  # NFKC would make 10² into 102
@@ -25,7 +29,7 @@ _PUNCTUATION = ".,;:?!。、؟،"
 _encode = msgspec.json.Encoder(order="deterministic").encode
 
 
-def normal(text: str) -> str:
+def normal(text: str, *, fold_urls: bool = False) -> str:
     """Fold case, Unicode form and spaces, and drop sentence punctuation. Keep what changes a search."""
     if text.isascii():
         if text.encode().translate(_MARKED).isascii() and "  " not in text and text.strip() is text:
@@ -37,13 +41,14 @@ def normal(text: str) -> str:
     words = text.split()
     if len(words) > 1 and words[-1] in ("?", "!", "."):
         words.pop()
-    return " ".join(_word(word) for word in words if word != ",") or text
+    return " ".join(_word(word, fold_urls) for word in words if word != ",") or text
 
 
-def _word(word: str) -> str:
+def _word(word: str, fold_urls: bool) -> str:
     if word in _OPERATORS:
         return word
-    word = word.casefold()
+    host = None if fold_urls or word.isalnum() else _BEFORE_PATH.search(word)
+    word = word[: host.end()].casefold() + word[host.end() :] if host else word.casefold()
     bare = word.rstrip(_PUNCTUATION).lstrip("¿¡")
     factorial = bare[-1:].isdigit() and word.endswith("!")
     return word if not bare or factorial or word in _PREFIXES else bare
@@ -75,6 +80,26 @@ def all_identified(queries: Iterable[Query], variant: str = "") -> list[Query]:
 
 def search_key(text: str, options: Options, variant: str = "") -> str:
     return identified(Query("", text, options), variant).key
+
+
+def former_key(query: Query) -> str | None:
+    """The key under which format 2 folders and older cache entries hold this search, if it is another.
+
+    Those folded the case of a URL within a query, so check what is found with `differs_in_url_case`.
+    """
+    text = query.text
+    if not ("/" in text or ":" in text or "?" in text or "#" in text) or isinstance(query, UrlQuery):
+        return None
+    folded = normal(text, fold_urls=True)
+    if folded == normal(text) or search_key(text, query.options) != query.key:  # the latter has a variant
+        return None
+    return blake2b(f"{folded}\n{options_key(query.options)}".encode(), digest_size=16).hexdigest()
+
+
+def differs_in_url_case(text: str, other: str) -> bool:
+    if text == other:
+        return False
+    return normal(text) != normal(other) and normal(text, fold_urls=True) == normal(other, fold_urls=True)
 
 
 def row_hashes(rows: Iterable[Row], variant: str = "") -> bytes:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from querymill.stages.fetch.providers.base import Found, Provider
 from querymill.stages.fetch.providers.queues import Receipt
 from querymill.stages.fetch.retry import RetrySettings
-from querymill.stages.records import Deferral, Failure, Priority, Ticket
+from querymill.stages.records import Deferral, Failure, Priority, SearchPage, Ticket
 
 # What a provider has just shown of itself.
 Sign: TypeAlias = Literal[
@@ -15,6 +15,7 @@ Sign: TypeAlias = Literal[
     "hits",  # it answered a row with hits
     "canary",  # it answered a canary as it had before
     "down",  # a probe failed
+    "recovered",  # it has hits for a page that it had answered with none
     "nothing",  # nothing is left to send, so ordinary traffic will show no more
 ]
 # Events that need no details.
@@ -55,6 +56,13 @@ class Traced(Struct, frozen=True):
     ticket: Ticket
 
 
+class Restored(Struct, frozen=True):
+    """A page of this search was bought before the job began."""
+
+    page: SearchPage
+    found: Found
+
+
 class Heard(Struct, frozen=True):
     sign: Sign
     sent_at: float  # when the request that shows it was sent
@@ -77,7 +85,7 @@ class Promoted(Struct, frozen=True):
     priority: Priority
 
 
-Event: TypeAlias = Prompt | Replied | Polled | Traced | Heard | TurnedAway | Dropped | Promoted
+Event: TypeAlias = Prompt | Replied | Polled | Traced | Restored | Heard | TurnedAway | Dropped | Promoted
 
 
 class LaneStanding(Struct, frozen=True):
@@ -91,7 +99,9 @@ class LaneStanding(Struct, frozen=True):
     open: bool
     proven: bool
     has_hits: bool
+    can_test_empties: bool
     hollow: bool
+    recovered_at: float
     answered_at: float
     others_at_hand: bool  # other queries are failing too, or are ready to be sent
     many_fail: bool

@@ -20,6 +20,7 @@ from querymill.stages.text import printable
 T = TypeVar("T")
 
 MAX_MESSAGE = 500
+_GATEWAY_TIMEOUTS = (504, 524)  # the search may have run behind the gateway; 524 is Cloudflare's
 # The kind of each fault, its words, and whether it may have been billed.
 _FAULTS: dict[Fault, tuple[FailureKind, str, bool]] = {
     "unsendable": ("rejected", "the request cannot be built: {error}", False),
@@ -99,10 +100,12 @@ async def send(
 
     succeeded = 200 <= reply.status < 300
     reply.body = redact_body(reply.body, secret, 16 if succeeded else 8)
+    if link := reply.headers.get("link"):  # a next link is kept as a cursor
+        reply.headers = {**reply.headers, "link": redact(link, secret, 8)}
     try:
         result = read(request, reply)
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
         detail = f"it has no {error}" if isinstance(error, KeyError) else error
         why = f"HTTP {reply.status}, but not a reply of {provider.kind}'s: {detail}"
         return Exchange(Failure("bad_response", why), reply, possibly_billed=succeeded)
-    return Exchange(result, reply)
+    return Exchange(result, reply, possibly_billed=reply.status in _GATEWAY_TIMEOUTS)

@@ -17,18 +17,21 @@ from querymill.stages.fetch.events import (
     Polled,
     Promoted,
     Replied,
+    Restored,
     Sign,
     TurnedAway,
     View,
 )
 from querymill.stages.fetch.jobs import (
     CANARY,
+    NEUTRAL,
     BackingOff,
     Done,
     Doubt,
     InFlight,
     Job,
     Polling,
+    Progress,
     Queue,
     Queued,
     State,
@@ -36,12 +39,24 @@ from querymill.stages.fetch.jobs import (
     most_urgent,
 )
 from querymill.stages.fetch.lane import Lane
-from querymill.stages.fetch.providers.base import Search
+from querymill.stages.fetch.paging import EarlierPages, SavedPages, decoded, encoded
+from querymill.stages.fetch.providers.base import Found, Search
 from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.fetch.routing import step
 from querymill.stages.fetch.sending import Context, Landing
 from querymill.stages.fetch.tickets import KEPT
-from querymill.stages.records import Deferral, Failure, Options, Outcome, Priority, Query, Ticket
+from querymill.stages.identity import former_key
+from querymill.stages.records import (
+    Answer,
+    Deferral,
+    Failure,
+    Options,
+    Outcome,
+    Priority,
+    Query,
+    SearchPage,
+    Ticket,
+)
 
 STOPPED = Deferral("stopped", "Stopped before it was sent.")
 NO_PROVIDER = Deferral(
@@ -60,7 +75,7 @@ class Fetcher:
     `demand` gives the priority of whoever wants a query most, or None once nobody does.
     Queries are told apart by `key`, so no two unfinished ones may share it.
     With `single_try` the caller has other ways, so nothing is retried and no outage is waited out.
-    `tickets` are those that earlier runs left open, by search key. Each is taken out when its query comes.
+    `tickets` and `earlier_pages` are what earlier runs paid for and did not finish, by search key.
     """
 
     def __init__(
@@ -74,6 +89,7 @@ class Fetcher:
         fallback_on_empty: bool = True,
         single_try: bool = False,
         tickets: dict[str, list[Ticket]] | None = None,
+        earlier_pages: EarlierPages | None = None,
     ) -> None:
         self.lanes = lanes
         self.halted: Deferral | None = None if lanes else NO_PROVIDER
@@ -83,6 +99,8 @@ class Fetcher:
         self._finish = finish
         self._demand = demand
         self._tickets = tickets or {}
+        self._saved = SavedPages(context.write, earlier_pages)
+        self._funded: dict[str, tuple[Lane, float]] = {}  # searches of several pages, and the price of one
         self._view = View({}, None, context.retry, spread, fallback_on_empty, single_try)
         self._access: object = None  # the part of the view that says where jobs can go
         self._jobs: dict[str, Job] = {}
@@ -94,7 +112,7 @@ class Fetcher:
         self._alarm_clock = trio.CancelScope()
         self._outcomes: list[Outcome] = []
         self._landed = trio.lowlevel.ParkingLot()
-        self._random = random.Random()
+        self._random = random.Random(random.random())  # so that `random.seed` makes a run repeatable
 
     @property
     def exhausted(self) -> bool:
@@ -127,8 +145,10 @@ class Fetcher:
         now = self._now()
         for query in queries:
             job = Job(query.key, query, self._demand(query) or query.priority, Queued(None, now), ref)
-            if held := self._tickets.pop(query.key, None):
-                job = replace(job, tickets=tuple(filter(self._can_collect, held)))
+            if self._tickets:
+                job = replace(job, tickets=self._inherited_tickets(query))
+            for page in filter(self._can_use, self._saved.of(query.key, now)):
+                job = step(job, Restored(page, decoded(page)), now, self._view)
             self._move(None, step(job, "submitted", now, self._view))
         self._hand_over()
 
@@ -169,9 +189,14 @@ class Fetcher:
     def queues(self, lane: Lane) -> Sequence[Queue]:
         earlier = () if self._view.spread else self.lanes[: self.lanes.index(lane)]
         if earlier and not all(each.away for each in earlier):
-            return (lane.queue,)
+            return (lane.begun, lane.queue)
         # A probe is better spent on a query that has not failed yet.
-        return (self._untried, lane.queue) if lane.health.open else (lane.queue, self._untried)
+        if lane.health.open:
+            return (self._untried, lane.queue, lane.begun)
+        return (lane.begun, lane.queue, self._untried)
+
+    def is_funded(self, job: Job) -> bool:
+        return job.key in self._funded
 
     def canary(self, lane: Lane, *, has_work: bool) -> Job | None:
         health = lane.health
@@ -180,22 +205,38 @@ class Fetcher:
         waiting = self._waiting[lane.name].values()
         if not (has_work or any(waiting) or lane.tickets) or (lane.collectors and CANARY in self._jobs):
             return None
-        urgent = most_urgent([*waiting, lane.queue, self._untried]) == "interactive"
-        in_doubt = has_work or any(waiting) or health.open or health.hollow
-        known = health.canaries[-1] if health.canaries and in_doubt else _SCOUT
-        query = Query("", known.text, known.options)
-        return Job(CANARY, query, "interactive" if urgent else "normal", Queued(lane.name, self._now()))
+        urgent = most_urgent([*waiting, lane.begun, lane.queue, self._untried]) == "interactive"
+        job = Job(CANARY, _SCOUT, "interactive" if urgent else "normal", Queued(lane.name, self._now()))
+        if health.recheck_due:
+            return self._recheck(lane, job)
+        if not (known := health.canary) or not (has_work or any(waiting) or health.open or health.hollow):
+            return job
+        return replace(job, query=known if known is NEUTRAL else Query("", known.text, known.options))
 
-    def take(self, lane: Lane, job: Job, search: Search) -> Job | None:
+    def _recheck(self, lane: Lane, canary: Job) -> Job | None:
+        """Repeat one of the empty pages that are in doubt: one from the middle of their run."""
+        if not (doubted := self._waiting[lane.name]["empty"].jobs()):
+            lane.health.trust_empties()
+            return None
+        job = doubted[len(doubted) // 2]
+        was = job.at(lane.name)
+        progress = {lane.name: Progress(was.text, was.page, was.cursor)}
+        return replace(canary, query=Query("", was.text, job.query.options), progress=progress, recheck=True)
+
+    def take(self, lane: Lane, job: Job, search: Search, price_usd: float) -> Job | None:
         """The job, now in flight, if it may be sent. If not, it has been dealt with."""
         if job.key == CANARY:
             return job
         if self._demand(job.query) is None:
             self.tell(job, Dropped(STOPPED))
-        elif why := lane.provider.refuse(search):
+        elif why := lane.sender.refuse(search):
             self.tell(job, TurnedAway(lane.name, Failure("rejected", why, specific=True)))
         else:
-            return self.tell(job, "taken")
+            taken = self.tell(job, "taken")
+            if taken and lane.provider.pages(search.options) > 1:
+                self._funded[job.key] = lane, price_usd
+                self._hold_later_pages(taken)
+            return taken
         return None
 
     def turn_away(self, lane: Lane, job: Job, why: Deferral | None) -> None:
@@ -237,8 +278,15 @@ class Fetcher:
                 bool(landing.tickets),
                 ticket,
             )
-            self.tell(job, reply)
+            self._save_page(lane, job, item, self.tell(job, reply))
         self._settle(lane)
+
+    def not_journaled(self, jobs: list[Job]) -> None:
+        """The journal did not take their request, so it was not sent, and no other may be."""
+        self.halt()
+        for job in jobs:
+            self.tell(job, "given back")
+        self.review()
 
     def collected(self, job: Job, polled: Polled, landing: Landing | None) -> None:
         assert isinstance(job.state, Polling)
@@ -248,7 +296,7 @@ class Fetcher:
             self._weigh(lane, landing)
         else:
             self._look()
-        self.tell(job, polled)
+        self._save_page(lane, job, polled.item, self.tell(job, polled))
         self._settle(lane)
 
     def scout(self, lane: str) -> None:
@@ -296,9 +344,48 @@ class Fetcher:
         self._landed.unpark_all()
         self._hand_over()
 
+    def _inherited_tickets(self, query: Query) -> tuple[Ticket, ...]:
+        held = self._tickets.pop(query.key, None) or self._tickets.pop(former_key(query) or "", [])
+        return tuple(replace(ticket, search_key=query.key) for ticket in held if self._can_collect(ticket))
+
     def _can_collect(self, ticket: Ticket) -> bool:
         lane = self._named.get(ticket.provider)
         return bool(lane and lane.collectors and ticket.params == lane.sender.params_hash)
+
+    def _can_use(self, page: SearchPage) -> bool:
+        return (lane := self._named.get(page.provider)) is not None and page.params == lane.sender.params_hash
+
+    def _save_page(self, lane: Lane, sent: Job, item: object, after: Job | None) -> None:
+        """Keep a page of hits, unless it has given its row an answer."""
+        if not (isinstance(item, Found) and item.hits and after and lane.provider.searches):
+            return
+        if sent.key == CANARY or (isinstance(after.state, Done) and isinstance(after.state.result, Answer)):
+            return
+        progress = sent.at(lane.name)
+        bought_at = sent.state.ticket.bought_at if isinstance(sent.state, Polling) else self._now()
+        self._saved.save(
+            SearchPage(
+                search_key=sent.key,
+                provider=lane.name,
+                params=lane.sender.params_hash,
+                page=progress.page,
+                sent_query=None if progress.text == sent.query.text else progress.text,
+                fetched_at=bought_at,
+                attempts=after.attempts,
+                cost_usd=after.cost_usd,
+                found=encoded(item),
+            )
+        )
+
+    def _hold_later_pages(self, job: Job) -> None:
+        """Hold the price of the pages that a search has yet to buy, for as long as it stays in its lane."""
+        (lane, price_usd), state, pages = self._funded[job.key], job.state, 0
+        page, buying = job.at(lane.name).page, isinstance(state, (InFlight, Polling))
+        if buying or (page and isinstance(state, (Queued, BackingOff, Waiting)) and state.lane == lane.name):
+            pages = lane.provider.pages(job.query.options) - page - buying
+        else:
+            del self._funded[job.key]
+        self._context.budget.hold((lane, job.key), pages * price_usd)
 
     def _polls_out(self) -> bool:
         return any(each.in_flight for lane in self.lanes for each in lane.collectors.values())
@@ -306,12 +393,18 @@ class Fetcher:
     def _move(self, before: Job | None, after: Job) -> None:
         if before and (queue := self._place(before)) is not None:
             queue.remove(before)
+        if after.key in self._funded:
+            self._hold_later_pages(after)
         state = after.state
         if after.key == CANARY and before and not isinstance(state, Polling):
             self._canary_ended(before, state)
             return
         if isinstance(state, Done):
             self._jobs.pop(after.key, None)
+            if isinstance(state.result, Answer):
+                self._saved.forget(after.key)
+            elif before and isinstance(before.state, Polling) and isinstance(state.result, Deferral):
+                self._tickets[after.key] = [before.state.ticket]  # for whoever asks for this search next
             outcome = Outcome(after.query, state.result, "provider", state.provider, after.attempts)
             outcome.cost_usd = after.cost_usd
             self._outcomes.append(outcome)
@@ -334,8 +427,10 @@ class Fetcher:
 
     def _place(self, job: Job) -> Queue | None:
         match job.state:
-            case Queued(lane):
-                return self._untried if lane is None else self._named[lane].queue
+            case Queued(None):
+                return self._untried
+            case Queued(str(lane)):
+                return self._named[lane].begun if job.key in self._funded else self._named[lane].queue
             case BackingOff(lane):
                 return self._backing_off[lane]
             case Waiting(lane, doubt):
@@ -357,7 +452,8 @@ class Fetcher:
             self._access = access
             for name, lane in self._named.items():
                 self._tell_all(
-                    [lane.queue, self._backing_off[name], *self._waiting[name].values()], "changed"
+                    [lane.begun, lane.queue, self._backing_off[name], *self._waiting[name].values()],
+                    "changed",
                 )
                 for collector in lane.collectors.values() if self.halted else ():
                     self._tell_all(collector.queues.values(), "changed")
@@ -381,7 +477,9 @@ class Fetcher:
         silence = lane.health.spell.given_up
         if not all(each.closed or each.health.spell.given_up for each in self.lanes):
             why = Deferral("outage", f"A provider has not answered for {silence}.")
-            self._tell_all([lane.queue, *self._waiting[lane.name].values()], TurnedAway(lane.name, why))
+            self._tell_all(
+                [lane.begun, lane.queue, *self._waiting[lane.name].values()], TurnedAway(lane.name, why)
+            )
         elif not self.halted:
             why = Deferral("outage", f"No provider has answered for {silence}.")
             self._context.notify(why.message)

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from querymill.stages.fetch.events import Sign
-from querymill.stages.fetch.jobs import Queue
+from querymill.stages.fetch.jobs import NEUTRAL, Progress, Queue
 from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.providers.queues import Receipt
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, RetrySettings
@@ -21,8 +21,6 @@ REJECTIONS_ONCE_PROVEN = 50
 NEVER_REACHED_S = 15
 MAX_COOLDOWN_S = 30
 LONGEST_WINDOW_S = 3600  # of a rate limit
-FEWEST_EMPTIES = 5  # in a row, that are worth a canary
-UNLIKELY = 1e-6  # the chance of a run of empty answers, below which it is worth one
 MANY = 0.15  # the share of queries failing, past which it is not "nearly all succeed"
 _MEMORY = 0.98  # what each answer leaves of the recent counts, which so cover about 50 answers
 _KNOWN_BAD = 0.1  # what the failure of a query that failed in an earlier run says about the provider
@@ -55,11 +53,30 @@ class Spell(Struct):
     given_up: str | None = None  # why to wait no longer
 
 
+class EmptyRun(Struct):
+    """Empty answers in a row, and whether there are too many for the share of them so far to explain."""
+
+    fewest: int  # that are worth a canary
+    unlikely: float  # the chance of such a run, below which it is worth one
+    length: int = 0
+    believed: int = 0  # the empty answers of earlier runs
+
+    def is_unlikely(self, length: int, with_hits: int, false_alarms: int) -> bool:
+        share = (self.believed + 1) / (self.believed + with_hits + 2)
+        return length >= self.fewest << false_alarms and share**length <= self.unlikely
+
+    def end(self, *, believed: bool) -> None:
+        self.believed += self.length * believed
+        self.length = 0
+
+
 @dataclass(slots=True)
 class Health:
     """A circuit breaker, and the evidence by which a failure is laid to a query or to its provider."""
 
     retry: RetrySettings
+    hosted: bool = False  # it is sure to have hits for a neutral query
+    queued: bool = False  # a canary takes as long as any task, and an outage may be over by then
     spell: Spell = field(default_factory=Spell)
     proven: bool = False  # it has answered at least once
     answered_at: float = -math.inf  # when the newest request that it answered was sent
@@ -67,9 +84,15 @@ class Health:
     has_hits: bool = False  # the canaries had hits; until one does, an empty answer serves
     canary_due: bool = False
     hollow: bool = False  # its empty answers are in doubt
+    recheck_due: bool = False  # it has hits now, so one of the pages in doubt is to be asked for again
+    recovered_at: float = -math.inf  # when its last outage of empty answers was seen to be over
+    _suspect_since: float = -math.inf
+    _empty_outage: bool = False  # a canary has come back empty too
     _false_alarms: int = 0  # canaries answered since a row last had hits; each doubles the next threshold
-    _empties: int = 0  # in a row
-    _trusted_empties: int = 0
+    _rechecks: int = 0  # that were empty again; each doubles the threshold for later pages
+    _first_pages: EmptyRun = field(default_factory=lambda: EmptyRun(5, 1e-6))
+    # Doubted sooner: an empty row can be seen and asked again, but nobody notices a row that was cut short.
+    _later_pages: EmptyRun = field(default_factory=lambda: EmptyRun(2, 1e-4))
     _with_hits: int = 0
     # Recent counts.
     _answers: float = 0
@@ -80,6 +103,17 @@ class Health:
     @property
     def open(self) -> bool:
         return self.spell.probe_at is not None
+
+    @property
+    def can_test_empties(self) -> bool:
+        """Whether some query is known to have hits."""
+        return self.has_hits or self.hosted
+
+    @property
+    def canary(self) -> Query | None:
+        if self.hollow and not self.has_hits:
+            return NEUTRAL
+        return self.canaries[-1] if self.canaries else None
 
     @property
     def in_doubt(self) -> bool:
@@ -103,7 +137,7 @@ class Health:
 
     def vouch(self, query: Query, *, has_hits: bool = True) -> None:
         """The provider has answered this query."""
-        self._with_hits += has_hits
+        self._with_hits += has_hits and query is not NEUTRAL
         if has_hits and not self.has_hits:
             self.has_hits = True
             self.canaries.clear()
@@ -125,6 +159,10 @@ class Health:
             self._cool_down(now)
         return "down"
 
+    def trust_empties(self) -> None:
+        self.hollow = self.recheck_due = self.canary_due = False
+        self._end_empty_runs(believed=True)
+
     def rest(self) -> None:
         """No job is left, so nobody is waiting for the provider."""
         self.spell.down, self.spell.throttled, self.spell.given_up = Stopwatch(), Stopwatch(), None
@@ -141,7 +179,7 @@ class Health:
             return self._canary_landed(landing, items[0], now)
         failures = [item for item in items if isinstance(item, Failure) and not item.specific]
         if len(failures) < len(items):
-            return self._answered(landing)
+            return self._answered(landing, now)
         failure = failures[0]
         if failure.kind == "rate_limited":
             self._throttled(landing, failure, now)
@@ -159,31 +197,61 @@ class Health:
             self.spell.probes += 1
             self._cool_down(now)
 
-    def _answered(self, landing: Landing) -> Sign | None:
+    def _answered(self, landing: Landing, now: float) -> Sign | None:
         hits = False
         for job, item in zip(landing.jobs, landing.items, strict=True):
             progress = job.at(landing.lane)
             if isinstance(item, Found):
                 self._flukes += progress.strikes
                 hits |= bool(item.hits)
-                if landing.searches and not progress.page:
-                    self._count(job.query, progress.text, has_hits=bool(item.hits))
-        if hits:
-            self.hollow, self._false_alarms = False, 0
+                if landing.searches:
+                    self._count(job.query, progress, has_hits=bool(item.hits))
+        if self.hollow and hits and landing.sent_at >= self._suspect_since:
+            self._has_hits_again(now)
         elif self.hollow and self.open:
             return None
-        elif self.has_hits and self._empties >= FEWEST_EMPTIES:
-            share = (self._trusted_empties + 1) / (self._trusted_empties + self._with_hits + 2)
-            if self._empties >= max(FEWEST_EMPTIES << self._false_alarms, math.log(UNLIKELY, share)):
-                self.hollow = self.canary_due = True
+        elif not self.hollow and self._too_many_empties():
+            self.hollow = self.canary_due = True
+            self._suspect_since = now
+        if hits:
+            self._false_alarms = 0
         self._up(landing)
         return "hits" if hits else "answer"
 
-    def _count(self, query: Query, sent: str, *, has_hits: bool) -> None:
-        self.vouch(query if sent == query.text else Query("", sent, query.options), has_hits=has_hits)
-        if has_hits:
-            self._trusted_empties += self._empties
-        self._empties = 0 if has_hits else self._empties + 1
+    def _count(self, query: Query, progress: Progress, *, has_hits: bool) -> None:
+        if has_hits or not progress.page:
+            sent = query if progress.text == query.text else Query("", progress.text, query.options)
+            self.vouch(sent, has_hits=has_hits)
+        if not has_hits:
+            (self._later_pages if progress.page else self._first_pages).length += 1
+        elif not self.hollow:
+            self._end_empty_runs(believed=True)
+
+    def _too_many_empties(self) -> bool:
+        first, later = self._first_pages, self._later_pages
+        if not self._with_hits:  # once the neutral canary has had hits, empty answers are what this list gets
+            return self.hosted and not self.has_hits and first.length >= first.fewest
+        if later.length and later.is_unlikely(first.length + later.length, self._with_hits, self._rechecks):
+            return True
+        return first.is_unlikely(first.length, self._with_hits, self._false_alarms)
+
+    def _end_empty_runs(self, *, believed: bool) -> None:
+        self._first_pages.end(believed=believed)
+        self._later_pages.end(believed=believed)
+
+    def _has_hits_again(self, now: float) -> None:
+        """Its empty answers were in doubt, and a request that was sent since has had hits."""
+        if self._empty_outage:
+            self._recovered(now)
+        elif self.queued or self._later_pages.length:  # there may have been an outage that is over
+            self.recheck_due = self.canary_due = True
+        else:
+            self.trust_empties()
+
+    def _recovered(self, now: float) -> None:
+        self._end_empty_runs(believed=False)
+        self.trust_empties()
+        self.recovered_at, self._empty_outage = now, False
 
     def _up(self, landing: Landing) -> None:
         self.spell, self.proven = Spell(), True
@@ -193,16 +261,31 @@ class Health:
         self._flukes *= _MEMORY
 
     def _canary_landed(self, landing: Landing, item: Found | Failure, now: float) -> Sign | None:
+        canary = landing.jobs[0]
+        if canary.recheck and (isinstance(item, Found) or item.kind in ("rejected", "invalid")):
+            self._up(landing)
+            if isinstance(item, Found) and item.hits:
+                self._recovered(now)
+                return "recovered"
+            self._rechecks += 1
+            self.trust_empties()
+            return "canary"
         self.canaries.rotate()  # one query may have lost its hits
-        if isinstance(item, Found) and (item.hits or not self.has_hits):
+        if isinstance(item, Found) and (item.hits or not (self.has_hits or self.hollow)):
             self._up(landing)
             self._false_alarms += 1
-            self._trusted_empties += self._empties
-            self._empties, self.hollow, self.canary_due = 0, False, False
+            self.canary_due = False
+            if canary.query is NEUTRAL:
+                self.vouch(NEUTRAL)
+            if self.hollow:
+                self._has_hits_again(now)
             return "canary"
         if isinstance(item, Found):
-            self.hollow = True
-            item = Failure("bad_response", "its answers are empty, even to a query that had hits")
+            self.hollow = self._empty_outage = True
+            self._suspect_since = now
+            known = "a common word" if canary.query is NEUTRAL else "a query that had hits"
+            item = Failure("bad_response", f"its answers are empty, even to {known}")
+        self.recheck_due &= item.kind == "rate_limited"
         if item.kind == "rate_limited":
             self._throttled(landing, item, now)
         elif item.kind in TRANSIENT:

@@ -8,9 +8,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.base import RawFeature, RawHit
-from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Priority, Query, Ticket
+from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Options, Priority, Query, Ticket
 
 CANARY = "canary"  # the key of a job that is no row's
+NEUTRAL = Query("", "weather", Options())  # any hosted provider has hits for it, if sent with no `params`
 
 # What a job wants to know of its provider, which has given it:
 Doubt: TypeAlias = Literal[
@@ -80,6 +81,8 @@ class Progress(Struct, frozen=True, gc=False):
 
     text: str  # as sent
     page: int = 0
+    cursor: str | None = None  # what the request for that page needs from the one before
+    resumed: bool = False  # the cursor was saved by an earlier job, and may have expired
     hits: list[RawHit] = []  # from earlier pages
     features: tuple[RawFeature, ...] = ()
     fetched_at: float | None = None  # of the first page
@@ -87,6 +90,7 @@ class Progress(Struct, frozen=True, gc=False):
     throttles: int = 0
     max_batch: int | None = None  # halved each time that its batch is rejected or keeps failing
     left: bool = False
+    empty: bool = False  # it left because this provider found nothing
     suspect: bool = False  # its failure has been held against the provider already
     unjudged: Failure | None = None  # why it left, until it is known whose fault that was
     strikes: int = 0  # failures of its own, not of its batch
@@ -112,8 +116,9 @@ class Job(Struct, frozen=True, gc=False):
     notes: dict[str, str] = {}  # why it left each provider
     failure: tuple[str, Failure] | None = None
     blocked: Deferral | None = None
-    fallback_answer: Answer | None = None  # empty or cut short: it stands if nobody does better
+    empty_answer: Answer | None = None  # it stands if no other provider finds anything
     tickets: tuple[Ticket, ...] = ()  # of earlier runs, and not used yet
+    recheck: bool = False  # a canary that repeats a page which came back empty
 
     def at(self, provider: str) -> Progress:
         return self.progress.get(provider) or Progress(self.query.text)

@@ -22,6 +22,7 @@ from querymill.stages.limit.quota import utc
 from querymill.stages.records import Deferral, Failure, Priority
 
 FIRST_REQUESTS = 4  # in flight until the provider has answered once: a wrong key or URL costs no more
+BUDGET_POLL_S = 0.05  # other chains share the budget, and do not wake this lane
 LONG_PAUSE_S = 10  # worth sending rows down the chain for
 
 
@@ -29,11 +30,13 @@ class Router(Protocol):
     """What a lane asks of the chain that it is part of."""
 
     def queues(self, lane: "Lane") -> Sequence[Queue]: ...
+    def is_funded(self, job: Job) -> bool: ...
     def canary(self, lane: "Lane", *, has_work: bool) -> Job | None: ...
-    def take(self, lane: "Lane", job: Job, search: Search) -> Job | None: ...
+    def take(self, lane: "Lane", job: Job, search: Search, price_usd: float) -> Job | None: ...
     def tell(self, job: Job, event: Event) -> Job | None: ...
     def turn_away(self, lane: "Lane", job: Job, why: Deferral | None) -> None: ...
     def landed(self, lane: "Lane", landing: Landing) -> None: ...
+    def not_journaled(self, jobs: list[Job]) -> None: ...
     def idle(self, lane: "Lane") -> None: ...
     def resting(self, lane: "Lane") -> bool: ...
     def review(self) -> None: ...
@@ -55,7 +58,12 @@ class Lane:
         self.sender = sender
         self.accounts = accounts
         self.queue = Queue()  # retries and fallbacks; untried jobs wait in the chain's own queue
-        self.health = Health(context.retry)
+        self.begun = Queue()  # searches whose next page is due, and has its money held for it
+        self.health = Health(
+            context.retry,
+            hosted=self.provider.searches and not self.provider.profile.own_engine,
+            queued=queue_of(self.provider) is not None,
+        )
         self.in_flight = 0  # drafts included
         self._context = context
         self._retired: Deferral | None = None
@@ -65,6 +73,7 @@ class Lane:
         self._full_at: float | None = None
         self._eased_until = dict.fromkeys(accounts, 0.0)
         self._canary_out = False
+        self._short_at_usd = math.inf  # what the budget had committed when a new search did not fit in it
         self._waits = {account: Waits() for account in accounts}
         self.collectors = {  # also in live mode, for the tickets of an earlier run
             key.fingerprint: Collector(sender, provider, account, key, context, partial(self._busy, account))
@@ -120,7 +129,9 @@ class Lane:
             open=health.open,
             proven=health.proven,
             has_hits=health.has_hits,
+            can_test_empties=health.can_test_empties,
             hollow=health.hollow,
+            recovered_at=health.recovered_at,
             answered_at=health.answered_at,
             others_at_hand=untried or health.in_doubt,
             many_fail=health.many_fail,
@@ -140,7 +151,7 @@ class Lane:
                 self.retire(Deferral("misconfigured", f"{self.name}: {item.message}"))
         was_open, sign = health.open, health.observe(landing, self._context.store.now())
         if health.open and not was_open:
-            why = first.message if isinstance(first, Failure) else "a query that had hits now has none"
+            why = first.message if isinstance(first, Failure) else "its answers are empty"
             self._context.notify(f"{self.name}: failing ({why}). Sending only probes for now.")
         elif was_open and not health.open:
             self._context.notify(f"{self.name}: answering again.")
@@ -156,7 +167,9 @@ class Lane:
     def revive(self) -> None:
         if self.closed:
             self._retired, old = None, self.health
-            self.health = Health(old.retry, canaries=old.canaries, has_hits=old.has_hits)
+            self.health = Health(
+                old.retry, old.hosted, old.queued, canaries=old.canaries, has_hits=old.has_hits
+            )
         for account in self.accounts:
             for key in account.keys:
                 key.retired = None
@@ -206,9 +219,10 @@ class Lane:
         if (rested_at := max(self.health.spell.probe_at or 0, self._eased_until[account])) > now:
             waits.begin("pause", now)
             return rested_at
-        queues = router.queues(self)
-        tier = most_urgent(queues)
-        look_at, off_peak = math.inf, context.rules.off_peak
+        queues, look_at = router.queues(self), math.inf
+        if context.budget.held_usd and context.budget.committed_usd >= self._short_at_usd:
+            queues, look_at = [self.begun], now + BUDGET_POLL_S  # one that ends early will leave money
+        tier, off_peak = most_urgent(queues), context.rules.off_peak
         if tier == "bulk" and off_peak and (opens := off_peak.opens_at(now)) > now:
             context.notify(f"Bulk queries wait for the off-peak window, which opens at {utc(opens)}.")
             tier, look_at = None, min(opens, now + 60)
@@ -281,12 +295,17 @@ class Lane:
         draft = _Draft()
         for job in heads:
             claim = self.sender.claim(job, search := self.sender.search(job))
-            covered = not claim.cost_usd or budget.covers(draft.cost_usd + claim.cost_usd)
-            if not covered and (
-                draft.jobs or budget.open_reservations
-            ):  # they may cost less than was reserved
+            if funded := job.key == CANARY or router.is_funded(job):
+                covered = not claim.cost_usd or budget.covers(draft.cost_usd + claim.cost_usd, use_held=True)
+            else:  # a search starts only if it can finish
+                cost_usd = claim.cost_usd * max(1, self.provider.pages(search.options) - search.page)
+                covered = not cost_usd or budget.covers(draft.cost_usd + cost_usd)
+            if not covered and (draft.jobs or budget.open_reservations):  # they may cost less than reserved
                 break
-            if not (taken := router.take(self, job, search)):
+            if not covered and not funded and budget.held_usd:
+                self._short_at_usd = budget.committed_usd - claim.cost_usd / 2
+                break
+            if not (taken := router.take(self, job, search, claim.cost_usd)):
                 self._needs_review = True
             elif not covered:
                 why = f"The budget of ${budget.limit_usd:g} is spent. Raise --budget to go on."
@@ -297,7 +316,7 @@ class Lane:
                 draft.claims.append(claim)
                 draft.cost_usd += claim.cost_usd
         if not draft.jobs:
-            return now + 0.05
+            return now + BUDGET_POLL_S
         budget.reserve(draft.cost_usd)
         budget.requests_left -= 1
         return draft
@@ -332,8 +351,12 @@ class Lane:
         before = self.health.open, self.health.in_doubt
         bound = self._bound(account, grant.permit.at)
         landing = await self.sender.send(account, key, draft.jobs, draft.claims, grant.permit, bound)
-        landing.probe, landing.in_doubt = before
         account.in_flight -= 1
+        if not landing:
+            self._give_back(draft)
+            router.not_journaled(draft.jobs)
+            return
+        landing.probe, landing.in_doubt = before
         self.in_flight -= 1
         self._canary_out &= not landing.canary
         router.landed(self, landing)

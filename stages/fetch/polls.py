@@ -40,6 +40,7 @@ class Poller:
             lambda reply: read_collected(provider, search, reply),
         )
         item = done.result if isinstance(done.result, Failure) else done.result[0]
+        item = self._sender.blame_option(job, item)
         if isinstance(item, Receipt) and attempt.started_at - ticket.bought_at > STUCK_S:
             item = Failure("expired", "it was not ready after a day")
         polled = Polled(item, not isinstance(done.result, Failure), done.stale)
@@ -51,7 +52,7 @@ class Poller:
         if isinstance(item, Failure):
             attempt.outcome, attempt.message = item.kind, item.message
         else:
-            attempt.outcome = "empty" if canary and nothing else "ok"
+            attempt.outcome = "empty" if canary and nothing and not job.recheck else "ok"
             attempt.message = "not ready" if isinstance(item, Receipt) else None
         if nothing:
             attempt.empty_query_ids = attempt.query_ids

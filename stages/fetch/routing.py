@@ -16,6 +16,7 @@ from querymill.stages.fetch.events import (
     Polled,
     Promoted,
     Replied,
+    Restored,
     Traced,
     TurnedAway,
     View,
@@ -28,6 +29,7 @@ from querymill.stages.fetch.jobs import (
     Job,
     Polling,
     PollStage,
+    Progress,
     Queued,
     Waiting,
 )
@@ -35,7 +37,7 @@ from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.providers.queues import QueuedProvider, QueueTerms, Receipt
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, simplified
 from querymill.stages.fetch.tickets import KEPT, LONGEST_REST_S, MOST_MISSES, concludes, next_poll_s
-from querymill.stages.records import Answer, Deferral, Failure, Hit, Ticket
+from querymill.stages.records import Answer, Deferral, Failure, Hit, SearchPage, Ticket
 from querymill.stages.urls import covered
 from querymill.stages.validate import joined, validate, validate_features
 
@@ -53,6 +55,8 @@ def step(job: Job, event: Event, now: float, view: View) -> Job:
     match job.state, event:
         case Queued() as queued, "taken":
             return replace(job, state=InFlight(queued))
+        case Queued(), Restored(page, found):
+            return _restored(job, page, found, view)
         case Queued(), "submitted":
             return _submitted(job, now, view)
         case Queued(lane), "changed":
@@ -77,7 +81,7 @@ def step(job: Job, event: Event, now: float, view: View) -> Job:
             return _heard(job, replace(waiting, until=math.inf), Heard("nothing", now), now, view)
         case Waiting(lane, doubt), "changed" if view.halted or view.lanes[lane].closed:
             if doubt == "empty" and not view.lanes[lane].hollow:
-                return _route(_found_nothing(job, lane, view), now, view)
+                return _no_more_pages(job, lane, now, view)
             return _acquit(job, lane, now, view)
         case Waiting() as waiting, Promoted(priority):
             until = min(waiting.until, now + PATIENCE_S[priority])
@@ -111,7 +115,7 @@ def _replied(job: Job, reply: Replied, now: float, view: View) -> Job:
     lane = view.lanes[reply.lane]
     match reply.item:
         case Found() as found:
-            return _found(job, lane, found, now, view)
+            return _found(job, lane, found, now - reply.latency_s, now, view)
         case item if reply.ticket or isinstance(item, Receipt):
             assert reply.ticket
             return _hold(job, reply.ticket, now, view)
@@ -135,13 +139,13 @@ def _heard(job: Job, waiting: Waiting, heard: Heard, now: float, view: View) -> 
     match waiting.doubt, sign:
         case _, "answer" | "hits" | "canary" if heard.sent_at < waiting.since:
             pass  # it may have been served before the trouble began
-        case "empty", "down" if lane.hollow:
+        case "empty", _ if sign == "recovered" or (sign == "down" and lane.hollow):
             return _acquit(job, lane.name, now, view)
-        case "empty", _ if sign in ("hits", "canary") or (sign != "answer" and not lane.hollow):
-            return _route(_found_nothing(job, lane.name, view), now, view)
+        case "empty", _ if sign != "answer" and not lane.hollow:
+            return _no_more_pages(job, lane.name, now, view)
         case "empty", _:
             pass
-        case _, "down":
+        case _, "down" | "recovered":
             return _acquit(job, lane.name, now, view)
         case "rejected", _:
             return _convict(job, lane.name, now, view)
@@ -161,48 +165,98 @@ def _heard(job: Job, waiting: Waiting, heard: Heard, now: float, view: View) -> 
 # Answers.
 
 
+def _restored(job: Job, page: SearchPage, found: Found, view: View) -> Job:
+    name = page.provider
+    job = replace(job, attempts=max(job.attempts, page.attempts), cost_usd=max(job.cost_usd, page.cost_usd))
+    if page.sent_query and not page.page:
+        job = _simplified(job, name, page.sent_query)
+    job = _with_page(job, name, found, page.fetched_at)
+    if _answer(job, name, view).hits or _wants_next_page(job, name, found, [], view):
+        return _at_next_page(job, name, found).having(name, resumed=True)
+    return _found_nothing(job, name, view)  # the filters left none of its hits
+
+
 def _submitted(job: Job, now: float, view: View) -> Job:
     for name in view.lanes if job.query.empty_at else ():
-        if name in job.query.empty_at:
+        if name in job.query.empty_at and name not in job.progress:
             job = _found_nothing(job, name, view)
     if job.progress or job.tickets or view.single_try or view.halted or not _candidates(job, view):
         return _route(job, now, view)
     return job
 
 
-def _found(job: Job, lane: LaneStanding, found: Found, now: float, view: View) -> Job:
-    name, progress, options = lane.name, job.at(lane.name), job.query.options
-    progress = replace(
-        progress,
+def _found(job: Job, lane: LaneStanding, found: Found, sent_at: float, now: float, view: View) -> Job:
+    name, options = lane.name, job.query.options
+    job = _with_page(job, name, found, now)
+    if not found.hits:
+        return _empty_page(job, lane, sent_at, now, view)
+    answer = _answer(job, name, view)
+    if _wants_next_page(job, name, found, answer.hits, view):
+        return _route(_at_next_page(job, name, found), now, view, name)
+    full_page = len(found.hits) >= lane.provider.per_page(options)
+    if _is_short(job, lane, found, answer.hits) and (found.offered or job.at(name).page or full_page):
+        counts = f"{len(answer.hits)} of {lane.provider.count(options)}; ask for more to buy another page"
+        job = _warned(job, name, f"gave fewer hits than asked while more were on offer ({counts})")
+    elif answer.hits:
+        return _end(job, answer, name)
+    return _no_more_pages(job, name, now, view)
+
+
+def _with_page(job: Job, lane: str, found: Found, fetched_at: float) -> Job:
+    progress = job.at(lane)
+    return job.having(
+        lane,
         hits=joined(progress.hits, found.hits),
         features=(*progress.features, *found.features),
-        fetched_at=progress.fetched_at or now,
+        fetched_at=progress.fetched_at or fetched_at,
         warnings=(*progress.warnings, *found.warnings),
     )
-    job = replace(job, progress=job.progress | {name: progress})
-    answer, provider = _answer(job, name, view), lane.provider
-    short = found.more and found.hits and len(answer.hits) < (wanted := provider.count(options))
-    if short and not _all_found(options.stop_at, answer.hits):
-        if (page := progress.page + 1) < provider.pages(options):
-            cut_short = _in_part(answer, f"{name}: only the first {page} page(s) could be fetched")
-            job = replace(job.having(name, page=page, tries=0, strikes=0), fallback_answer=cut_short)
-            return _route(job, now, view, name)
-        if found.offered or progress.page or len(found.hits) >= provider.per_page(options):
-            warning = (
-                f"{name} gave fewer hits than asked while more were on offer "
-                f"({len(answer.hits)} of {wanted}; ask for more to buy another page)"
-            )
-            job = job.having(name, warnings=(*progress.warnings, warning))
-            answer = _answer(job, name, view)
-    if answer.hits:
-        return _end(job, answer, name)
-    if found.hits or progress.page or not lane.has_hits:  # there is nothing to doubt, or to compare with
-        return _route(_found_nothing(job, name, view), now, view)
-    if lane.hollow and (lane.open or lane.closed or view.halted):
-        return _route(job, now, view, name)
-    if not lane.hollow and (job.priority == "interactive" or lane.closed or view.halted):
-        return _route(_found_nothing(job, name, view), now, view)
-    return _wait(job, name, "empty", now)
+
+
+def _is_short(job: Job, lane: LaneStanding, found: Found, hits: list[Hit]) -> bool:
+    """Whether the row wants more hits, and the provider may have them."""
+    options = job.query.options
+    return found.more and len(hits) < lane.provider.count(options) and not _all_found(options.stop_at, hits)
+
+
+def _wants_next_page(job: Job, name: str, found: Found, hits: list[Hit], view: View) -> bool:
+    lane = view.lanes[name]
+    return _is_short(job, lane, found, hits) and job.at(name).page + 1 < lane.provider.pages(
+        job.query.options
+    )
+
+
+def _at_next_page(job: Job, lane: str, found: Found) -> Job:
+    """Each page has its own tries, and is judged on its own failures."""
+    done = job.at(lane)
+    progress = Progress(
+        done.text,
+        done.page + 1,
+        found.cursor,
+        hits=done.hits,
+        features=done.features,
+        fetched_at=done.fetched_at,
+        warnings=done.warnings,
+    )
+    return replace(job, progress=job.progress | {lane: progress}, trying_s=0)
+
+
+def _empty_page(job: Job, lane: LaneStanding, sent_at: float, now: float, view: View) -> Job:
+    """Either there is nothing (more) to find, or the provider is down and does not say so."""
+    if not lane.can_test_empties:
+        return _no_more_pages(job, lane.name, now, view)
+    cannot_wait = lane.closed or view.halted
+    if sent_at < lane.recovered_at or (lane.hollow and (lane.open or cannot_wait)):
+        return _route(job, now, view, lane.name)
+    if not lane.hollow and (job.priority == "interactive" or cannot_wait):
+        return _no_more_pages(job, lane.name, now, view)
+    return _wait(job, lane.name, "empty", now)
+
+
+def _no_more_pages(job: Job, lane: str, now: float, view: View) -> Job:
+    if (answer := _answer(job, lane, view)).hits:
+        return _end(job, answer, lane)
+    return _route(_found_nothing(job, lane, view), now, view)
 
 
 def _all_found(sites: tuple[str, ...], hits: list[Hit]) -> bool:
@@ -212,10 +266,11 @@ def _all_found(sites: tuple[str, ...], hits: list[Hit]) -> bool:
 
 
 def _found_nothing(job: Job, lane: str, view: View) -> Job:
-    job = replace(job, fallback_answer=job.fallback_answer or _answer(job, lane, view))
-    for name in [lane] if view.fallback_on_empty else view.lanes:
-        job = job.having(name, left=True)
-    return job.noting(lane, f"{lane}: no results")
+    job = replace(job, empty_answer=job.empty_answer or _answer(job, lane, view))
+    for name in () if view.fallback_on_empty else view.lanes:
+        if not job.at(name).page:
+            job = job.having(name, left=True)
+    return job.having(lane, left=True, empty=True).noting(lane, f"{lane}: no results")
 
 
 def _answer(job: Job, lane: str, view: View) -> Answer:
@@ -230,16 +285,12 @@ def _answer(job: Job, lane: str, view: View) -> Answer:
     )
 
 
-def _in_part(answer: Answer, warning: str) -> Answer:
-    return replace(answer, warnings=[*answer.warnings, warning], whole=False)
-
-
 # Failures.
 
 
 def _throttled(job: Job, lane: str, now: float, view: View) -> Job:
     throttles = job.at(lane).throttles + 1
-    if throttles >= (1 if job.priority == "interactive" else 2):
+    if throttles >= (1 if job.priority == "interactive" else 2) and not job.at(lane).page:
         for other in _candidates(job, view):
             if other.name != lane and not other.away:
                 job = job.having(lane, throttles=0).noting(lane, f"{lane}: rate limited")
@@ -286,8 +337,10 @@ def _rested(job: Job, lane: LaneStanding, now: float, view: View) -> Job:
 def _rejected(job: Job, lane: LaneStanding, failure: Failure, reply: Replied, now: float, view: View) -> Job:
     name, progress = lane.name, job.at(lane.name)
     job = job.having(name, suspect=True)
+    if progress.resumed and progress.cursor:  # the provider no longer knows it, so the search starts anew
+        return _route(replace(job, progress=job.progress | {name: Progress(progress.text)}), now, view, name)
     plain = simplified(progress.text) if failure.kind == "invalid" and lane.provider.searches else ""
-    if plain and plain != progress.text and progress.text == job.query.text:
+    if plain and not progress.page and plain != progress.text and progress.text == job.query.text:
         return _route(_simplified(job, name, plain), now, view, name)
     if reply.status in WRONG_PLACE and not lane.proven and progress.tries < 2:
         # No row fails for what looks like a wrong URL; the lane is about to retire.
@@ -317,6 +370,8 @@ def _halved(job: Job, reply: Replied) -> Job:
 
 
 def _leave(job: Job, lane: str, failure: Failure, now: float, view: View) -> Job:
+    if page := job.at(lane).page:
+        failure = replace(failure, message=f"page {page + 1}: {failure.message}")
     job = job.having(lane, left=True, unjudged=None if failure.specific or view.single_try else failure)
     job = job.noting(lane, f"{lane}: {failure.kind}, {failure.message}")
     return _route(replace(job, failure=(lane, failure)), now, view)
@@ -445,7 +500,7 @@ def _route(job: Job, now: float, view: View, prefer: str | None = None, *, front
         return _conclude(job, now, view)
     if view.halted:
         return _defer(job, view.halted)
-    lane = min(lanes, key=lambda lane: (lane.away, lane.name != prefer))
+    lane = min(lanes, key=lambda lane: (lane.away, not job.at(lane.name).page, lane.name != prefer))
     if view.single_try and lane.away and not lane.probe_wanted:
         return _defer(job, Deferral("outage", f"{lane.name} is paused or not answering."))
     return replace(job, state=Queued(lane.name, now, front and bool(job.attempts)))
@@ -456,14 +511,16 @@ def _conclude(job: Job, now: float, view: View) -> Job:
     missed = next((lane.closed for lane in view.lanes.values() if not job.has_left(lane.name)), None)
     if why := job.blocked or missed or (None if view.lanes else view.halted):
         return _defer(job, why)
-    answer = job.fallback_answer
-    for name, progress in job.progress.items() if not answer or answer.hits else ():
+    for name, progress in job.progress.items():
         if progress.unjudged:
             return _judge(job, view.lanes[name], progress.unjudged, now, view)
-    if answer:
-        return _end(
-            job, _in_part(answer, _story(job)) if job.failure and job.notes else answer, answer.provider
-        )
+    cut_short = any(progress.page and not progress.empty for progress in job.progress.values())
+    if (answer := job.empty_answer) and not cut_short:
+        # A provider that has never had a hit may be wrongly set up, so its word is not cached.
+        whole = all(view.lanes[name].has_hits for name, progress in job.progress.items() if progress.empty)
+        if job.failure and len(job.notes) > 1:
+            answer, whole = replace(answer, warnings=[*answer.warnings, _story(job)]), False
+        return _end(job, replace(answer, whole=whole), answer.provider)
     assert job.failure
     name, failure = job.failure
     if len(job.notes) > 1:
@@ -472,9 +529,6 @@ def _conclude(job: Job, now: float, view: View) -> Job:
 
 
 def _defer(job: Job, why: Deferral) -> Job:
-    answer = job.fallback_answer
-    if answer and not answer.hits and why.kind != "stopped":  # after a stop, the next run goes on from it
-        return _end(job, _in_part(answer, f"no fallback was tried: {why.message}"), answer.provider)
     return _end(job, why, None)
 
 

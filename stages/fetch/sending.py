@@ -1,11 +1,12 @@
 """One granted request: record it, send it, settle its cost, and tell the limiter what was heard."""
 
+import copy
 import hashlib
 import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 from msgspec import Struct
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from querymill.stages.fetch.bounds import Cause, Workload
 from querymill.stages.fetch.exchange import Exchange, exchange
-from querymill.stages.fetch.jobs import CANARY, Job
+from querymill.stages.fetch.jobs import CANARY, NEUTRAL, Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
 from querymill.stages.fetch.providers.queues import Receipt, queue_of
 from querymill.stages.fetch.retry import RetrySettings
@@ -26,7 +27,10 @@ from querymill.stages.limit.headers import Signals, read_signals
 from querymill.stages.limit.pacer import Feedback, Permit
 from querymill.stages.limit.quota import Rules, utc
 from querymill.stages.limit.store import Store
-from querymill.stages.records import Attempt, Deferral, Failure, RawReply, Ticket, Write
+from querymill.stages.records import Attempt, Deferral, Failure, Options, RawReply, Ticket, Write
+from querymill.stages.text import shown
+
+Item: TypeAlias = Found | Failure | Receipt
 
 SUSPENDED_S = 2  # a timeout that fires so much too late shows that the process was not running
 _GATEWAY_GAVE_UP = (502, 504)  # perhaps after it had passed the request on
@@ -50,6 +54,7 @@ class Context:
     window_s: float
     keep_raw: bool
     scope: str  # sets this folder's idempotency keys apart from another's
+    run_options: Options | None = None  # from flags and the config; a row's own differ from them
     workload: Workload = field(default_factory=Workload)
 
 
@@ -89,6 +94,18 @@ def feedback(permit: Permit, now: float, outcome: str, signals: Signals, size: i
     return Feedback(permit, now, _VERDICTS.get(outcome, "unknown"), signals, size)
 
 
+def _unreadable(done: Exchange[Any], item: object) -> bool:
+    """Whether the provider took the search to have succeeded, and will bill it, though we have no answer."""
+    succeeded = done.reply is not None and 200 <= done.reply.status < 300
+    return succeeded and isinstance(item, Failure) and item.kind == "bad_response" and not item.cost_usd
+
+
+def _without_params(provider: Provider) -> Provider:
+    plain = copy.copy(provider)
+    plain.settings = replace(provider.settings, params={})
+    return plain
+
+
 class Sender:
     def __init__(self, name: str, provider: Provider, connections: Connections, context: Context) -> None:
         self.name = name
@@ -100,11 +117,31 @@ class Sender:
         self._queue = queue_of(provider)
         self._context = context
         self._dearest: dict[float, float] = {}  # the highest real cost seen for each list price
+        self._refused: dict[tuple[str, object], str] = {}  # values of options, and what was said of each
 
     def search(self, job: Job, timeout_s: float | None = None) -> Search:
         progress = job.at(self.name)
         ref = job.ref[1] if job.ref and job.ref[0] == self.name else None
-        return Search(progress.text, job.query.options, progress.page, ref, timeout_s)
+        return Search(progress.text, job.query.options, progress.page, ref, timeout_s, progress.cursor)
+
+    def refuse(self, search: Search) -> str | None:
+        """Why the provider is sure to reject this search, if it is."""
+        for (option, value), why in self._refused.items():
+            if getattr(search.options, option) == value:
+                return why
+        return self.provider.refuse(search)
+
+    def blame_option(self, job: Job, item: Item) -> Item:
+        """A refused value fails the rows that set it. If the whole run has it, the provider is retired."""
+        if not (isinstance(item, Failure) and item.option):
+            return item
+        value, run_options = getattr(job.query.options, item.option), self._context.run_options
+        named = ", ".join(value) if isinstance(value, tuple) else str(value)
+        why = f"the {item.option} {shown(named)} is refused ({item.message})"
+        if run_options is None or value == getattr(run_options, item.option):
+            return replace(item, message=f"{why}. Change the flag or the setting that gives it.")
+        self._refused[item.option, value] = why
+        return Failure("rejected", why, specific=True, cost_usd=item.cost_usd)
 
     def claim(self, job: Job, search: Search) -> Claim:
         price = self.provider.cost(search) or 0.0
@@ -112,9 +149,11 @@ class Sender:
 
     async def send(
         self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit, bound: Cause
-    ) -> Landing:
+    ) -> Landing | None:
+        """None if the journal did not take the request, which is then not sent."""
         context, started = self._context, self._context.store.now()
         timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
+        timeout = max(self.provider.timeout(self.search(job), timeout) for job in jobs)
         searches, canary = [self.search(job, timeout) for job in jobs], jobs[0].key == CANARY
         attempt = Attempt(
             attempt_id=os.urandom(10).hex(),
@@ -135,7 +174,11 @@ class Sender:
         )
         blanks = self._blank_tickets(attempt, key, jobs, searches, claims)
         attempt.tickets = journaled(blanks)
-        context.write("sent", [attempt])
+        if not context.write("sent", [attempt]):
+            for claim in claims:
+                account.settle(key, claim, permit, False, 0)
+            account.report(feedback(permit, started, "unsent", Signals()))
+            return None
         identity = ""
         if self.provider.settings.idempotency_header:
             rows = (
@@ -143,19 +186,21 @@ class Sender:
             )  # a replayed answer would prove nothing
             identity = f"{context.scope} {rows} {[(s.text, s.page) for s in searches]}"
         tags = [ticket.tag for ticket in blanks]
-        done = await exchange(self.provider, self.connections, searches, key.secret, timeout, identity, tags)
+        provider = _without_params(self.provider) if jobs[0].query is NEUTRAL else self.provider
+        done = await exchange(provider, self.connections, searches, key.secret, timeout, identity, tags)
         done = done.tidied(key.secret)
 
         now = context.store.now()
         signals = self.signals(done, now)
         items = [done.result] * len(jobs) if isinstance(done.result, Failure) else done.result
+        items = [self.blame_option(job, item) for job, item in zip(jobs, items, strict=True)]
         costs, attempt.possibly_billed = [], False
         tickets: list[Ticket | None] = []
         for job, item, search, claim in zip(jobs, items, searches, claims, strict=True):
             if isinstance(item, Found) and not item.hits and not search.page and self.provider.searches:
                 attempt.empty_query_ids.append(job.query.query_id)
             lost = self._may_be_queued(done, item)
-            attempt.possibly_billed |= (unsure := done.possibly_billed or lost)
+            attempt.possibly_billed |= (unsure := done.possibly_billed or lost or _unreadable(done, item))
             costs.append(cost := self._cost(item, search, claim, unsure))
             account.settle(key, claim, permit, not isinstance(item, Failure) or unsure or cost > 0, cost)
             if blanks:
@@ -172,7 +217,7 @@ class Sender:
         attempt.cost_usd, attempt.tickets = sum(costs), journaled(tickets)
         heard = "ok" if failure and failure.specific else attempt.outcome
         if canary and attempt.empty_query_ids:
-            attempt.outcome, attempt.empty_query_ids = "empty", []
+            attempt.outcome, attempt.empty_query_ids = "ok" if jobs[0].recheck else "empty", []
         self.record(attempt, done, signals, key)
 
         if any(each.kind == "rate_limited" for each in failures):
@@ -252,13 +297,13 @@ class Sender:
     def _cost(
         self, item: Found | Failure | Receipt, search: Search, claim: Claim, possibly_billed: bool
     ) -> float:
-        if isinstance(item, Failure):
-            return claim.cost_usd if possibly_billed else item.cost_usd
         price = self.provider.cost(search) or 0.0
-        if item.cost_usd is None or not 0 <= item.cost_usd < math.inf:
-            return price
-        self._dearest[price] = max(item.cost_usd, self._dearest.get(price, 0))
-        return item.cost_usd
+        stated = item.cost_usd if item.cost_usd is not None and 0 <= item.cost_usd < math.inf else None
+        if stated and stated > self._dearest.get(price, price):
+            self._dearest[price] = stated
+        if isinstance(item, Failure):
+            return stated or (claim.cost_usd if possibly_billed else 0)
+        return price if stated is None else stated
 
     def _spent(self, key: Key, failures: list[Failure], signals: Signals) -> Deferral | None:
         """Why this key is of no more use, if so."""
