@@ -128,6 +128,7 @@ class Hit(Struct, omit_defaults=True, gc=False):
     score: float | None = None
     provider_id: str | None = None
     position: int | None = None  # the provider's own place for it, across pages and before any hit is dropped
+    extra: str | None = None  # further fields, as a JSON object: `extra_fields`, or a paper's DOI and authors
 
 
 class Feature(Struct, omit_defaults=True, gc=False):

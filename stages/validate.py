@@ -8,7 +8,7 @@ from email.utils import parsedate_to_datetime
 
 from msgspec.structs import replace
 
-from querymill.stages.fetch.providers.base import RawFeature, RawHit
+from querymill.stages.fetch.providers.wire import RawFeature, RawHit, encode_json
 from querymill.stages.records import Feature, Hit, Options
 from querymill.stages.text import storable
 from querymill.stages.urls import covered, destination
@@ -86,6 +86,7 @@ def validate(raw: list[RawHit], options: Options) -> tuple[list[Hit], int]:
                 None if score is None else _as_score(score),
                 hit_id if hit_id is None or (type(hit_id) is str and hit_id.isascii()) else as_text(hit_id),
                 position,
+                None if hit.extra is None else _as_json(hit.extra),
             )
         )
         if rank == wanted:
@@ -180,6 +181,13 @@ def _from_words(text: str) -> datetime | None:
     if match := _AGO.fullmatch(text):
         return datetime.now(UTC).replace(microsecond=0) - timedelta(seconds=int(match[1]) * _UNIT_S[match[2]])
     return datetime.fromisoformat(text.upper().removesuffix(" UTC"))
+
+
+def _as_json(value: object) -> str | None:
+    try:
+        return encode_json(value).decode()
+    except (TypeError, ValueError, OverflowError, RecursionError):
+        return None
 
 
 def _as_score(value: object) -> float | None:
