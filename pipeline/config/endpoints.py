@@ -202,6 +202,8 @@ def _policy(provider: Provider, config: Config, keys: int) -> Policy:
         grows_to=grows_to,
         timeout_s=config.retry.timeout,
         max_pause_s=config.retry.max_pause,
+        token_ceiling=Rate.parse(settings.token_rate) if settings.token_rate else None,
+        lowest_plan=Rate.parse(profile.lowest_rate) if profile.lowest_rate else None,
     )
 
 

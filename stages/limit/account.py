@@ -16,6 +16,7 @@ from querymill.stages.records import PRIORITIES, Deferral, Priority
 RECHECK_S = 1.0  # another process may have changed the pace
 MOST_AT_ONCE = 32  # permits to a transaction, when the pace holds nothing back
 YIELD_S = 0.1  # how long a free permit is left for a more urgent process, which may have died
+RESTORE_S = 2 * RECHECK_S  # for every process to write back what it knows, after the store has lost counts
 
 Bound: TypeAlias = Literal["stated rate", "learned limit", "pause", "quota"]
 
@@ -35,6 +36,7 @@ class Claim(Struct, gc=False):
     tenant: str | None
     cost_usd: float
     free: bool = False  # a poll: it takes a permit, but no quota
+    tokens: int = 0  # the most that a language model may count for it
 
 
 class Shared(Struct):
@@ -64,6 +66,8 @@ class _Deal(Struct):
     state: Shared
     ledgers: dict[str, Usage]
     now: float
+    restored: bool = False
+    short_of_tokens: bool = False
     ready_at: float = 0.0
     grants: list[Grant] = []
     notices: dict[str, str] = {}
@@ -107,6 +111,9 @@ class Account:
         self._noticed: set[str] = set()
         self._not_before = 0.0
         self._asked_for = len(PRIORITIES)
+        self._known: dict[str, Usage] = {}  # each ledger as last seen
+        self._restoring = False
+        self._short_of_tokens = False
         self._feedback: list[Feedback] = []
         self._corrections: list[tuple[Key, Claim, int, int, float]] = []
 
@@ -128,7 +135,10 @@ class Account:
         pacer = self.state.pacer
         if self._corrections or not self.policy.ceiling or pacer.refused or pacer.block or pacer.overload.cap:
             return self.has_news
-        return any(each.verdict != "accepted" or each.signals.windows for each in self._feedback)
+        return any(
+            each.verdict != "accepted" or each.signals.windows or each.permit.tokens
+            for each in self._feedback
+        )
 
     def bound(self) -> Bound | None:
         """What spaces its requests out now, if anything. Whether a request is waiting, the caller knows."""
@@ -138,6 +148,8 @@ class Account:
             return "quota"
         if pacer.paused(now):
             return "pause"
+        if (of_tokens := pacer.tokens.rate(self.policy)) and self._short_of_tokens:
+            return "stated rate" if of_tokens is self.policy.token_ceiling else "learned limit"
         if (pace := pacer.rate(self.policy)) is None:
             return None
         ceiling = self.policy.ceiling
@@ -180,11 +192,14 @@ class Account:
         tenants = {claim.tenant for claims in requests for claim in claims}
         tenants |= {each[1].tenant for each in corrections}
         names = [f"use:{each.fingerprint}" for each in self.keys] + [f"tenant:{t}" for t in tenants if t]
+        if self._restoring:  # the ledgers of tenants that this transaction does not need have lost counts too
+            names = list(self._known.keys() | names)
 
         def change(found: Documents, now: float) -> tuple[Documents, _Deal]:
             document = found.get(f"pace:{self.id}")
             ledgers = {name: decode_usage(found[name]) if name in found else Usage() for name in names}
             deal = _Deal(decode_shared(document) if document else Shared(), ledgers, now)
+            self._restore(deal)
             for each in feedback:
                 deal.state.pacer.observe(self.policy, each)
             for correction in corrections:
@@ -201,16 +216,35 @@ class Account:
         except msgspec.DecodeError as error:
             raise self._store.damaged(error) from None
         del self._feedback[: len(feedback)], self._corrections[: len(corrections)]
-        self.state = deal.state
+        self.state, self._restoring = deal.state, deal.restored
+        self._known |= deal.ledgers
         self._not_before = min(deal.ready_at, deal.now + RECHECK_S)
         self._asked_for = PRIORITIES.index(requests[0][0].priority) if requests else len(PRIORITIES)
         if requests:
+            self._short_of_tokens = deal.short_of_tokens
             self.appetite = min(2 * self.appetite, MOST_AT_ONCE) if deal.ready_at <= deal.now else 1
         for topic, notice in deal.notices.items():
             if (topic := f"{day_of(deal.now)} {topic}") not in self._noticed:
                 self._noticed.add(topic)
                 self._notify(notice)
         return deal.grants
+
+    def _restore(self, deal: _Deal) -> None:
+        """Write back counts that the store has lost: Redis was flushed or restarted, or the file replaced.
+
+        Another process may know of more. Nothing is granted until it has had time to write that back too.
+        """
+        for name, ledger in deal.ledgers.items():
+            if name in self._known and ledger.restore(self._known[name]):
+                deal.restored = True
+        if not deal.restored:
+            return
+        if deal.state.pacer.sent < self.state.pacer.sent:
+            deal.state = decode_shared(_encode(self.state))
+        deal.state.pacer.paused_until = max(deal.state.pacer.paused_until, deal.now + RESTORE_S)
+        deal.notices["restored"] = (
+            f"{self.label}: the ledger had lost counts, and this run has put them back."
+        )
 
     def _decide(self, deal: _Deal, key: Key, requests: Sequence[Sequence[Claim]], more: bool) -> None:
         state, now, priority = deal.state, deal.now, requests[0][0].priority
@@ -228,14 +262,16 @@ class Account:
                 deal.ready_at = state.normal_at
                 state.wanted_until.pop(priority, None)
                 return
-            deal.ready_at = max(
-                outranked_until, state.pacer.ready_at(self.policy, now, self._weight(len(claims)))
-            )
+            weight, tokens = self._weight(len(claims)), sum(claim.tokens for claim in claims)
+            deal.ready_at = max(outranked_until, state.pacer.ready_at(self.policy, now, weight, tokens))
             if deal.ready_at > now:
+                deal.short_of_tokens = (
+                    tokens > 0 and state.pacer.tokens.ready_at(self.policy, tokens) >= deal.ready_at
+                )
                 break
             refused, permit = self._reserve(deal, standing, key, claims), None
             if count := len(claims) - len(refused):
-                permit = state.pacer.take(self.policy, now, self._weight(count), in_flight)
+                permit = state.pacer.take(self.policy, now, self._weight(count), in_flight, tokens)
                 in_flight += 1
                 if standing and slowed:
                     gap = (standing.resets_at - now) / (standing.left + count)

@@ -6,7 +6,6 @@ from msgspec import Struct
 
 from querymill.stages.limit.headers import Window
 
-SHARE = 0.96  # of a limit that headers give
 _BRIEF_S = 0.25  # what forgets a permit sooner than this is a bucket
 _FLOWING = 0.4  # a counter that falls by less than this for each permit is being refilled as we go
 

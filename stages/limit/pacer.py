@@ -7,13 +7,13 @@ from typing import Literal
 from msgspec import Struct, field
 
 from querymill.stages.limit.concurrency import Flight
-from querymill.stages.limit.counters import SHARE, Gauge
+from querymill.stages.limit.counters import Gauge
 from querymill.stages.limit.explorer import Explorer
 from querymill.stages.limit.headers import Signals
 from querymill.stages.limit.learner import COLD_RATE, FASTEST, Learner, Stop
-from querymill.stages.limit.rates import Policy
-from querymill.stages.limit.recent import Recent
+from querymill.stages.limit.rates import HEADER_SHARE, TRANSIT_S, Policy
 from querymill.stages.limit.refusals import Crowding, Overload, Strays
+from querymill.stages.limit.tokens import Reservation, SlidingLog, Tokens
 from querymill.stages.limit.trail import Mark
 
 # A late start does not delay the next, or timers and a busy machine would cost a share of the rate. That
@@ -25,7 +25,6 @@ _IDLE_S = 2.0
 _STALE_S = 3600.0  # after this long without a request, what was learned is open to doubt
 _OUTAGE_S = 8.0  # nothing but 503s for this long is no rate limit
 _CLOCK_STEP_S = 60.0
-_JITTER_S = 0.1  # by which one request may overtake another on its way
 _MOST_GAUGES = 3
 
 
@@ -37,6 +36,7 @@ class Permit(Struct, frozen=True):
     number: int = 0  # the account's running total of weight, with this permit
     in_flight: int = 0
     waited: bool = False  # the pace held it back, so there is demand for more
+    tokens: Reservation | None = None
 
 
 class Feedback(Struct, frozen=True):
@@ -47,6 +47,7 @@ class Feedback(Struct, frozen=True):
     verdict: Literal["accepted", "throttled", "overloaded", "unknown"]
     signals: Signals
     size: int = 0  # of the reply, in bytes
+    tokens: int | None = None  # that a language model says it used
 
 
 class Block(Struct, omit_defaults=True):
@@ -80,7 +81,9 @@ class Pacer(Struct, omit_defaults=True):
     refusal_s: float = 0.0  # how long a refusal takes to arrive
     learned_under: float = 0.0  # the highest stated rate that has been refused
     gauges: dict[int, Gauge] = {}  # by the counter's limit
-    recent: Recent = field(default_factory=Recent)
+    log: SlidingLog = field(default_factory=SlidingLog)
+    batch_at: float = 0.0
+    tokens: Tokens = field(default_factory=Tokens)
     learner: Learner = field(default_factory=Learner)
     overload: Overload = field(default_factory=Overload)
     crowding: Crowding = field(default_factory=Crowding)
@@ -88,11 +91,13 @@ class Pacer(Struct, omit_defaults=True):
     flight: Flight = field(default_factory=Flight)
     explorer: Explorer | None = None  # from the first refusal under `Policy.explore`
 
-    def ready_at(self, policy: Policy, now: float, weight: int) -> float:
+    def ready_at(self, policy: Policy, now: float, weight: int, tokens: int = 0) -> float:
         """The earliest start for a request of this weight. Always finite; feedback may move it."""
         if now < self.last_at - _CLOCK_STEP_S:  # the clock was set back, so no stored time means anything
             return now
         ready = max(self._due(policy, weight), self.paused_until)
+        if tokens:
+            ready = max(ready, self.tokens.ready_at(policy, tokens))
         if self.block:
             ready = max(ready, self.block.probe_lost_at)
         elif policy.explore:
@@ -102,7 +107,7 @@ class Pacer(Struct, omit_defaults=True):
                 ready = max(ready, gauge.ready_at(self.sent + weight))
         return ready
 
-    def take(self, policy: Policy, now: float, weight: int, in_flight: int) -> Permit:
+    def take(self, policy: Policy, now: float, weight: int, in_flight: int, tokens: int = 0) -> Permit:
         """Book a start. Call it only once `ready_at` has come. `in_flight` counts the caller's others."""
         if self.block and self.block.probe:
             self._resume(policy, self.block, self.block.probe)
@@ -111,7 +116,7 @@ class Pacer(Struct, omit_defaults=True):
         idle_s = now - max(due, self.paused_until, *(gauge.refill_at for gauge in self.gauges.values()))
         here = Mark(now, self.sent - self.refused)
         if not self.sent or now < self.last_at - _CLOCK_STEP_S:
-            self.paused_until, self.gauges, self.recent = 0.0, {}, Recent()
+            self.paused_until, self.gauges, self.log, self.tokens = 0.0, {}, SlidingLog(), Tokens()
             self._wake(here, math.inf)
         elif idle_s > _STALE_S or (idle_s > max(_IDLE_S, 2 * gap, 3 * self.latency_s) and not self.block):
             self._wake(here, idle_s)
@@ -127,9 +132,17 @@ class Pacer(Struct, omit_defaults=True):
         self.last_weight = weight
         self.sent += weight
         if policy.ceiling:
-            self.recent.note(policy.ceiling, self.sent, weight, now)
+            self.log.add(now, weight, policy.ceiling.period_s)
+            self.batch_at = now if weight > 1 else self.batch_at
         waited = self.sent == weight or late <= max(gap / 2, MOST_SLACK_S)
-        permit = Permit(now, weight, self.sent, in_flight, waited)
+        permit = Permit(
+            now,
+            weight,
+            self.sent,
+            in_flight,
+            waited,
+            self.tokens.reserve(policy, now, tokens) if tokens else None,
+        )
         if self.block:
             self.block.probe_lost_at = now + max(5.0, 4 * self.latency_s)
             if self.refusal_s and (silence_s := 1.5 * self.refusal_s + MOST_SLACK_S) < self.latency_s:
@@ -147,6 +160,16 @@ class Pacer(Struct, omit_defaults=True):
         permit, verdict = feedback.permit, feedback.verdict
         if permit.number > self.sent:  # granted by a state that has since been lost
             permit = Permit(permit.at, permit.weight)
+        if permit.tokens:
+            refused = verdict == "throttled"
+            if refused or feedback.tokens is not None:
+                self.tokens.settle(
+                    policy, permit.tokens, 0 if refused else feedback.tokens or 0, refused=refused
+                )
+            if self.tokens.compare(
+                policy, permit.tokens, feedback.signals.tokens, feedback.at, refused=refused
+            ):
+                verdict, self.refused = "unknown", self.refused + permit.weight
         if feedback.signals.windows:
             self._read_counters(policy, permit, feedback)
         if self.block and permit.number == self.sent:
@@ -210,7 +233,7 @@ class Pacer(Struct, omit_defaults=True):
         if self._heeds_headers(policy):
             for gauge in self.gauges.values():
                 if gauge.limit:
-                    pace = min(pace, SHARE * gauge.limit)
+                    pace = min(pace, HEADER_SHARE * gauge.limit)
         return pace
 
     def _pace(self, policy: Policy) -> float:
@@ -231,9 +254,9 @@ class Pacer(Struct, omit_defaults=True):
         if not _stated(policy) and self.learner.cold:
             cold = 1 / COLD_RATE + COLD_JITTER_S * (self.last_at * 7919.77 % 1)  # for a request of any weight
             gap = max(cold, self.last_weight / self._allowed(policy))
-        if policy.ceiling:  # even gaps alone do not keep batches under it
-            full_at = self.recent.in_the_way(policy.ceiling, self.sent, weight, self.last_at)
-            margin_s = min((1 - policy.headroom) / 2 * policy.ceiling.period_s, _JITTER_S) + _most_slack(
+        if policy.ceiling and (weight > 1 or self.last_at - self.batch_at < 2 * policy.ceiling.period_s):
+            full_at = self.log.blocking(weight, policy.ceiling.count)
+            margin_s = min((1 - policy.headroom) / 2 * policy.ceiling.period_s, TRANSIT_S) + _most_slack(
                 policy
             )
             gap = max(gap, full_at + policy.ceiling.period_s + margin_s - self.last_at)

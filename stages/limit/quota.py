@@ -8,6 +8,7 @@ from functools import lru_cache
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from querymill.stages.records import Deferral, Priority
 
@@ -77,6 +78,7 @@ class Usage(Struct):
     account: str = ""  # keys that share a limit also share a quota
     quota: Quota | None = None  # as last configured, for `querymill quota`
     days: dict[int, Day] = {}
+    charges: int = 0  # ever made. Refunds do not lower it, so of two copies the older has fewer
 
     def add(self, day: int, priority: str, queries: int, cost_usd: float) -> None:
         if day not in self.days:
@@ -86,6 +88,20 @@ class Usage(Struct):
         use = self.days[day]
         setattr(use, priority, getattr(use, priority) + queries)
         use.cost_usd += cost_usd
+        self.charges += 1
+
+    def restore(self, known: "Usage") -> bool:
+        """If this copy is older than one that was seen before, take its counts. Returns whether any rose."""
+        if self.charges >= known.charges:
+            return False
+        before = self.days
+        self.days = before | {
+            day: Day(*map(max, astuple(use), astuple(before.get(day, use))))
+            for day, use in known.days.items()
+        }
+        self.label, self.account, self.quota = known.label, known.account, known.quota
+        self.charges = known.charges
+        return self.days != before
 
 
 def total(ledgers: list[Usage], days: range) -> Day:

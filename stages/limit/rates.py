@@ -4,6 +4,9 @@ import re
 
 from msgspec import Struct
 
+HEADER_SHARE = 0.96  # of a limit that headers give
+TRANSIT_S = 0.1  # by which one request may overtake another on its way
+
 _RATE = re.compile(r"(\d+(?:\.\d+)?) */ *(\d+(?:\.\d+)?)? *(s|sec|second|m|min|minute|h|hour)s?")
 _SECONDS = {"s": 1, "m": 60, "h": 3600}
 
@@ -38,3 +41,5 @@ class Policy(Struct, frozen=True):
     grows_to: int = 0  # the most requests in flight where `concurrency` is only a default; else 0
     timeout_s: float = 30.0
     max_pause_s: float = 3600.0  # the pacer chooses no longer pause of its own
+    token_ceiling: Rate | None = None  # a language model's stated limit on tokens
+    lowest_plan: Rate | None = None  # the least that the provider documents, where learning starts

@@ -17,6 +17,7 @@ from querymill.stages.limit.store import FORMAT_VERSION, Away, Change, Documents
 KEY = "querymill:state"
 TIMEOUT_S = 3
 RETRY_EVERY_S = 0.5
+_STAMP = {"format": b"%d" % FORMAT_VERSION}
 _AWAY = (RedisError, OSError, trio.TooSlowError, anyio.BrokenResourceError, anyio.ClosedResourceError)
 
 # Compare and set. ARGV holds (name, expected, new) triples; an empty string stands for a missing document.
@@ -59,25 +60,24 @@ class RedisStore:
         self._notify = notify
         self._offset = 0.0
         self._away = False
-        self._in_redis: Documents = {}
-        self._known: Documents = {}  # outlives a Redis that restarts empty, and is then written back
+        self._in_redis: Documents = {}  # as last seen; empty for one that was missing
 
     def now(self) -> float:
         return time.time() + self._offset
 
     async def greet(self) -> None:
         try:
-            await self._swap(["format"], {"format": b"%d" % FORMAT_VERSION})
+            await self._swap(["format"], _STAMP)
         except _AWAY as error:
             raise ConfigError(
                 f"{self._shown}: Redis cannot be used ({str(error) or 'no answer'}). Nothing was sent. "
                 "Start it, or correct the `state` setting."
             ) from None
-        check_format(self._shown, int(self._known["format"]), FORMAT_VERSION)
+        check_format(self._shown, int(self._in_redis["format"]), FORMAT_VERSION)
 
     async def update(self, names: Sequence[str], change: Change[T]) -> T:
         while True:
-            found = {name: self._known[name] for name in names if name in self._known}
+            found = {name: self._in_redis[name] for name in names if self._in_redis.get(name)}
             written, result = change(found, self.now())
             try:
                 # After an outage the first exchange only reads: a permit that was decided long ago is stale.
@@ -93,7 +93,7 @@ class RedisStore:
             if self._away:
                 self._away = False
                 self._notify(f"Redis at {self._shown} is back.")
-                await self._swap_in_format()
+                await self.update(["format"], lambda found, now: (_STAMP | found, None))
             elif accepted:
                 return result
 
@@ -102,9 +102,6 @@ class RedisStore:
 
     def damaged(self, cause: Exception) -> DamageError:
         return damage(self._shown, cause, f"Delete the key {KEY}")
-
-    async def _swap_in_format(self) -> None:
-        await self.update(["format"], lambda found, now: (found, None))
 
     async def _swap(self, names: Sequence[str], written: Documents) -> bool:
         arguments: list[Any] = []
@@ -116,5 +113,4 @@ class RedisStore:
         seconds, microseconds, accepted, *found = reply
         self._offset = int(seconds) + int(microseconds) / 1e6 - time.time()
         self._in_redis |= dict(zip(names, found, strict=True)) | (written if accepted else {})
-        self._known |= {name: self._in_redis[name] for name in names if self._in_redis[name]}
         return bool(accepted)

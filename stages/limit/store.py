@@ -76,9 +76,24 @@ class SqliteStore:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._open()
+
+    def _open(self) -> None:
         schema = "CREATE TABLE IF NOT EXISTS documents (name TEXT PRIMARY KEY, body BLOB) WITHOUT ROWID"
-        self._db = open_shared(path, FORMAT_VERSION, schema)
+        self._db = open_shared(self._path, FORMAT_VERSION, schema)
         self._db.execute("PRAGMA busy_timeout = 0")
+        self._db.execute("PRAGMA schema_version")  # a read, which makes the write-ahead log
+        self._opened = {end: _inode(f"{self._path}{end}") for end in ("", "-wal", "-shm")}
+
+    def _follow(self) -> None:
+        """A connection stays with a file that was deleted or replaced, where no new process would see it."""
+        if _inode(self._path) == self._opened[""]:
+            return
+        for end in ("-wal", "-shm"):  # SQLite would apply the old file's log to the new one
+            if _inode(stale := f"{self._path}{end}") == self._opened[end]:
+                Path(stale).unlink(missing_ok=True)
+        self._db.close()
+        self._open()
 
     def now(self) -> float:
         return time.time()
@@ -87,6 +102,7 @@ class SqliteStore:
         give_up = trio.current_time() + BUSY_TIMEOUT_S
         while True:
             try:
+                self._follow()
                 with self._db as db:
                     db.execute("BEGIN IMMEDIATE")
                     marks = ",".join("?" * len(names))
@@ -121,3 +137,10 @@ class SqliteStore:
 
     def close(self) -> None:
         self._db.close()
+
+
+def _inode(path: Path | str) -> int | None:
+    try:
+        return Path(path).stat().st_ino
+    except OSError:
+        return None

@@ -48,6 +48,7 @@ class ProviderSettings(Struct, forbid_unknown_fields=True, kw_only=True):
     api_key_env: str | list[str] | None = None
     shared_limit: bool | None = None
     rate: str | None = None
+    token_rate: str | None = None  # a language model's limit on tokens, written like `rate`
     headroom: float = 0.9
     concurrency: int | None = None
     batch_size: int | None = None
