@@ -1,4 +1,4 @@
-"""Exports beside a join written in plain DuckDB. Usage: export.py [--keep DIR] [million] [large]
+"""Exports beside a join written in plain DuckDB. Usage: export.py [--keep DIR] [million] [large] [workbook]
 
 Every figure is for a whole process. --keep leaves the run folders in DIR, and uses those that are there.
 """
@@ -10,6 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import xlsxwriter
 from speed import measure, mill
 from speed_server import instant, query
 
@@ -36,10 +37,27 @@ def large(work: Path, url: str) -> None:
     with (work / "list.csv").open("w") as file:
         file.write("query,note\n")
         file.writelines(f"{query(n)},{os.urandom(50_000).hex()}\n" for n in range(6000))
+    run(work, "list.csv", f'kind = "exa"\nbase_url = "{url}/long"')
+
+
+def workbook(work: Path, url: str) -> None:
+    """An xlsx list of 100,000 rows and ten columns, as an Excel table with formats and formulas."""
+    with xlsxwriter.Workbook(work / "list.xlsx") as book:
+        sheet, money = book.add_worksheet(), book.add_format({"num_format": "#,##0.00"})
+        names = ["query", *(f"note {n}" for n in range(4)), *(f"sum {n}" for n in range(5))]
+        sheet.add_table(0, 0, 100_000, 9, {"columns": [{"header": name} for name in names]})
+        for n in range(1, 100_001):
+            sheet.write_row(n, 0, [query(n), *(f"note {k} on row {n}" for k in range(4))])
+            sheet.write_row(n, 5, [n / k for k in (1, 2, 3, 4)], money)
+            sheet.write_formula(n, 9, f"=2*F{n + 1}", money, 2 * n)
+    run(work, "list.xlsx", f'kind = "serper"\nbase_url = "{url}/batch"\nbatch_size = 100')
+
+
+def run(work: Path, name: str, provider: str) -> None:
     (config := work / "config.toml").write_text(
-        f'[providers.p]\nkind = "exa"\nbase_url = "{url}/long"\nrate = "unlimited"\napi_key_env = "KEY"\n'
+        f'[providers.p]\n{provider}\nrate = "unlimited"\napi_key_env = "KEY"\n'
     )
-    command = ["-m", "querymill", "run", work / "list.csv", "-o", work / "out", "-c", config, "--no-cache"]
+    command = ["-m", "querymill", "run", work / name, "-o", work / "out", "-c", config, "--no-cache"]
     measure([sys.executable, *map(str, command)], KEY="benchmark-key", QUERYMILL_HOME=str(work / "home"))
 
 
@@ -54,7 +72,7 @@ def show(name: str, *arguments: object) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--keep", metavar="DIR")
-    parser.add_argument("parts", nargs="*", default=["million", "large"])
+    parser.add_argument("parts", nargs="*", default=["million", "large", "workbook"])
     arguments = parser.parse_args()
     print("| | CPU seconds | Peak MB |\n|---|--:|--:|")
     with tempfile.TemporaryDirectory() as scratch:
@@ -63,7 +81,7 @@ if __name__ == "__main__":
             if not (work / "out/results.duckdb").exists():
                 work.mkdir(parents=True, exist_ok=True)
                 with instant() as url:
-                    {"million": million, "large": large}[part](work, url)
+                    {"million": million, "large": large, "workbook": workbook}[part](work, url)
             for suffix in ("csv", "parquet", "jsonl", "xlsx"):
                 file = Path(scratch, f"export.{suffix}")
                 show(f"{part}, {suffix}", "-m", "querymill", "export", work / "out", "-o", file)

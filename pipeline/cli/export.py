@@ -7,7 +7,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from querymill.stages.text import printable
+from querymill.stages.text import counted, printable
 
 _STATUSES = ("ok", "empty", "failed", "pending")
 
@@ -34,17 +34,30 @@ def export(
     passages: Annotated[
         int | None, Option(metavar="N", help="Add the N passages of each page that best match the query.")
     ] = None,
+    rows: Annotated[
+        str, Option(metavar="inputs|passages", help="A row for each of your rows, or for each passage.")
+    ] = "inputs",
+    min_match: Annotated[
+        float | None,
+        Option(metavar="SHARE", help="Leave out passages with less of the query's words, such as 0.3."),
+    ] = None,
+    plain: Annotated[
+        bool, Option("--plain", help="Write a fresh sheet, and not the workbook that the list came in.")
+    ] = False,
 ) -> None:
     """Write the list back in its own order, with each row's status and hits. A run may be going."""
     from querymill.runs.export import Export
 
     usual = signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no draft is left behind
     try:
-        (job := Export(folder, top, passages, pick)).write(output)
+        (job := Export(folder, top, passages, pick, rows, min_match, plain)).write(output)
     finally:
         signal.signal(signal.SIGTERM, usual)
     counts = [f"{job.statuses[each]:,} {each}" for each in _STATUSES if job.statuses[each]]
-    lines = [f"{output}: {job.rows:,} row{'s' * (job.rows != 1)}. Searches: {', '.join(counts) or 'none'}."]
+    written = f"{counted(job.cutter.passages, 'passage')} of " * (rows == "passages") + counted(
+        job.listed, "row"
+    )
+    lines = [f"{output}: {written}. Searches: {', '.join(counts) or 'none'}."]
     print(
         *map(printable, [*lines, *job.notes, *(each.tally() for each in job.pickers)]),
         sep="\n",

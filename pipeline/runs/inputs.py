@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from querymill.runs.index import HashIndex, as_number_sql, as_numbers
+from querymill.sinks.export.origin import Origin, forget_origin, keep_origin
 from querymill.sinks.folder.database import connect
 from querymill.sinks.folder.parts import part_name, parts, read_part, write_parts
 from querymill.sinks.folder.schema import InputRow
@@ -55,11 +56,14 @@ class Inputs:
         if len(self._rows) >= _GROUP_ROWS or self._load >= WINDOW_BYTES:
             self._flush()
 
-    def commit(self, *, whole: bool = True) -> None:
+    def commit(self, origin: Origin | None = None, *, whole: bool = True) -> None:
         """The start of a stream that was cut short does not replace a longer list."""
         if whole or self._count > self._held():
             self._flush()
+            forget_origin(self._folder.path)
             self._draft.commit()
+            if origin:
+                keep_origin(self._folder.path, origin)
             self.recorded = whole
         self._extras.release()
 

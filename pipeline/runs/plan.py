@@ -14,6 +14,7 @@ from querymill.config.settings import Settings
 from querymill.runs.ids import NOT_DONE
 from querymill.runs.inputs import Inputs
 from querymill.runs.resume import FolderState, spent_usd
+from querymill.sinks.export.origin import Origin
 from querymill.stages.batch import in_windows
 from querymill.stages.cache.stage import Cache
 from querymill.stages.errors import ConfigError
@@ -21,6 +22,7 @@ from querymill.stages.fetch.fetcher import NO_PROVIDER
 from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.records import PRIORITIES, Options, Query, Row, UrlQuery
 from querymill.stages.sqlite import Scratch
+from querymill.stages.text import counted, shown
 
 _CHUNK = 2048  # rows that are gone over many times, and stay in the processor's cache meanwhile
 _SAMPLES = 5
@@ -39,6 +41,9 @@ class Rows(Protocol):
     def description(self) -> str: ...
     @property
     def warnings(self) -> Sequence[str]: ...
+    @property
+    def domain_column(self) -> str | None: ...
+    def origin(self) -> Origin: ...
     def __iter__(self) -> Iterator[Row]: ...
 
 
@@ -51,6 +56,7 @@ class Plan:
     rows: int = 0  # one for each search: input rows, times templates, times `each`
     rows_done: int = 0
     bad_rows: int = 0
+    unfiltered_rows: int = 0  # input rows to do whose cell for `include_domains` is empty
     distinct: int = 0  # searches that the folder does not hold yet
     cached: int = 0  # of those
     estimate_is_high: bool = False  # not all were looked up in the cache
@@ -104,6 +110,7 @@ class Planner:
         self._inputs = inputs
         self._cache = cache
         self._thorough = thorough
+        self._last_unfiltered = 0  # the number of that input row
 
     def make(self, rows: Rows, check: Callable[[], None]) -> Plan:
         """`check` may raise to end it."""
@@ -116,6 +123,12 @@ class Planner:
             state.ids.release()
         state.backlog.add(state.unread_hits(self.trial))
         _complete(plan, settings, state.backlog.waiting, spent_usd(state.folder))
+        plan.warnings[:0] = rows.warnings
+        if plan.unfiltered_rows:
+            plan.warnings.append(
+                f"{counted(plan.unfiltered_rows, 'row')} will search unfiltered, as the cell "
+                f"{shown(rows.domain_column)} is empty."
+            )
         if plan.distinct and not settings.chain:
             raise ConfigError(f"{NO_PROVIDER.message} Nothing was sent.")
         return plan
@@ -126,7 +139,7 @@ class Planner:
         consult = self._cache if self._cache and not self._cache.is_empty() else None
         for chunk in in_windows(rows, _CHUNK):
             check()
-            queries = self._take(plan, chunk)
+            queries = self._take(plan, chunk, filtered=bool(rows.domain_column))
             self.spool.add(queries)
             new = state.answers.first_of_their_search(queries)
             searches = [query for query in new if type(query) is not UrlQuery]
@@ -149,7 +162,7 @@ class Planner:
                 _price(plan, self._settings, by_options)
         _price(plan, self._settings, by_options)
 
-    def _take(self, plan: Plan, chunk: list[Row]) -> list[Query]:
+    def _take(self, plan: Plan, chunk: list[Row], *, filtered: bool) -> list[Query]:
         """Record these rows as part of the list, and return those that this run is to do."""
         state, within = self._state, len(chunk)
         ids, states = state.ids.assign(chunk)
@@ -158,6 +171,11 @@ class Planner:
             within = bisect_right(chunk, self._settings.limit or 0, key=lambda row: row.number)
             self.trial += ids[:within]
         queries = state.ids.to_do(chunk[:within], ids, states)
+        if filtered:
+            bare = {each.query_id for each in queries if not (each.problem or each.options.include_domains)}
+            for row, query_id in zip(chunk, ids, strict=True):
+                if query_id in bare and row.number != self._last_unfiltered:
+                    plan.unfiltered_rows, self._last_unfiltered = plan.unfiltered_rows + 1, row.number
         beyond = states[within:].count(NOT_DONE)
         plan.rows += len(chunk)
         plan.input_rows = chunk[-1].number

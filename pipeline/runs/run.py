@@ -71,7 +71,7 @@ class Run:
             planner = Planner(settings, state, inputs, cache, thorough=dry_run or self.watcher.asks)
             plan = planner.make(self.source, self._check_interrupt)
             self.watcher.inform(self.source.description)
-            for warning in (*self.source.warnings, *plan.warnings):
+            for warning in plan.warnings:
                 notify(warning)
             if dry_run or not self.watcher.confirm(plan):
                 return plan
@@ -126,7 +126,7 @@ class _Sending:
                 for provider, query in state.canaries:
                     mill.fetcher.vouch(provider, query)
                 if session.tally.listed:  # only now is it sure that the run can start
-                    self.inputs.commit()
+                    self.inputs.commit(self.run.source.origin())
                 await session.drive(mill, self._feed if session.tally.listed else partial(self._stream, mill))
             with session.surviving_write_errors():
                 self.inputs.store_edits()
@@ -167,7 +167,8 @@ class _Sending:
         session, state, tally = self.session, self.state, self.session.tally
         if not tally.listed:
             with session.surviving_write_errors():
-                self.inputs.commit(whole=tally.rows_to_do is not None and not session.troubles)
+                whole = tally.rows_to_do is not None and not session.troubles
+                self.inputs.commit(self.run.source.origin(), whole=whole)
         if tally.rows_to_do is None and not self.run.interrupted:
             session.troubles.append("The rest of the input was not read.")
         summary = session.summary(interrupted=self.run.interrupted)

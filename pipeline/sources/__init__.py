@@ -62,6 +62,7 @@ class RowSource:
         self.each = searches.each
         self.searches_per_row = searches.per_row
         self.needed = {typed: str(name) for typed, name in table.needed.items()}  # as keys of `Row.cells`
+        self.domain_column = str(table.roles.get("include_domains", "")) or None
         _describe(reading, searches)
 
     @property
@@ -82,13 +83,17 @@ class RowSource:
         for template in self._searches.templates:
             names = (storable(str(table.needed[field.column])) for field in template.fields)
             origin.templates[template.label or ""] = list(dict.fromkeys(names))
+        if "query" in table.roles:
+            origin.templates[""] = [storable(str(table.roles["query"]))]
         if table.workbook:
             origin.workbook, name = table.workbook
             columns = {name: n for n, name in enumerate(table.names, self._reading.margin + 1)}
             last_read = max(columns[name] for name in (*table.roles.values(), *table.needed.values()))
             origin.sheet = SheetPlace(name, table.header_line, columns, last_read, self._lines)
         if table.index is not None:
-            origin.index = table.index.take([line - 1 for line in self._lines])
+            index = table.index.take([line - 1 for line in self._lines])
+            if index.to_pydict() != {"__index_level_0__": list(range(len(index)))}:  # pandas' default
+                origin.index = index
         return origin
 
     def __iter__(self) -> Iterator[Row]:

@@ -129,11 +129,15 @@ def read_frame(reading: Reading, frame: Any) -> Table:
     """Read a pandas frame or series. A named index is also a column."""
     import pyarrow as pa
 
-    named = [name for name in frame.index.names if name not in (None, *getattr(frame, "columns", ()))]
+    own = getattr(frame, "columns", ())
+    named = [name for name in frame.index.names if name not in (None, *own)]
     table = read_arrow(reading, (frame.reset_index(named) if named else frame).reset_index(drop=True))
-    no_columns = frame.index.to_frame().iloc[:, :0].set_axis([], axis="columns")
+    # Beside a column of its own name, a level is stored under another, and does not take that one's place.
+    namesakes = {name: 0 for name in frame.index.names if name in own}
     try:
-        table.index = pa.Table.from_pandas(no_columns, preserve_index=True)
+        labels = frame.index.to_frame().iloc[:, :0].set_axis([], axis="columns").assign(**namesakes)
+        stored = pa.Table.from_pandas(labels, preserve_index=True)
+        table.index = _stored_index(stored.schema, stored.select)
     except (pa.ArrowException, ValueError, TypeError, OverflowError):
         reading.warn("index", "the index mixes types, so an export will not have it. Its rows are in order.")
     return table

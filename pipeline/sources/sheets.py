@@ -6,7 +6,6 @@ formats, links, error values, and formulas that have no stored value.
 
 import io
 import re
-import zlib
 from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
@@ -14,11 +13,11 @@ from decimal import ROUND_HALF_UP, Decimal
 from itertools import zip_longest
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import python_calamine as calamine
 
-from querymill.sinks.export.sheet_xml import WORKBOOK, SheetXml, XmlCell, XmlRow, column_number
+from querymill.sinks.export.sheet_xml import DAMAGE, WORKBOOK, SheetXml, XmlCell, XmlRow, column_number
 from querymill.sources.columns import listed
 from querymill.sources.grid import find_layout, has_wanted, read_grid, take_sample
 from querymill.sources.reading import (
@@ -36,7 +35,6 @@ from querymill.stages.text import shown
 MAX_UNPACKED = 1 << 30
 MAX_CELLS = 50_000_000  # from A1 to the farthest cell with a value; calamine holds them all in memory
 
-_DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, SyntaxError)
 _DAY_ZERO = datetime(1899, 12, 30)
 
 _CELL = rb'<(?:\w+:)?c r="(%s)(\d{1,9})"[^>]*(?<!/)>'
@@ -66,7 +64,7 @@ def read_workbook(reading: Reading, file: BinaryIO) -> Table:
         records = _XlsxRows(reading, xml).completed(sheet) if xml else _records(sheet)
     except calamine.PasswordError:
         raise reading.error("is protected by a password. Save a copy without one.") from None
-    except (calamine.CalamineError, *_DAMAGE) as error:
+    except (calamine.CalamineError, *DAMAGE) as error:
         raise reading.error(f"cannot be read as a spreadsheet ({error}). Save it again, or as CSV.") from None
     reading.unit, reading.margin = "row", sheet.start[1] if sheet.start else 0
     reading.notes.append(f"sheet {shown(name)}")

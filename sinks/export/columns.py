@@ -1,6 +1,5 @@
 """The user's cells as values again, and the one type that fits each column."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,19 +8,15 @@ from typing import Any, Literal, TypeAlias
 
 import msgspec
 
-# A `numeral` is text that is a number, as every number of a CSV file is. A `url` is text that a sheet
-# makes a link of. An `instant` has a time zone.
+# A `url` is text that a sheet makes a link of. An `instant` has a time zone.
 ColumnType: TypeAlias = Literal[
-    "text", "url", "numeral", "integer", "real", "boolean", "date", "datetime", "instant", "time"
+    "text", "url", "integer", "real", "boolean", "date", "datetime", "instant", "time"
 ]
 
-_NUMERAL = re.compile(r"-?[0-9]*[.,]?[0-9]+(?:[.,][0-9]+)*(?:[eE][-+]?[0-9]+)?%?")
-_LONGEST_NUMERAL = 40
 _PARSERS = {"date": date.fromisoformat, "datetime": datetime.fromisoformat, "time": time.fromisoformat}
 _KINDS = {float: "real", bool: "boolean", date: "date"}
 # The first type that can hold every kind of value in a column is the column's.
 _HOLDS: dict[ColumnType, set[str]] = {
-    "numeral": {"numeral"},
     "integer": {"integer", "long"},
     "real": {"integer", "real"},
     "boolean": {"boolean"},
@@ -62,8 +57,6 @@ class ColumnTypes:
 
 
 def _kind(value: object) -> str:
-    if type(value) is str:
-        return "numeral" if len(value) <= _LONGEST_NUMERAL and _NUMERAL.fullmatch(value) else "text"
     if type(value) is int:  # a float holds no `long` exactly
         return "integer" if abs(value) <= 2**53 else "long" if abs(value) < 2**63 else "text"
     if type(value) is datetime:

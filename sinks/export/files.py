@@ -2,17 +2,20 @@
 
 import os
 import shutil
-import uuid
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from filelock import FileLock
+
+from querymill.sinks.export import origin
 from querymill.sinks.folder import catalog, manifest
 from querymill.sinks.folder.schema import SCHEMAS
 from querymill.sinks.folder.snapshots import snapshots
 from querymill.stages.errors import StorageError, UsageError, cause_of
 
-_RECORD = (*SCHEMAS, "journal", catalog.DATABASE, manifest.NAME, catalog.NAME)
+_RECORD = (*SCHEMAS, "journal", origin.DIRECTORY, catalog.DATABASE, manifest.NAME, catalog.NAME)
 
 
 def check_output(output: Path, *folders: Path | None) -> None:
@@ -47,19 +50,33 @@ def replacing(path: Path) -> Iterator[Path]:
             yield path
             return
         target = Path(os.path.realpath(path))
-        draft = target.with_name(f".querymill-{uuid.uuid4().hex}.draft")
-        draft.touch()
-        try:
+        with _draft_directory(target.parent) as directory:
+            (draft := directory / "file").touch()
             with suppress(OSError):  # a private file stays private
                 shutil.copymode(target, draft)
             yield draft
             with draft.open("ab") as written:
                 os.fsync(written.fileno())
             draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
     except BrokenPipeError:
         raise
     except OSError as error:
         reason, remedy = cause_of(error)
         raise StorageError(f"{path}: cannot write ({reason}). {remedy}, or give -o another file.") from None
+
+
+@contextmanager
+def _draft_directory(parent: Path) -> Iterator[Path]:
+    """A hidden directory that is locked while it is in use. Any that is not was left by a killed export."""
+    for left in parent.glob(".querymill-*.draft"):
+        with suppress(OSError, NotImplementedError):
+            if left.is_dir() and not left.is_symlink():
+                with FileLock(left / "lock", timeout=0):
+                    pass
+                shutil.rmtree(left)
+            else:
+                left.unlink()
+    with tempfile.TemporaryDirectory(".draft", ".querymill-", parent, True) as name, ExitStack() as held:
+        with suppress(OSError, NotImplementedError):  # some file systems have no locks
+            held.enter_context(FileLock(Path(name, "lock")))
+        yield Path(name)

@@ -1,6 +1,7 @@
 """Which columns an export has, and how a listed row fills them. The user's columns keep their names."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from hashlib import blake2b
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -8,6 +9,17 @@ from msgspec.structs import replace
 from querymill.sinks.export.columns import ColumnType
 from querymill.sinks.export.listing import ExportedHit, ListedRow, Listing
 from querymill.sinks.export.text import free_name
+
+_PASSAGE_COLUMNS: dict[str, ColumnType] = {
+    "passage_id": "text",  # the same wherever that passage of that page comes
+    "url": "url",
+    "title": "text",
+    "heading": "text",
+    "text": "text",
+    "start": "integer",
+    "end": "integer",
+    "match": "real",
+}
 
 
 class FlatRow(NamedTuple):
@@ -94,3 +106,26 @@ class NestedLayout(Layout):
             added = zip(self._added, (value for values, _ in row.added for value in values), strict=True)
             searches = [replace(search, hits=search.hits[: self._top]) for search in row.searches]
             yield {**row.cells, **each, **dict(added), self._searches: searches}
+
+
+class PassageLayout(Layout):
+    """A row for each passage of each hit."""
+
+    def __init__(self, listing: Listing) -> None:
+        super().__init__(listing)
+        self._with_query = not listing.has_query
+        if self._with_query:
+            self._add("query")
+        for name, kind in _PASSAGE_COLUMNS.items():
+            self._add(name, kind)
+
+    def shape(self, rows: Iterable[ListedRow]) -> Iterator[FlatRow]:
+        for row in rows:
+            for search in row.searches:
+                start = self._start(row) + [search.query] * self._with_query
+                for hit in search.hits:
+                    for each in hit.passages or ():
+                        same = f"{hit.canonical_url} {each.start} {each.text}"
+                        id = blake2b(same.encode(), digest_size=8).hexdigest()
+                        passage = (each.heading, each.text, each.start, each.end, each.match)
+                        yield FlatRow(row.number, [*start, id, hit.url, hit.title, *passage])

@@ -19,6 +19,7 @@ from duckdb import DuckDBPyConnection
 from msgspec import UNSET, Struct, UnsetType
 
 from querymill.sinks.export.columns import ColumnType, ColumnTypes, read_cells
+from querymill.sinks.export.origin import Origin
 from querymill.sinks.export.text import free_name
 from querymill.stages.options import KEY_OPTIONS
 
@@ -112,8 +113,10 @@ _decode_hits = msgspec.json.Decoder(list[ExportedHit]).decode
 class Listing:
     """Reads the list from a folder's views at once, and the answers at `load`. Close it."""
 
-    def __init__(self, folder: DuckDBPyConnection) -> None:
-        self.count = 0
+    def __init__(self, folder: DuckDBPyConnection, origin: Origin) -> None:
+        self.origin = origin
+        self.has_query = True  # the user's own column "query" holds what was searched for
+        self.count = self._last_row = 0
         self.labels: dict[str | None, None] = {}  # of the templates, in order
         self.statuses = Counter[str]()  # of the searches
         self.left_out = 0  # finished searches that are not in the list
@@ -132,12 +135,17 @@ class Listing:
             self.close()
             raise
         self.columns, self.each = cells.result(), each.result()
+        self.has_query &= "query" in self.columns
+        if not origin.fits(self._last_row, self.columns):
+            self.origin = Origin()
 
     def template_columns(self, label: str | None) -> list[str]:
         """The user's columns that a search is made of, in the template's order. Call it before `load`.
 
-        They are the columns whose cells stand in most of the first queries.
+        Where the folder has no record of them, they are those whose cells stand in most of the first queries.
         """
+        if self.origin.templates:
+            return self.origin.templates.get(label or "", [])
         first = "SELECT query, cells FROM inputs WHERE label IS NOT DISTINCT FROM ? LIMIT 200"
         sample = self._folder.execute(first, [label]).fetchall()
         places: dict[str, list[tuple[int, int]]] = {}
@@ -169,7 +177,7 @@ class Listing:
 
     def rows(self) -> Iterator[ListedRow]:
         """To be read once. `statuses` and `left_out` are known at its end."""
-        typed = [name for name, kind in self.columns.items() if kind not in ("text", "numeral")]
+        typed = [name for name, kind in self.columns.items() if kind != "text"]
         joined = self._db.execute(_JOINED.format("list.rowid" if self.recorded else "length(id), id, number"))
         [(self.left_out,)] = self._db.execute("SELECT count(*) FROM outcomes")
         cells: dict[str, Any] = {}
@@ -201,14 +209,16 @@ class Listing:
 
     def _listed(self, cell_types: ColumnTypes, each_types: ColumnTypes) -> Iterator[tuple[Any, ...]]:
         """A row's cells are kept only with its first search."""
-        last = (None, None)
+        last, own = (None, None), {}
         for number, query_id, label, query, each, types, cells in self._read(_INPUTS):
             if new := number != last[0]:
-                cell_types.see(read_cells(cells, types))
+                cell_types.see(own := read_cells(cells, types))
+            if self.has_query and str(own.get("query", query) or "").strip() != query:
+                self.has_query = False
             if last != (last := (number, each)):
                 each_types.see(read_cells(each))
                 self.count += 1
-            self.labels[label] = None
+            self.labels[label], self._last_row = None, number
             yield number, None, query_id, label, query, each, types, (cells or "{}") if new else None
 
     def _finished(self, cell_types: ColumnTypes) -> Iterator[tuple[Any, ...]]:

@@ -1,10 +1,11 @@
 """What a run folder keeps of its list besides the cells, so that an export can take the list's own shape.
 
-It is the directory `source`, and always belongs to the folder's present `inputs` table: it is removed before
+It is the directory `origin`, and always belongs to the folder's present `inputs` table: it is removed before
 that table is replaced, and written after. A folder without it is still whole.
 """
 
 import io
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -14,8 +15,8 @@ import pyarrow.parquet as pq
 
 from querymill.sinks.folder.files import replace_file
 
-DIRECTORY = "source"
-_RECORD, _WORKBOOK, _INDEX = "source.json", "workbook.xlsx", "index.parquet"
+DIRECTORY = "origin"
+_RECORD, _WORKBOOK, _INDEX = "origin.json", "workbook.xlsx", "index.parquet"
 
 
 class SheetPlace(msgspec.Struct):
@@ -34,6 +35,12 @@ class Origin:
     sheet: SheetPlace | None = None
     workbook: bytes | None = None  # the xlsx file, as it was read
     index: pa.Table | None = None  # a frame's index, with a row for each input row
+
+    def fits(self, rows: int, columns: Iterable[str]) -> bool:
+        """Whether it can belong to such a list. A run may have replaced the list since it was read."""
+        if self.sheet:
+            return 0 < rows <= len(self.sheet.rows) and self.sheet.columns.keys() >= set(columns)
+        return self.index is None or 0 < rows <= len(self.index)
 
 
 class _Record(msgspec.Struct):

@@ -7,16 +7,18 @@ hundreds of MB, so they are streamed and cut up with patterns. All that stands a
 import html
 import posixpath
 import re
+import zlib
 from collections.abc import Iterator
 from functools import cache, cached_property
 from typing import Any, NamedTuple, TypeAlias
-from zipfile import ZipFile
+from zipfile import BadZipFile, ZipFile
 
 from lxml import etree  # type: ignore[import-untyped]
 
 Element: TypeAlias = Any  # of lxml
 
 WORKBOOK = "xl/workbook.xml"
+DAMAGE = (BadZipFile, zlib.error, EOFError, OSError, RuntimeError, KeyError, SyntaxError)
 
 _BLOCK = 1 << 20
 _ROWS_START = re.compile(rb"<((?:\w+:)?)sheetData\s*(/?)>")
@@ -43,6 +45,10 @@ class Area(NamedTuple):
         corners = _REFERENCE.findall(reference) or [("", "0")]
         (left, top), (right, bottom) = corners[0], corners[-1]
         return cls(int(top), column_number(left.encode()), int(bottom), column_number(right.encode()))
+
+    def overlaps(self, other: "Area") -> bool:
+        rows = self.top <= other.bottom and other.top <= self.bottom
+        return rows and self.left <= other.right and other.left <= self.right
 
     def __str__(self) -> str:
         return f"{column_letters(self.left)}{self.top}:{column_letters(self.right)}{self.bottom}"
@@ -75,7 +81,7 @@ class XmlRow(NamedTuple):
 
 
 class SheetXml:
-    """Raises KeyError if a part is missing, and SyntaxError if one is damaged."""
+    """Raises one of `DAMAGE` if a part is missing or damaged."""
 
     def __init__(self, archive: ZipFile, name: str) -> None:
         self.archive = archive

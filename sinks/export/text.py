@@ -11,7 +11,15 @@ import msgspec
 
 Values: TypeAlias = Iterable[Sequence[object]]  # rows, each with a value for every column
 
-_FORMULA = re.compile(r"[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20]")
+# Text that already starts with the guard gets one more, so that a reader can always take one off.
+_FORMULA = re.compile(r"'*(?:[\t\r\n]|\s*[-+=@\uff0b\uff0d\uff1d\uff20])")
+_HARMLESS = re.compile(
+    r"""[ ]*(
+        [-+][-\d .,()/%$€£¥]*([eE][-+]?\d+|(x|ext\.?)[ ]?\d+)?  # a number, a phone number or dashes
+        |@(?![A-Z]{1,3}\d+$)[\w.-]+(@[\w.-]+)?[ ]*  # a handle, but not a cell such as @A1
+    )""",
+    re.VERBOSE,
+)
 _encode = msgspec.json.Encoder(decimal_format="number", enc_hook=str).encode
 
 
@@ -35,12 +43,12 @@ def distinct(names: Iterable[str]) -> list[str]:
     return list(found)
 
 
-def csv_lines(names: Sequence[str], rows: Values, numerals: Collection[int] = ()) -> Iterator[str]:
-    """Text that a spreadsheet would run gets a leading `'`, but not in the columns that hold `numerals`."""
+def csv_lines(names: Sequence[str], rows: Values) -> Iterator[str]:
+    """Text that a spreadsheet would run gets a leading `'`."""
     line = csv.writer(_Echo()).writerow
     yield line(map(_inert, names))
     for row in rows:
-        yield line([value if at in numerals else _inert(value) for at, value in enumerate(row)])
+        yield line(map(_inert, row))
 
 
 def json_lines(objects: Iterable[object]) -> Iterator[str]:
@@ -65,7 +73,7 @@ def _inert(value: object) -> object:
         if type(value) in (int, float, Decimal):
             return value
         value = as_string(value)
-    return f"'{value}" if _FORMULA.match(value) else value
+    return f"'{value}" if _FORMULA.match(value) and not _HARMLESS.fullmatch(value) else value
 
 
 class _Echo:

@@ -1,5 +1,4 @@
 import json
-from urllib.parse import parse_qsl, urlsplit
 
 import pytest
 from support.site import _Handler, article, prose, reply, site
@@ -12,47 +11,39 @@ PAGE = (
 
 
 class Web:
-    """Exa and SerpApi on loopback, and the pages that Exa's hits lead to. `asked` has each query sent."""
+    """Exa on loopback, and the pages that its hits lead to. `asked` has each query sent."""
 
     def __init__(self, server):
-        self.origin, self.asked, self.ranking = server.origin, [], []
+        self.origin, self.asked = server.origin, []
 
     def exa(self, handler):
         query = json.loads(handler.rfile.read(int(handler.headers["content-length"])))["query"]
         self.asked.append(query)
         if "refused" in query:
             return reply('{"error": "bad query"}', 400, "application/json")(handler)
-        hits = [
+        return reply(json.dumps({"results": self.hits(query)}), type="application/json")(handler)
+
+    def hits(self, query):
+        return [
             {"url": f"{self.origin}/{n}", "title": f"{query} {n}", "highlights": [f"=snippet {n}"]}
             for n in (() if "nothing" in query else (1, 2, 3, 4))
         ]
-        return reply(json.dumps({"results": hits}), type="application/json")(handler)
 
     def get(self, handler):
-        url = urlsplit(handler.path)
-        if url.path != "/search.json":
-            found = url.path in ("/1", "/2", "/3")
-            return reply(article(body=PAGE) if found else "Nothing here", 200 if found else 404)(handler)
-        self.asked.append(asked := dict(parse_qsl(url.query)))
-        domains = self.ranking[::-1] if asked["device"] == "mobile" else self.ranking
-        hits = [
-            {"position": n, "link": f"https://{each}/", "title": each} for n, each in enumerate(domains, 1)
-        ]
-        return reply(json.dumps({"organic_results": hits}), type="application/json")(handler)
+        found = handler.path in ("/1", "/2", "/3")
+        return reply(article(body=PAGE) if found else "Nothing here", 200 if found else 404)(handler)
 
 
 @pytest.fixture
 def web(tmp_path, monkeypatch):
-    """Also moves into an empty folder, with a config in force that points both providers here."""
+    """Also moves into an empty folder, with a config in force that points the provider here."""
     with site() as server:
         web = Web(server)
         methods = {"do_POST": lambda handler: web.exa(handler), "do_GET": lambda handler: web.get(handler)}
         server.RequestHandlerClass = type("Handler", (_Handler,), methods)
         table = f'base_url = "{web.origin}"\nrate = "unlimited"\napi_key_env = "TEST_KEY"\n'
         pages = "allow_private = true\nhost_delay = 0\nworkers = 1\n"
-        (config := tmp_path / "config.toml").write_text(
-            f"[providers.exa]\n{table}[providers.serpapi]\n{table}[pages]\n{pages}"
-        )
+        (config := tmp_path / "config.toml").write_text(f"[providers.exa]\n{table}[pages]\n{pages}")
         monkeypatch.setenv("QUERYMILL_CONFIG", str(config))
         monkeypatch.chdir(tmp_path)
         yield web

@@ -105,7 +105,7 @@ def test_a_sheet_keeps_types_and_holds_no_formula(folder, tmp_path):
 
 def test_csv_holds_no_formula_and_leaves_a_column_of_numbers(folder, tmp_path):
     rows, _ = export(folder, tmp_path / "a.csv")
-    assert column(rows, "'=note") == ["'=1+1", "'-1", "'@A1", CELLS["=note"][3]]
+    assert column(rows, "'=note") == ["'=1+1", "-1", "'@A1", CELLS["=note"][3]]
     assert column(rows, "longitude") == CELLS["longitude"]
     assert column(rows, "count") == ["1", "", "-3", str(10**12)]
 
@@ -237,7 +237,7 @@ def test_a_full_disk(folder, tmp_path, suffix):
 
 
 def test_a_terminated_export_leaves_only_the_old_file(folder, tmp_path, monkeypatch):
-    monkeypatch.setattr(xlsx._Sheet, "finish", lambda _: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(xlsx._Sheet, "finish", lambda *_: signal.raise_signal(signal.SIGTERM))
     (old := tmp_path / "old.xlsx").write_text("kept")
     assert command("export", folder, "-o", old).code == 130
     assert [(path, path.read_text()) for path in tmp_path.iterdir()] == [(old, "kept")]
