@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from querymill.api.analysis import report, sql
     from querymill.api.client import Client
     from querymill.api.results import Result
-    from querymill.api.running import RunResult, arun, resume, run
+    from querymill.api.running import RunResult, arun, ask, resume, run
     from querymill.api.streaming import stream
     from querymill.bench.api import benchmark
     from querymill.bench.figures import Scores
@@ -59,6 +59,7 @@ __all__ = [
     "Summary",
     "UsageError",
     "arun",
+    "ask",
     "benchmark",
     "export",
     "quota",
@@ -84,6 +85,7 @@ _MODULES = {
     "Status": "runs.status",
     "Summary": "runs.summary",
     "arun": "api.running",
+    "ask": "api.running",
     "benchmark": "bench.api",
     "export": "runs.export",
     "quota": "runs.accounts",

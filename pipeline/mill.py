@@ -106,7 +106,9 @@ class Mill:
             services.cancel_scope.cancel()
 
     def holdup(self) -> Holdup | None:
-        """What holds the searches back. Nothing does once the last of them are in flight."""
+        """What holds the searches back, or else the model. Nothing does once the last are in flight."""
+        if not self.fetcher.lanes:
+            return next(filter(None, (fetcher.holdup() for fetcher in self.fetchers)), None)
         found = None if self._all_searched else self.fetcher.holdup()
         return None if found and found.cause == "this machine" and self._all_fed else found
 
@@ -149,7 +151,7 @@ class Mill:
 
 def _lane(endpoint: Endpoint, context: Context, transport: httpx.AsyncBaseTransport | None) -> Lane:
     provider, groups = endpoint.provider, endpoint.groups
-    name = endpoint.name if provider.searches else f"{endpoint.name} pages"
+    name = f"{endpoint.name} pages" if not provider.searches and provider.kind != "chat" else endpoint.name
     accounts = [
         Account(
             f"{name} ({keys[0].label})" if len(groups) > 1 else name,
@@ -177,7 +179,8 @@ def _served_at(settings: Settings, origin: str) -> Settings:
     def moved(endpoints: Sequence[Endpoint]) -> list[Endpoint]:
         return [replace(e, provider=e.provider.at(origin)) if e.embedded else e for e in endpoints]
 
-    return replace(settings, chain=moved(settings.chain), readers=moved(settings.readers))
+    model = settings.model and moved([settings.model])[0]
+    return replace(settings, chain=moved(settings.chain), readers=moved(settings.readers), model=model)
 
 
 def _capacity(settings: Settings) -> int:

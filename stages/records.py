@@ -317,7 +317,7 @@ class ModelReply(Struct, gc=False):
     """A model's word on one field, once checked."""
 
     key: str  # equal for the same model, question and stored texts
-    model: str
+    model: str | None  # None for an answer by quotation
     finding: Finding
     evidence_tokens: int  # the most that it could be shown
     cost_usd: float  # its share of the request

@@ -23,9 +23,11 @@ from querymill.api.bridge import approve_on, explaining_threads
 from querymill.api.loops import Loop, in_thread, running_loop, settling
 from querymill.config.file import ConfigSource
 from querymill.config.settings import KEYWORDS, Settings, check_keywords
+from querymill.runs.ask import Ask, AskSummary
 from querymill.runs.job import RESUME_KEYWORDS, settings_for_resume, settings_for_run
 from querymill.runs.plan import Plan
 from querymill.runs.progress import Watcher
+from querymill.runs.questions import Fields
 from querymill.runs.run import Run
 from querymill.runs.summary import Summary
 from querymill.sinks.folder.database import connect
@@ -115,6 +117,30 @@ def _invocation(
     check_keywords("run", keywords, KEYWORDS)
     settings, folder = settings_for_run(Path(out), config, keywords)
     return _Invocation(settings, queries, folder, approve)
+
+
+def ask(
+    out: str | os.PathLike[str],
+    fields: Fields = None,
+    *,
+    model: str | None = None,
+    config: ConfigSource = None,
+    **keywords: Any,
+) -> AskSummary | Any:
+    """Fill columns from what the folder `out` holds for each row, into its table `answers`.
+
+    `fields` are texts such as "founded:integer=When was {Company} founded?", or a mapping from the part
+    before the equals sign to the question. With none, each row's query is answered; with no `model`, by
+    quotation. The keywords are `budget`, `limit`, `retry_failed`, `cache`, `max_age`, `keep_raw`, and
+    `dry_run`, which returns the plan.
+    """
+    asking = Ask(Path(out), fields, model, config, keywords, Watcher())
+    running = in_thread("ask", asking.execute)
+    try:
+        return running.result()
+    finally:
+        asking.interrupt()  # after Ctrl-C
+        wait([running])
 
 
 class _Invocation:

@@ -9,14 +9,20 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, bench, export, report, run, sandbox, search, state
+from querymill.cli import analyse, ask, bench, export, report, run, sandbox, search, state
 from querymill.cli.commands import Command, FolderCommand
 from querymill.cli.output import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
 from querymill.stages.text import printable
 
-_SPENDING = ("run", "resume", "search", "bench")  # their exit codes tell of the work, whoever still listens
-_OF_A_FOLDER = ("resume", "status", "export", "sql", "report")  # they take a DIR
+_SPENDING = (
+    "run",
+    "resume",
+    "ask",
+    "search",
+    "bench",
+)  # their exit codes tell of the work, whoever still listens
+_OF_A_FOLDER = ("resume", "ask", "status", "export", "sql", "report")  # they take a DIR
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -29,6 +35,7 @@ for command in (
     run.run,
     run.resume,
     run.status,
+    ask.ask,
     export.export,
     search.search,
     analyse.sql,

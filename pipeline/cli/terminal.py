@@ -48,10 +48,10 @@ class Terminal(Watcher):
         self._print(f"warning: {message}", "yellow")
 
     def show_plan(self, plan: Plan, *, stdout: bool = False) -> None:
-        self._show(plan_lines(plan), stdout)
+        self.show(plan_lines(plan), stdout)
 
     def show_summary(self, summary: Summary, out: Path, *, stdout: bool) -> None:
-        self._show(summary_lines(summary, out), stdout)
+        self.show(summary_lines(summary, out), stdout)
 
     def confirm(self, plan: Plan) -> bool:
         if self._plans:
@@ -68,13 +68,14 @@ class Terminal(Watcher):
 
     def progress(self, tally: Tally) -> None:
         now = time.monotonic()
-        line = printable(progress_line(tally, self._speed.rate(tally.rows_done)))
+        line = printable(progress_line(tally, self._speed.rate(tally.leading[0])))
         if self._console.is_interactive:
             if not self._live:
                 self._live = Live(console=self._console, auto_refresh=False, transient=True)
                 self._live.start()
             grid = Table.grid(padding=(0, 1))
-            total = tally.rows_to_do and tally.rows_to_do + sum(stage.to_do for stage in tally.stages)
+            later = sum(stage.to_do for stage in tally.stages)
+            total = None if tally.rows_to_do is None else tally.rows_to_do + later
             done = tally.rows_done + sum(stage.done for stage in tally.stages)
             grid.add_row(ProgressBar(total, done, width=14), Text(line))
             with suppress(OSError):
@@ -89,7 +90,7 @@ class Terminal(Watcher):
         self._live = None
         self._speed = Speedometer()
 
-    def _show(self, lines: list[str], stdout: bool) -> None:
+    def show(self, lines: list[str], stdout: bool) -> None:
         for line in lines:
             print(printable(line)) if stdout else self._print(line)
 

@@ -26,11 +26,11 @@ def _listed(*counts: tuple[float, str]) -> str:
     return ", ".join(f"{count:,} {what}" for count, what in counts if count)
 
 
-def _with(first: str, *counts: tuple[float, str]) -> str:
+def with_counts(first: str, *counts: tuple[float, str]) -> str:
     return f"{first} ({rest})" if (rest := _listed(*counts)) else first
 
 
-def _aligned(rows: list[tuple[str, str]]) -> list[str]:
+def aligned(rows: list[tuple[str, str]]) -> list[str]:
     return [f"  {name:<10}{text}" for name, text in rows]
 
 
@@ -39,14 +39,14 @@ def plan_lines(plan: "Plan") -> list[str]:
     if plan.streaming:
         rows += [("rows", "read as they arrive, so the cost cannot be told beforehand")]
     else:
-        searches = _with(
+        searches = with_counts(
             f"{plan.rows:,}",
             (plan.rows_done, "done already"),
             (plan.beyond_limit, "beyond --limit"),
             (plan.bad_rows, "that cannot be searched"),
             (plan.urls, "URLs"),
         )
-        to_do = _with(
+        to_do = with_counts(
             f"{plan.distinct:,} distinct",
             (plan.cached, "in the cache"),
             (plan.paid_for, "paid for and queued"),
@@ -69,7 +69,7 @@ def plan_lines(plan: "Plan") -> list[str]:
     if plan.budget_left_usd is not None:
         short = ": the run will stop there" if (plan.cost_usd or 0) > plan.budget_left_usd + 1e-9 else ""
         rows += [("budget", f"{money(plan.budget_left_usd)} left{short}")]
-    return ["Plan", *_aligned(rows)]
+    return ["Plan", *aligned(rows)]
 
 
 def _sample(query: str, label: str | None, options: dict[str, Any]) -> str:
@@ -82,17 +82,19 @@ def _sample(query: str, label: str | None, options: dict[str, Any]) -> str:
 
 def progress_line(tally: Tally, rate: float) -> str:
     total = "" if tally.rows_to_do is None else f"/{tally.rows_to_do:,}"
-    parts = [f"{tally.rows_done:,}{total} done", f"{rate:,.1f}/s", f"{tally.rate_limited:,} 429s"]
-    parts += [f"{tally.duplicates:,} duplicates"]
+    parts = [f"{rate:,.1f}/s", f"{tally.rate_limited:,} 429s"]
+    stages = [f"{s.done:,}/{max(s.to_do, s.done):,} {s.name}" for s in tally.stages if s.to_do]
     if tally.rows_to_do == 0:  # only the later stages have work
-        parts = []
+        parts, stages = stages + parts, []
+    else:
+        parts = [f"{tally.rows_done:,}{total} done", *parts, f"{tally.duplicates:,} duplicates"]
     parts += filter(
         None, [_listed((tally.retries, "retries"), (tally.cached, "cached"), (tally.failed, "failed"))]
     )
-    parts += [f"{s.done:,}/{max(s.to_do, s.done):,} {s.name}" for s in tally.stages if s.to_do]
-    parts += [money(tally.cost_usd)]
-    if rate and tally.rows_to_do and tally.rows_to_do > tally.rows_done:
-        parts += [f"{duration((tally.rows_to_do - tally.rows_done) / rate)} left"]
+    parts += [*stages, money(tally.cost_usd)]
+    done, to_do = tally.leading
+    if rate and to_do and to_do > done:
+        parts += [f"{duration((to_do - done) / rate)} left"]
     if tally.waiting_for:
         parts += [f"waiting for {tally.waiting_for}"]
     return ", ".join(parts)
@@ -107,7 +109,7 @@ def _standing(s: Summary) -> list[tuple[str, str]]:
     rows += [
         (
             "searches",
-            _with(
+            with_counts(
                 answered,
                 (s.queries_empty - s.unlisted.get("empty", 0), "empty"),
                 (s.queries_failed, "failed"),
@@ -117,7 +119,7 @@ def _standing(s: Summary) -> list[tuple[str, str]]:
         ),
         (
             "reused",
-            _with(f"{s.duplicates:,} duplicates", (s.similar, "similar"))
+            with_counts(f"{s.duplicates:,} duplicates", (s.similar, "similar"))
             + f", {s.cache_hits:,} from the cache ({s.cache_hit_rate:.0%} hit rate)",
         ),
         ("results", f"{s.total_results:,}"),
@@ -145,19 +147,29 @@ def _standing(s: Summary) -> list[tuple[str, str]]:
     return rows + [("note", note) for note in s.notes]
 
 
+def answer_rows(answers: dict[str, dict[str, int]]) -> list[tuple[str, str]]:
+    lines = [
+        f"{name}: {_listed(*((n, status) for status, n in counts.items()))}"
+        for name, counts in answers.items()
+    ]
+    return [("" if at else "answers", line) for at, line in enumerate(lines)]
+
+
 def status_lines(s: Status, folder: Path) -> list[str]:
-    rows = _standing(s)
+    rows = _standing(s) + answer_rows(s.answers)
     if s.budget_usd is not None:
         rows += [("budget", f"{money(max(0, s.budget_usd - s.cost_usd))} left of {money(s.budget_usd)}")]
     if s.rate is not None:
         left = f", about {duration(s.time_left_s)} left" if s.time_left_s else ""
-        rows += [("rate", f"{s.rate:,.1f} searches a second{left}")]
+        rows += [("rate", f"{s.rate:,.1f} {'rows' if s.asking else 'searches'} a second{left}")]
     if s.waiting_for:
         rows += [("waiting", f"for {s.waiting_for}")]
     rows += [("pending", reason) for reason in s.pending_reasons]
     began = f", begun {s.started_at.astimezone():%F %T}" if s.started_at else ""
     steps = [] if s.state == "running" else _how_to_go_on(s, folder)
-    return [f"{s.state.title()}{began}{' (simulated provider)' * s.simulated}", *_aligned(rows), *steps]
+    if s.state != "running" and any("pending" in counts for counts in s.answers.values()):
+        steps += ["To fill in the pending answers, give their `querymill ask` command again."]
+    return [f"{s.state.title()}{began}{' (simulated provider)' * s.simulated}", *aligned(rows), *steps]
 
 
 def summary_lines(summary: Summary, out: Path) -> list[str]:
@@ -165,9 +177,9 @@ def summary_lines(summary: Summary, out: Path) -> list[str]:
     done = "Trial finished" if s.queries_beyond_limit else "Finished"
     verb = {130: "Interrupted", 4: "Stopped"}.get(s.exit_code, done)
     simulated = " (simulated provider)" if s.simulated else ""
-    lines = _aligned(_standing(s) + [("stopped", reason) for reason in s.pending_reasons])
+    lines = aligned(_standing(s) + [("stopped", reason) for reason in s.pending_reasons])
     if (s.this_run.requests, s.this_run.searches) != (s.requests, s.queries_attempted):  # it is a resume
-        lines = [*_aligned([("this run", _done_by(s.this_run))]), "The folder holds", *lines]
+        lines = [*aligned([("this run", _done_by(s.this_run))]), "The folder holds", *lines]
     steps = _how_to_go_on(s, out)
     if s.queries_succeeded:
         steps += [
@@ -180,7 +192,7 @@ def summary_lines(summary: Summary, out: Path) -> list[str]:
 def _done_by(run: ThisRun) -> str:
     if not (run.searches or run.requests):
         return "searched for nothing, and spent nothing"
-    searches = _with(counted(run.searches, "search"), (run.cache_hits, "from the cache"))
+    searches = with_counts(counted(run.searches, "search"), (run.cache_hits, "from the cache"))
     return f"{searches}, {counted(run.requests, 'request')}, {money(run.cost_usd)}"
 
 

@@ -19,7 +19,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from querymill.config.file import ConfigSource, read_config
+from querymill.config.file import ConfigSource, config_path, read_config
 from querymill.config.settings import SECRET, Settings, make_settings
 from querymill.sinks.folder.manifest import NAME, read_manifest
 from querymill.stages.errors import ConfigError, DamageError, InputError, UsageError, read_error
@@ -115,6 +115,16 @@ def settings_for_resume(
     return settings, folder, queries
 
 
+def config_of(folder: Path, config: ConfigSource, warn: Callable[[str], None]) -> ConfigSource:
+    """The config for `ask`: the one that is given, or else the folder's own, less its search providers."""
+    if not (folder / NAME).exists():
+        raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+    job = _read_job(folder)[0]
+    if config is not None or config_path(None) or not job:
+        return config
+    return _remembered_config(folder, job, warn, leave_out=("providers", "pages"))
+
+
 def resume_command(folder: Path) -> str | None:
     """The command that goes on with the folder's job, or None if only the first call can."""
     job = _read_job(folder)[0]
@@ -167,14 +177,16 @@ def _find_list(folder: Path, job: Job, places: list[str]) -> Path:
     )
 
 
-def _remembered_config(folder: Path, job: Job, warn: Callable[[str], None]) -> dict[str, Any]:
+def _remembered_config(
+    folder: Path, job: Job, warn: Callable[[str], None], leave_out: tuple[str, ...] = ()
+) -> dict[str, Any]:
     """The config as it was. Only its secrets are read from its file again."""
     try:
         current = _as_stored(read_config(job.config_path)[0]) if job.config_path else {}
     except ConfigError:
         current = {}
     table: dict[str, Any] = _with_secrets(job.config, current)
-    if missing := list(_secrets(table)):
+    if missing := list(_secrets(_without(table, leave_out))):
         source = f"{job.config_path} no longer has it" if job.config_path else "it came from no file"
         raise ConfigError(
             f"{folder}: {missing[0]} in its config is a secret, which a folder does not keep, and {source}. "
@@ -185,7 +197,7 @@ def _remembered_config(folder: Path, job: Job, warn: Callable[[str], None]) -> d
             f"{job.config_path} has changed, but the folder goes by the config that it remembers. "
             f"To use the new one, add -c {shlex.quote(str(job.config_path))}"
         )
-    return _without(table, ("budget",))
+    return _without(table, ("budget", *leave_out))
 
 
 def _with_secrets(stored: Any, current: Any) -> Any:

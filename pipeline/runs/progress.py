@@ -49,6 +49,13 @@ class Tally:
     def rows_left(self) -> int:
         return (self.rows_to_do or self.rows_read) - self.rows_done
 
+    @property
+    def leading(self) -> tuple[int, int | None]:
+        """What is done and to do of the work that sets the pace: the searches, or with none the stages'."""
+        if self.rows_to_do != 0:
+            return self.rows_done, self.rows_to_do
+        return sum(stage.done for stage in self.stages), sum(stage.to_do for stage in self.stages)
+
     def pending(self) -> list[Deferral]:
         """Why searches, or the stages' work, stay pending. The commonest reason is first."""
         counts = self.deferrals.copy()
@@ -139,7 +146,7 @@ class ProgressFile:
         progress = LiveFigures(
             self._run_id,
             time.time(),
-            self._speed.rate(tally.rows_done),
+            self._speed.rate(tally.leading[0]),
             tally.rows_left,
             [why.message for why in tally.pending()],
             tally.waiting_for,

@@ -6,20 +6,21 @@ import uuid
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from importlib.metadata import version
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 import trio
 
 from querymill.config.settings import Settings
 from querymill.mill import Mill
+from querymill.runs.answer_table import refresh_answers
 from querymill.runs.progress import ProgressFile, Tally, Watcher
 from querymill.runs.resume import spent_usd
 from querymill.runs.summary import Summary, ThisRun
 from querymill.sinks.folder import database
 from querymill.sinks.folder.parts import convert_all
 from querymill.sinks.folder.schema import RunRow
-from querymill.sinks.folder.writer import Folder
+from querymill.sinks.folder.writer import Folder, Offload
 from querymill.stages.errors import QuerymillError, StorageError, write_error
 from querymill.stages.groups import plain_errors
 from querymill.stages.limit.budget import Budget
@@ -27,6 +28,16 @@ from querymill.stages.notices import Notices
 from querymill.stages.records import Deferral, Outcome, Query
 
 Feed: TypeAlias = Callable[[Callable[[list[Query]], Awaitable[None]]], Awaitable[None]]  # is given `send`
+
+
+def offload_for(clock: trio.abc.Clock | None) -> Offload:
+    """A clock that jumps would not wait for a thread, so with one the work is done on the loop."""
+
+    async def at_once(work: Callable[[], Any]) -> Any:
+        await trio.lowlevel.checkpoint()
+        return work()
+
+    return at_once if clock else trio.to_thread.run_sync
 
 
 class StopSignal:
@@ -68,6 +79,7 @@ class Session:
         stop: StopSignal,
         tally: Tally | None = None,
         notify: Callable[[str], None] | None = None,
+        command: Literal["ask"] | None = None,
     ) -> None:
         self.folder = folder
         self.scope: str = folder.manifest["id"]
@@ -78,6 +90,7 @@ class Session:
         self._watcher, self._stop, self._notify = watcher, stop, notify or Notices(watcher.warn)
         self._simulated = any(each.simulated for each in settings.chain)
         self._row = RunRow(self.run_id, time.time(), None, version("querymill"), settings.without_secrets())
+        self._row.command = command
         folder.describe({"budget_usd": self.budget.limit_usd})
         folder.record_run(self._row)
         self._journal = folder.open_journal(self.run_id, stop.set)
@@ -175,6 +188,8 @@ class Session:
             self._row.ended_at = time.time()
             self._row.summary = msgspec.json.encode(summary.as_dict() | more).decode()
             self.folder.record_run(self._row)
+            if not self._row.command:  # the list may have changed; `ask` has seen to its own
+                refresh_answers(self.folder)
             database.build(self.folder.path)
         summary.stop(self.troubles)
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -10,17 +10,20 @@ from typing import Any, Literal
 import duckdb
 import msgspec
 
+from querymill.runs.answer_table import count_answers
 from querymill.runs.progress import RATE_OVER_S, LiveFigures, read_progress
 from querymill.runs.summary import Summary
 from querymill.sinks.folder.database import connect, records
 from querymill.sinks.folder.lock import in_use
+from querymill.sinks.folder.manifest import read_manifest
 from querymill.stages.errors import UsageError, read_error
 
 _LATEST_RUN = """
 SELECT run_id, epoch(started_at) AS started_at, summary, (settings ->> '$.budget')::DOUBLE AS budget
-FROM runs ORDER BY runs.started_at DESC LIMIT 1
+FROM runs WHERE command IS NULL ORDER BY runs.started_at DESC LIMIT 1
 """
 _DONE_BY_RUN = "SELECT count(*), epoch(max(finished_at)) FROM queries WHERE run_id = ?"
+_LATEST_OF_ALL = "SELECT command, run_id, summary FROM runs ORDER BY started_at DESC LIMIT 1"
 _READS = 3
 
 
@@ -34,6 +37,8 @@ class Status(Summary):
     time_left_s: float | None = None  # at that rate
     waiting_for: str | None = None  # what holds a running run back
     bound: str | None = None  # `waiting_for` in a fixed word, as in `attempts.bound`
+    answers: dict[str, dict[str, int]] = field(default_factory=dict)  # the rows with each status, by field
+    asking: bool = False  # it is `ask` that is running, and `rate` counts its rows
 
 
 def status(out: str | os.PathLike[str]) -> Status:
@@ -54,22 +59,59 @@ def status(out: str | os.PathLike[str]) -> Status:
 
 
 def _read(folder: Path, alive: bool) -> Status:
-    found, progress = Status(listed=True), read_progress(folder)
+    progress = read_progress(folder)
     with connect(folder) as db:
         db.execute("SET memory_limit = '256MB'")
-        run = next(iter(records(db.execute(_LATEST_RUN))), {})
-        progress = progress if progress and progress.run_id == run.get("run_id") else None
-        if run:
-            paced = alive and progress and progress.rate and not run["summary"]  # so that scan can be spared
-            done = (0, None) if paced else db.execute(_DONE_BY_RUN, [run["run_id"]]).fetchall()[0]
-            _add_timing(found, run, *done)
-        all_listed = bool(progress and progress.all_listed)
-        if run.get("summary"):
-            _add_ending(found, ending := msgspec.json.decode(run["summary"], type=Summary), alive)
-            all_listed = ending.listed and not ending.unlisted
-        elif progress:
-            _add_progress(found, progress, alive)
-        found.read(db, all_listed=all_listed)
+        command, run_id, summary = db.execute(_LATEST_OF_ALL).fetchone() or (None, None, None)
+        answers = count_answers(db)
+        found = _read_searches(db, progress, alive and not (command and not summary))
+    found.answers = answers
+    if command and found.state != "running":
+        _add_asking(found, summary, progress if progress and progress.run_id == run_id else None, alive)
+        found.budget_usd = (
+            (read_manifest(folder) or {}).get("budget_usd") if folder.is_dir() else found.budget_usd
+        )
+    return found
+
+
+def _add_asking(found: Status, summary: str | None, progress: LiveFigures | None, alive: bool) -> None:
+    """The latest invocation is one of `ask`."""
+    if summary:
+        ending = msgspec.json.decode(summary, type=Summary)
+        if ending.exit_code >= 4:
+            found.state = "stopped"
+            found.pending_reasons += ["`ask` was interrupted."] * ending.interrupted + ending.pending_reasons
+    elif not alive:
+        found.state = "stopped"
+        found.pending_reasons.append("`ask` was killed, or could not start.")
+    else:
+        found.state, found.asking, found.rate, found.time_left_s = "running", True, None, None
+        if progress:
+            found.rate, found.waiting_for, found.bound = (
+                round(progress.rate, 3),
+                progress.waiting_for,
+                progress.bound,
+            )
+            found.time_left_s = (
+                round(sum(progress.left.values()) / progress.rate, 1) if progress.rate else None
+            )
+
+
+def _read_searches(db: duckdb.DuckDBPyConnection, progress: LiveFigures | None, alive: bool) -> Status:
+    found = Status(listed=True)
+    run = next(iter(records(db.execute(_LATEST_RUN))), {})
+    progress = progress if progress and progress.run_id == run.get("run_id") else None
+    if run:
+        paced = alive and progress and progress.rate and not run["summary"]  # so that scan can be spared
+        done = (0, None) if paced else db.execute(_DONE_BY_RUN, [run["run_id"]]).fetchall()[0]
+        _add_timing(found, run, *done)
+    all_listed = bool(progress and progress.all_listed)
+    if run.get("summary"):
+        _add_ending(found, ending := msgspec.json.decode(run["summary"], type=Summary), alive)
+        all_listed = ending.listed and not ending.unlisted
+    elif progress:
+        _add_progress(found, progress, alive)
+    found.read(db, all_listed=all_listed)
     if alive:
         found.state = "running"
         if not progress:

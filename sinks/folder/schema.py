@@ -104,10 +104,10 @@ class AnswerRow(Struct, gc=False):
     model: str | None
     cost_usd: float
     type: str
-    question: str
+    question: str | None  # None until the row has been asked about
     position: int  # among the fields
     key: str | None  # of its row in `model_replies`
-    cells_md5: str | None  # of the row when it was asked about
+    cells: str | None  # those that the question was made of, as JSON
 
 
 class RunRow(Struct):
@@ -119,6 +119,7 @@ class RunRow(Struct):
     version: str | None = None
     settings: str | None = None
     summary: str | None = None
+    command: Literal["ask"] | None = None  # None for whatever searches
 
 
 class LineColumns(Struct):

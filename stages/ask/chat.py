@@ -140,7 +140,7 @@ class Chat(Provider):
         read, total, cost = self._usage(data.get("usage"))
         choice = data["choices"][0] if data.get("choices") else {}
         if (error := data.get("error") or choice.get("error")) or choice.get("finish_reason") == "error":
-            code = wire.dig(error, "code")
+            code = wire.pick(error, "code")
             status = code if type(code) is int and 400 <= code < 600 else 502
             failure = self.classify(Reply(status, reply.headers, msgspec.json.encode({"error": error})))
             return replace(failure, cost_usd=cost or 0.0)
@@ -200,11 +200,11 @@ class Chat(Provider):
     def _usage(self, usage: object) -> tuple[int, int, float | None]:
         """The tokens read, the tokens in all, and their cost if it can be told."""
         read, written, total = (
-            int(wire.amount(wire.dig(usage, f"{name}_tokens")) or 0)
+            int(wire.amount(wire.pick(usage, f"{name}_tokens")) or 0)
             for name in ("prompt", "completion", "total")
         )
         total = max(total, read + written)  # Gemini counts its reasoning in the total alone
-        stated = wire.amount(wire.dig(usage, "cost"))
+        stated = wire.amount(wire.pick(usage, "cost"))
         return read, total, self.usd(read, total - read) if stated is None and total else stated
 
 

@@ -48,6 +48,15 @@ class Evidence:
     texts: list[StoredText]
     urls: list[str]
 
+    @cached_property
+    def characters(self) -> int:
+        return sum(len(each.text) for each in self.texts)
+
+    @cached_property
+    def tokens(self) -> int:
+        """What showing all of it would take, at most."""
+        return count_tokens(_tagged([(each.url, each.text) for each in self.texts]))
+
     def messages(self, lines: Sequence[str], questions: Sequence[str], tokens: int) -> list[dict[str, str]]:
         """The prompt, with at most `tokens` of sources. A server that cuts its start leaves the fields."""
         parts = [self._sources(questions, tokens), f"They were found for: {'; '.join(self.queries)[:1000]}"]
@@ -77,7 +86,7 @@ class Evidence:
 
     def _sources(self, questions: Sequence[str], tokens: int) -> str:
         """All the texts if they fit, or else as many passages as do."""
-        if sum(len(each.text) for each in self.texts) <= 8 * tokens:
+        if self.characters <= 8 * tokens:
             whole = _tagged([(each.url, without_markup(each.text)) for each in self.texts])
             if count_tokens(whole) <= tokens:
                 return whole

@@ -19,7 +19,7 @@ from querymill.stages.ask.evidence import Evidence
 from querymill.stages.ask.values import dates_in, numbers_in, plain_digits
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Finding
-from querymill.stages.research.prose import MASK, WordIndex, letters_of
+from querymill.stages.research.prose import MASK, WordIndex, letters_of, without_markup
 from querymill.stages.research.question import UNSPACED, terms
 from querymill.stages.text import shown, suggestion
 from querymill.stages.urls import canonical
@@ -161,7 +161,10 @@ def _address(url: str) -> str:
 
 
 def _places(quote: str, evidence: Evidence) -> Iterator[tuple[str | None, WordIndex, int, int]]:
-    for source in evidence.texts:
+    longest = max(re.findall(r"[^\W\d_]+", without_markup(quote).casefold()), key=len, default="")
+    for source in (
+        each for each in evidence.texts if longest in each.text.casefold()
+    ):  # spares most an index
         for start, end in islice(source.index.find(quote), _PLACES):
             yield source.url, source.index, start, end
 

@@ -1,0 +1,112 @@
+"""`querymill ask`."""
+
+import shlex
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from querymill.cli import flags
+from querymill.cli.output import print_json
+from querymill.stages.text import counted, duration, money
+
+if TYPE_CHECKING:
+    from querymill.runs.ask import AskPlan, AskSummary
+
+_FIELD_HELP = (
+    'A column to fill: "founded:integer=When was {Company} founded?". TYPE is text, integer, number, date, '
+    "boolean, url, or choices such as b2b|b2c. Repeat for several. With none, each row's query is answered."
+)
+_MODEL_HELP = (
+    "A [models.NAME] table of the config, openai/MODEL, openrouter/MODEL, ollama/MODEL or sandbox. "
+    "With none, the answer is a quotation."
+)
+
+
+@flags.shared("budget", "limit", "dry_run", "retry_failed", "max_age", "no_cache", "keep_raw")
+def ask(
+    folder: Annotated[Path, Argument(metavar="DIR", help="A run folder.")],
+    field: Annotated[list[str] | None, Option(metavar="NAME[:TYPE]=QUESTION", help=_FIELD_HELP)] = None,
+    model: Annotated[str | None, Option(metavar="NAME", help=_MODEL_HELP)] = None,
+    config: flags.Config = None,
+    yes: flags.Yes = False,
+    as_json: flags.Json = False,
+    **keywords: Any,
+) -> None:
+    """Fill columns from what a folder holds for each row, each value with its quote and source."""
+    from querymill.cli.terminal import Terminal, supervise
+    from querymill.runs.ask import Ask, AskPlan
+
+    terminal = Terminal(ask=not yes)
+
+    def confirm(plan: AskPlan) -> bool:
+        terminal.show(_plan_lines(plan), stdout=False)
+        return not plan.requests or plan.most_usd == 0 or terminal.agrees()
+
+    asking = Ask(folder, field, model, config, keywords, terminal, confirm)
+    result, dry_run = supervise(asking, terminal), asking.settings.dry_run
+    if as_json:
+        print_json(result)
+    if isinstance(result, AskPlan):
+        if dry_run and not as_json:
+            terminal.show(_plan_lines(result), stdout=True)
+        terminal.inform("Nothing was sent.")
+        raise typer.Exit(0 if dry_run else 4)
+    terminal.show(_summary_lines(result, asking.out), stdout=not as_json)
+    raise typer.Exit(result.exit_code)
+
+
+def _plan_lines(plan: "AskPlan") -> list[str]:
+    from querymill.cli.wording import aligned, with_counts
+
+    done = plan.rows - plan.to_do - plan.beyond_limit - plan.not_searched
+    counts = [
+        (done, "that need no request"),
+        (plan.cached, "in the cache"),
+        (plan.not_searched, "whose searches are not done"),
+        (plan.beyond_limit, "beyond --limit"),
+    ]
+    rows = [
+        ("model", plan.model or "none: answers are quotations"),
+        ("rows", with_counts(f"{plan.rows:,}", *counts)),
+    ]
+    rows += [("" if at else "first", question[:200]) for at, question in enumerate(plan.first_questions)]
+    if plan.model:
+        tokens = f"about {plan.input_tokens:,} in and {plan.output_tokens:,} out"
+        rows += [("tokens", f"{tokens}, in {counted(plan.requests, 'request')}")]
+        known = f"about {money(plan.cost_usd)}, and at most {money(plan.most_usd)}"
+        rows += [("cost", "unknown: set `price` for the model" if plan.cost_usd is None else known)]
+    if plan.model and plan.budget_left_usd is not None:
+        short = ": it will stop there" * ((plan.cost_usd or 0) > plan.budget_left_usd)
+        rows += [("budget", f"{money(plan.budget_left_usd)} left{short}")]
+    return ["Plan", *aligned(rows)]
+
+
+def _summary_lines(s: "AskSummary", out: Path) -> list[str]:
+    from querymill.cli.wording import aligned, answer_rows
+
+    folder = shlex.quote(str(out))
+    rows = answer_rows(s.answers)
+    if s.requests:
+        rows += [
+            ("requests", f"{s.requests:,}, of which {s.rate_limited:,} rate limited"),
+            ("cost", money(s.cost_usd)),
+        ]
+    rows += [("failed", f"{count:,}: {reason}") for reason, count in s.failures.items()]
+    rows += [("stopped", reason) for reason in s.pending_reasons]
+    steps = []
+    if s.rows_beyond_limit:
+        steps += [f"Leave out --limit to do the other {s.rows_beyond_limit:,}. These answers are reused."]
+    if s.exit_code >= 4:
+        steps += ["Run the same command again to finish. Nothing that is recorded is bought again."]
+    if s.failures:
+        steps += ["Add --retry-failed to ask again where it failed."]
+    if any(counts.keys() & {"unsupported", "not_found"} for counts in s.answers.values()):
+        why = "SELECT row_number, field, reason FROM answers WHERE value IS NULL"
+        steps += [f'See why cells are blank: querymill sql {folder} "{why}"']
+    steps += [f"Get the list back with its answers: querymill export {folder} -o results.xlsx"]
+    verb = {130: "Interrupted", 4: "Stopped"}.get(
+        s.exit_code, "Trial finished" if s.rows_beyond_limit else "Finished"
+    )
+    return [f"{verb} in {duration(s.duration_s)}{' (simulated model)' * s.simulated}", *aligned(rows), *steps]
