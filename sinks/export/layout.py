@@ -52,6 +52,7 @@ class WideLayout(Layout):
 
     def __init__(self, listing: Listing, top: int, passages: int) -> None:
         super().__init__(listing)
+        self._fields = list(listing.hit_fields)
         self._labels, self._top, self._passages = list(listing.labels), top, passages
         for added in listing.added:
             for name, kind in added.types.items():
@@ -59,6 +60,8 @@ class WideLayout(Layout):
         columns: dict[str, ColumnType] = {"status": "text", "error": "text"}
         for rank in range(1, top + 1):
             columns |= {f"url_{rank}": "url", f"title_{rank}": "text", f"snippet_{rank}": "text"}
+            for name, kind in listing.hit_fields.items():
+                columns[free_name(f"{name}_{rank}", columns)] = kind
             for n in range(1, passages + 1):
                 columns |= {f"heading_{rank}_{n}": "text", f"passage_{rank}_{n}": "text"}
         self._width = len(columns)
@@ -85,10 +88,11 @@ class WideLayout(Layout):
             yield FlatRow(row.number, values, to_check)
 
     def _hit(self, hit: ExportedHit) -> list[object]:
-        values: list[object] = [hit.url, hit.title, hit.snippet]
+        values: list[object] = [hit.url, hit.title, hit.snippet, *map(hit.field, self._fields)]
+        end = len(values) + 2 * self._passages
         for passage in hit.passages or ():
             values += (passage.heading, passage.text)
-        return values + [None] * (3 + 2 * self._passages - len(values))
+        return values + [None] * (end - len(values))
 
 
 class NestedLayout(Layout):

@@ -20,7 +20,7 @@ from msgspec import UNSET, Struct, UnsetType
 
 from querymill.sinks.export.columns import ColumnType, ColumnTypes, read_cells
 from querymill.sinks.export.origin import Origin
-from querymill.sinks.export.text import free_name
+from querymill.sinks.export.text import as_string, free_name
 from querymill.stages.options import KEY_OPTIONS
 
 _SCHEMA = """
@@ -37,7 +37,7 @@ _HITS = f"""
 SELECT query_id, json_object(
     'rank', rank, 'position', position, 'url', url, 'canonical_url', canonical_url, 'domain', domain,
     'title', title, 'snippet', snippet, 'published_at', strftime(published_at::TIMESTAMP, {_ISO}),
-    'text', {{}}
+    'extra', extra::JSON, 'text', {{}}
 ) FROM results WHERE rank <= {{}}
 """
 _OUTCOMES = f"SELECT query_id, status, provider, strftime(fetched_at::TIMESTAMP, {_ISO}) FROM queries"
@@ -66,6 +66,11 @@ class ExportedHit(Struct, gc=False):
     content_type: str | None = None  # of the page
     text: str | UnsetType | None = None
     passages: list[Any] | UnsetType = UNSET
+    extra: dict[str, Any] | None = None  # the provider's further fields
+
+    def field(self, name: str) -> object:
+        """One of `extra`, for a column."""
+        return _joined_if_list((self.extra or {}).get(name))
 
 
 class ExportedSearch(Struct, gc=False):
@@ -126,7 +131,9 @@ class Listing:
         self._db = sqlite3.connect("")  # a file with no name, which goes however the process ends
         try:
             self._db.executescript(_SCHEMA)
-            cells, each = ColumnTypes(), ColumnTypes()
+            cells, each, fields = ColumnTypes(), ColumnTypes(), ColumnTypes()
+            for (extra,) in self._read("SELECT extra FROM results WHERE extra IS NOT NULL"):
+                fields.see(read_cells(extra))
             self._insert("list", self._listed(cells, each))
             self.recorded = bool(self.count)  # if not, the finished searches stand in for the list
             if not self.recorded:
@@ -135,6 +142,7 @@ class Listing:
             self.close()
             raise
         self.columns, self.each = cells.result(), each.result()
+        self.hit_fields = fields.result()  # the keys of the hits' `extra`, with their types
         self.has_query &= "query" in self.columns
         if not origin.fits(self._last_row, self.columns):
             self.origin = Origin()
@@ -261,3 +269,10 @@ class Listing:
 
 def _stands_in(text: str, query: str) -> bool:
     return text in query and bool(re.search(rf"(?<!\w){re.escape(text)}(?!\w)", query))
+
+
+def _joined_if_list(value: object) -> object:
+    """A list of plain values, such as authors, reads better in a cell than its JSON."""
+    if isinstance(value, list) and not any(isinstance(each, list | dict) for each in value):
+        return "; ".join(map(as_string, value))
+    return None if value == "" else value

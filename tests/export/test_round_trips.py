@@ -132,3 +132,16 @@ def test_the_plan_counts_the_rows_that_will_search_unfiltered(web):
     job += ["--column", "include_domains=Site", "--dry-run"]
     assert '2 rows will search unfiltered, as the cell "Site" is empty' in command("run", *job).err
     assert "unfiltered" not in command("run", *job, "--include-domains", "a.org").err
+
+
+def test_a_providers_extra_fields_stand_beside_their_hits(web):
+    found = [{"url": "https://a.org/", "cost": 2, "by": ["Ng", "Oh"]}, {"url": "https://b.org/", "cost": 2.5}]
+    web.hits = lambda query: found
+    own = {"kind": "custom", "base_url": web.origin, "method": "POST", "body": {"query": "{query}"}}
+    own |= {"results": "results", "rate": "unlimited", "extra_fields": {"price": "cost", "title": "by"}}
+    querymill.run(["oak"], "out", config={"providers": {"own": own}})
+    [row] = querymill.export("out", top=2).to_pylist()
+    assert [row[name] for name in ("price_1", "title_1_", "price_2", "title_2_")] == [2, "Ng; Oh", 2.5, None]
+    querymill.export("out", "a.jsonl")
+    [search] = json.loads(Path("a.jsonl").read_text())["searches"]
+    assert search["hits"][0]["extra"] == {"price": 2, "title": ["Ng", "Oh"]}
