@@ -84,8 +84,8 @@ def status(
     from querymill.runs.job import latest_snapshot
     from querymill.runs.status import status
 
-    found = status(folder := latest_snapshot(folder))
+    found = status(folder)
     if as_json:
         print_json(found)
     else:
-        print(*map(printable, status_lines(found, folder)), sep="\n")
+        print(*map(printable, status_lines(found, latest_snapshot(folder))), sep="\n")

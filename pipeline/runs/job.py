@@ -12,6 +12,7 @@ import os
 import shlex
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -21,14 +22,20 @@ from msgspec import Struct
 
 from querymill.config.file import ConfigSource, config_path, read_config
 from querymill.config.settings import SECRET, Settings, make_settings
+from querymill.sinks.folder.database import connect
 from querymill.sinks.folder.manifest import NAME, read_manifest
+from querymill.sinks.folder.writer import Folder
+from querymill.stages.cache.settings import Freshness
 from querymill.stages.errors import ConfigError, DamageError, InputError, UsageError, read_error
-from querymill.stages.text import storable
+from querymill.stages.text import duration, storable
 
 RESUME_KEYWORDS = ("providers", "budget", "retry_failed", "retry_empty", "repair", "dry_run")
 
 _FOR_ONE_RUN = ("budget", "retry_failed", "repair", "dry_run")
-_UNTIL_FINISHED = ("limit", "retry_empty")  # a stopped trial resumes as a trial; a finished one goes on
+_OLDEST_ANSWER = """
+SELECT epoch(min(coalesce(fetched_at, finished_at))) FROM queries SEMI JOIN inputs USING (query_id)
+WHERE status <> 'failed'
+"""
 _DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 
@@ -40,9 +47,7 @@ class Job(Struct, kw_only=True):
     list_kind: Literal["file", "pipe", "python"]
     list_hash: str | None  # of a file, whose place is under "list"
     approved: bool  # a callback was asked about each search
-
-    def finished(self) -> "Job":
-        return msgspec.structs.replace(self, keywords=_without(self.keywords, _UNTIL_FINISHED))
+    finished: bool = False  # its latest run left nothing pending
 
 
 def job_of(settings: Settings, path: Path | None, *, piped: bool, approved: bool) -> Job:
@@ -59,6 +64,30 @@ def job_of(settings: Settings, path: Path | None, *, piped: bool, approved: bool
         list_hash=_hash(path) if path else None,
         approved=approved,
     )
+
+
+def keep_job(folder: Folder, job: Job, path: Path | None) -> None:
+    """The list's place is noted twice, in case it moves together with the folder. No export overwrites it."""
+    facts = {"job": msgspec.to_builtins(job)}
+    if path:
+        facts["list"] = [storable(str(path))]
+        with suppress(ValueError):  # another drive
+            facts["list"].append(storable(os.path.relpath(path, folder.path.resolve())))
+    folder.describe(facts)
+
+
+def check_fresh(folder: Path, settings: Settings) -> None:
+    """After a run that had nothing to do: a scheduled one must not pass old answers off as new."""
+    if settings.resuming or settings.snapshot or settings.config.cache.max_age in (None, ""):
+        return
+    with connect(folder, small=True) as db:
+        [(oldest,)] = db.execute(_OLDEST_ANSWER).fetchall()
+    if oldest and (age := time.time() - oldest) > Freshness(settings.config.cache).max_age:
+        raise UsageError(
+            f"{folder}: is finished, but its answers are up to {duration(age)} old, which is more than "
+            "--max-age. Nothing was sent, since a folder buys each search once. To search afresh on each day "
+            "that the command runs, add --snapshot. Or give -o a new folder."
+        )
 
 
 def settings_for_run(out: Path, config: ConfigSource, keywords: dict[str, Any]) -> tuple[Settings, Path]:
@@ -107,8 +136,11 @@ def settings_for_resume(
         )
     queries = _find_list(folder, job, places) if queries is None else queries
     given = {name: value for name, value in keywords.items() if value is not None}
+    remembered = _without(job.keywords, ("retry_empty",) if job.finished else ())
+    if job.finished and not any(map(given.get, ("retry_failed", "retry_empty", "repair"))):
+        remembered.pop("limit", None)  # a trial is finished, or mended, before the rest is bought
     table = _remembered_config(folder, job, warn) if config is None else config
-    settings = make_settings(table, began_at=job.began_at, **job.keywords | given)
+    settings = make_settings(table, began_at=job.began_at, **remembered | given)
     if config is None:
         settings.config_path = Path(job.config_path) if job.config_path else None
     settings.resuming = True

@@ -5,10 +5,8 @@ two cannot disagree, however the last run ended.
 """
 
 import math
-import os
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import compress
 from pathlib import Path
@@ -32,7 +30,6 @@ from querymill.stages.identity import from_id
 from querymill.stages.pages.backlog import REMEMBERED, Backlog
 from querymill.stages.records import Options, Page, PageRequest, Query, Ticket, UrlQuery
 from querymill.stages.sqlite import Scratch
-from querymill.stages.text import storable
 from querymill.stages.urls import as_url
 
 _FINISHED = f"""
@@ -207,7 +204,7 @@ def known_good(
 def _search_options(settings: Settings) -> dict[str, Any]:
     """What the rows of one folder must have in common. The chain itself may change."""
     options: dict[str, Any] = msgspec.structs.asdict(settings.options)
-    options |= {f"providers.{each.name}": each.search_settings for each in settings.chain}
+    options |= settings.masked({f"providers.{each.name}": each.search_settings for each in settings.chain})
     if settings.chain:
         options["simulated provider"] = any(each.simulated for each in settings.chain)
     return _as_stored(options)
@@ -224,20 +221,14 @@ def providers_used(folder: Folder) -> set[str]:
 
 
 def keep_options(folder: Folder, settings: Settings) -> None:
-    folder.describe({"options": folder.manifest.get("options", {}) | _search_options(settings)})
-
-
-def keep_place(folder: Folder, listed_at: Path) -> None:
-    """Note where the list is, so that no export overwrites it. Either may move, or both together."""
-    places = [str(listed_at)]
-    with suppress(ValueError):  # another drive
-        places.append(os.path.relpath(listed_at, folder.path.resolve()))
-    folder.describe({"list": list(map(storable, places))})
+    folder.describe(
+        {"options": settings.masked(folder.manifest.get("options", {})) | _search_options(settings)}
+    )
 
 
 def check_options(folder: Folder, settings: Settings, shown_as: Path | None = None) -> None:
     if before := folder.manifest.get("options", {}):  # an option that is newer than the folder was not set
-        before = _as_stored(msgspec.structs.asdict(Options())) | before
+        before = _as_stored(msgspec.structs.asdict(Options())) | settings.masked(before)
     changed = [
         f"{name} was {_shown(before[name])} and is now {_shown(value)}"
         for name, value in _search_options(settings).items()
@@ -245,7 +236,7 @@ def check_options(folder: Folder, settings: Settings, shown_as: Path | None = No
     ]
     if changed and len(parts(folder.path, "queries")) > 1:
         raise UsageError(
-            f"{shown_as or folder.path}: holds rows that were searched with other options: "
+            f"{shown_as or folder.path}: holds searches that were made with other options: "
             f"{'; '.join(changed)}. Nothing was sent. "
             "Use the same options to resume, or give -o a new folder."
         )

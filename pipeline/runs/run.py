@@ -5,7 +5,6 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import httpx
 import trio
@@ -16,12 +15,13 @@ from querymill.mill import Mill, open_mill
 from querymill.runs import resume
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.inputs import Inputs
+from querymill.runs.job import check_fresh, job_of, keep_job
 from querymill.runs.memory import FailSafe, open_similar
 from querymill.runs.plan import Plan, Planner, Rows
 from querymill.runs.progress import Tally, Watcher
 from querymill.runs.repair import repair
 from querymill.runs.resume import FolderState
-from querymill.runs.session import Session, StopSignal
+from querymill.runs.session import Session, StopSignal, offload_for
 from querymill.runs.summary import Summary
 from querymill.sinks.folder.writer import open_folder, view_folder
 from querymill.stages.approval import Approve
@@ -57,7 +57,7 @@ class Run:
         dry_run, notify = self.settings.dry_run, Notices(self.watcher.warn)
         if not dry_run:
             self.settings.require_keys()
-        offload = _at_once if self.clock else trio.to_thread.run_sync
+        offload = offload_for(self.clock)
         mend = partial(repair, notify=notify) if self.settings.repair else None
         with ExitStack() as stack:
             hold = stack.enter_context
@@ -68,6 +68,8 @@ class Run:
             cache = hold(open_cache(settings, notify, skip_empty=settings.retry_empty))
             inputs = Inputs(folder, state.scratch)
 
+            path, piped = self.source.path, self.source.streaming
+            job = job_of(self.settings, path, piped=piped, approved=bool(self.approve))
             planner = Planner(settings, state, inputs, cache, thorough=dry_run or self.watcher.asks)
             plan = planner.make(self.source, self._check_interrupt)
             self.watcher.inform(self.source.description)
@@ -79,8 +81,7 @@ class Run:
             find_similar = hold(open_similar(settings, folder.scratch, folder.path))
             used_before = resume.providers_used(folder)
             resume.keep_options(folder, settings)
-            if self.source.path:
-                resume.keep_place(folder, self.source.path)
+            keep_job(folder, job, path)
             state.forget_redone(planner.spool.windows(4096), planner.trial)
             self.sending = True
             session = Session(folder, settings, self.watcher, self.stop, _tally(plan, state), notify)
@@ -88,7 +89,14 @@ class Run:
             session.send(sending.search, self.clock)
             summary = sending.summarise()
             summary.notes = list(_notes(settings, summary, used_before))
+            if summary.exit_code < 4:
+                job.finished = True
+                with session.surviving_write_errors():
+                    keep_job(folder, job, path)
             session.finish(summary)
+            done = summary.this_run
+            if job.finished and not (done.searches or done.requests or summary.queries_pending):
+                check_fresh(self.out, settings)
             return summary
 
     def _check_interrupt(self) -> None:
@@ -195,7 +203,7 @@ def _notes(settings: Settings, summary: Summary, used_before: set[str]) -> Itera
     chain, done = [each.name for each in settings.chain], summary.this_run
     if settings.config.keep_raw and done.cache_hits:
         yield (
-            f"--keep-raw kept no reply for the {done.cache_hits:,} rows that came from the cache. "
+            f"--keep-raw kept no reply for the {done.cache_hits:,} searches that came from the cache. "
             "To have them, run into a new folder with --no-cache."
         )
     others = sorted(used_before.intersection(summary.answered_by).difference(chain))
@@ -203,11 +211,6 @@ def _notes(settings: Settings, summary: Summary, used_before: set[str]) -> Itera
     if chain and used_before and (others or (new and not done.searches)):
         earlier = ", ".join(others or sorted(used_before))
         yield (
-            f"Rows answered by {earlier} were kept, and not sent to {', '.join(new or chain)}. "
+            f"Searches answered by {earlier} were kept, and not sent to {', '.join(new or chain)}. "
             "To search them there, give -o a new folder."
         )
-
-
-async def _at_once(work: Callable[[], Any]) -> Any:
-    await trio.lowlevel.checkpoint()
-    return work()

@@ -11,6 +11,7 @@ import duckdb
 import msgspec
 
 from querymill.runs.answer_table import count_answers
+from querymill.runs.job import latest_snapshot
 from querymill.runs.progress import RATE_OVER_S, LiveFigures, read_progress
 from querymill.runs.summary import Summary
 from querymill.sinks.folder.database import connect, records
@@ -33,7 +34,7 @@ class Status(Summary):
 
     state: Literal["running", "stopped", "finished"] = "stopped"
     started_at: datetime | None = None
-    rate: float | None = None  # rows a second: of late, or over the whole run once it has ended
+    rate: float | None = None  # searches a second: of late, or over the whole run once it has ended
     time_left_s: float | None = None  # at that rate
     waiting_for: str | None = None  # what holds a running run back
     bound: str | None = None  # `waiting_for` in a fixed word, as in `attempts.bound`
@@ -43,7 +44,7 @@ class Status(Summary):
 
 def status(out: str | os.PathLike[str]) -> Status:
     """Say how far the run in the folder `out` is. It changes nothing, and a run may be writing meanwhile."""
-    folder = Path(out)
+    folder = latest_snapshot(Path(out))
     if not folder.exists():
         raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
     for _ in range(_READS):  # a run that starts or ends meanwhile replaces files
@@ -125,7 +126,9 @@ def _read_searches(db: duckdb.DuckDBPyConnection, progress: LiveFigures | None, 
     elif not found.pending_reasons and not found.queries_beyond_limit:
         found.pending_reasons = ["They have not been searched yet."]
     if found.queries_beyond_limit:
-        found.pending_reasons.append(f"{found.queries_beyond_limit:,} rows lie beyond the trial's --limit.")
+        found.pending_reasons.append(
+            f"{found.queries_beyond_limit:,} searches lie beyond the trial's --limit."
+        )
     left = found.queries_pending - (found.queries_beyond_limit if alive else 0)
     if found.rate or not left:
         found.time_left_s = round(left / (found.rate or 1), 1)

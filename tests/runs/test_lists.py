@@ -69,7 +69,7 @@ def test_flags_without_effect_are_noted(job, provider, tmp_path):
     job.provider(provider.url).queries(2).run()
     assert "not sent to other" in with_other_provider(job).json["notes"][0]
     job.provider(provider.url).out = tmp_path / "second"
-    assert "2 rows that came from the cache" in job.run("--keep-raw").json["notes"][0]
+    assert "2 searches that came from the cache" in job.run("--keep-raw").json["notes"][0]
     job.out = tmp_path / "third"
     assert job.run("--max-age", "0s").json["cache_hits"] == 0
 
