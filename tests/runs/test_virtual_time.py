@@ -40,5 +40,5 @@ def test_a_rejected_row_exits_3_until_it_is_retried(tmp_path):
     first = virtual_run(tmp_path, numbered(10), picky)
     assert (first.exit_code, first.errors_by_kind, first.answered_by) == (3, {"rejected": 1}, {"a": 9})
     assert virtual_run(tmp_path, numbered(10), up := Providers()).exit_code == 3 and not up.calls
-    assert virtual_run(tmp_path, numbered(10), up, retry_failed=True).exit_code == 0
+    assert virtual_run(tmp_path, numbered(10), up, keywords={"retry_failed": True}).exit_code == 0
     assert up.queries() == ["query 7"]

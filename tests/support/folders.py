@@ -37,13 +37,14 @@ class _Timer(Watcher):
         self.progress_every_s = 600 if now >= self.stop_at else min(600, self.stop_at - now)
 
 
-def virtual_run(path, rows, providers, *, stop_at=math.inf, retry_failed=False, **config):
+def virtual_run(path, rows, providers, *, stop_at=math.inf, keywords=None, **config):
     """Run into a folder against `virtual.Providers`, and return the Summary. Call it from a plain test.
 
-    The clock starts at 0 and jumps. `stop_at` is the time of a Ctrl-C; `config` is as for `virtual.settings`.
+    The clock starts at 0 and jumps. `stop_at` is the time of a Ctrl-C; `config` is as for `virtual.settings`,
+    and `keywords` as for `querymill.run`.
     """
     timer = _Timer(clock := MockClock(autojump_threshold=0), stop_at)
-    setup = make_settings(settings(providers, **config), retry_failed=retry_failed)
+    setup = make_settings(settings(providers, **config), **keywords or {})
     with open_source(rows) as source:
         timer.run = Run(setup, source, path, timer, transport=providers, clock=clock)
         return timer.run.execute()
