@@ -103,7 +103,7 @@ class Options(Struct, frozen=True, omit_defaults=True):
     num_results: Annotated[
         int,
         Option(
-            "How many hits to keep for each search; 0 leaves it to the provider.",
+            "Hits to keep for each search: 8, or the whole of a paid page. 0 leaves it to the provider.",
             _count,
             f"a whole number from 0 to {MAX_RESULTS}",
             "N",
@@ -166,10 +166,14 @@ class Options(Struct, frozen=True, omit_defaults=True):
         tuple[str, ...],
         _domains_option("Buy no further page once these domains are all found.", "--stop-at", "done"),
     ] = ()
+    # No option of the user's, but what the lack of `num_results` means where a provider bills by the page.
+    whole_page: bool = False
 
 
 OPTIONS: dict[str, Option] = {
-    name: hint.__metadata__[0] for name, hint in get_type_hints(Options, include_extras=True).items()
+    name: hint.__metadata__[0]
+    for name, hint in get_type_hints(Options, include_extras=True).items()
+    if name != "whole_page"
 }
 KEY_OPTIONS = tuple(name for name, option in OPTIONS.items() if option.in_key)
 ROLES = ("query", "id", "priority", "tenant", *OPTIONS)  # what a column of the list can stand for
@@ -202,10 +206,11 @@ def check_option(name: str, value: object) -> object:
         raise ValueError(f"{name} must be {option.expected}, not {shown(value)}{several}") from None
 
 
-def checked_options(values: Mapping[str, Any], today: date) -> Options:
+def checked_options(values: Mapping[str, Any], today: date, *, billed_by_page: bool = False) -> Options:
     """The options that a user's values stand for. Those that are None were not given. Raises ValueError."""
     given = {name: value for name, value in dated(values, today).items() if value is not None}
-    options = replace(Options(), **{name: check_option(name, value) for name, value in given.items()})
+    default = Options(whole_page=billed_by_page and "num_results" not in given)
+    options = replace(default, **{name: check_option(name, value) for name, value in given.items()})
     if options.start_date and options.end_date and options.start_date > options.end_date:
         raise ValueError(f"start_date {options.start_date} is after end_date {options.end_date}")
     return options

@@ -226,7 +226,8 @@ class Client:
         check_keywords("A search", changes, OPTIONS)
         try:
             given = {name: value for name, value in changes.items() if value is not None}
-            options = checked_options(self._setup.config.search | given, datetime.now(UTC).date())
+            today, whole_page = datetime.now(UTC).date(), self._setup.options.whole_page
+            options = checked_options(self._setup.config.search | given, today, billed_by_page=whole_page)
         except ValueError as error:
             raise errors.UsageError(f"{error}.") from None
         self._setup.require_prices(options)

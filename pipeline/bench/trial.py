@@ -69,6 +69,7 @@ def bench_settings(config: ConfigSource, keywords: Mapping[str, Any], terms: Ter
         names = stated.config.chain or tables
         table = table | {"providers": {name: {"rate": "auto"} | tables.get(name, {}) for name in names}}
     changes = {"budget": budget, "cache": False, "similar": False, "pages": 0}
+    changes["num_results"] = stated.options.num_results  # the same for all, whatever their pages hold
     settings = make_settings(table, **stated.keywords | changes)
     if not settings.chain:
         raise ConfigError("Name the providers to compare, as in `querymill bench -p exa -p brave`.")

@@ -5,6 +5,7 @@ A row's id is a hash of what it asks for, so it is known again after the list ha
 
 from collections.abc import Sequence
 from itertools import compress
+from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
@@ -108,12 +109,16 @@ class StreamIds:
         return all_identified(_queries(rows, ids, self._options, self._priority))
 
 
+def _with_own(options: Options, own: dict[str, Any]) -> Options:
+    return replace(options, **own, whole_page=options.whole_page and "num_results" not in own)
+
+
 def _queries(rows: Sequence[Row], ids: Sequence[str], options: Options, priority: Priority) -> list[Query]:
     return [
         Query(
             query_id,
             row.query,
-            replace(options, **row.options) if row.options else options,
+            _with_own(options, row.options) if row.options else options,
             "",
             row.id,
             row.extra,

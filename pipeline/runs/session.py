@@ -89,6 +89,9 @@ class Session:
         self.troubles: list[str] = []  # why it stopped, where no row is to blame
         self._watcher, self._stop, self._notify = watcher, stop, notify or Notices(watcher.warn)
         self._simulated = any(each.simulated for each in settings.chain)
+        self._page_sizes: dict[str | None, int] = {
+            each.name: each.provider.billed_page for each in settings.chain if each.provider.billed_page
+        }
         self._row = RunRow(self.run_id, time.time(), None, version("querymill"), settings.without_secrets())
         self._row.command = command
         folder.describe({"budget_usd": self.budget.limit_usd})
@@ -102,7 +105,7 @@ class Session:
 
     def rows(self, outcomes: list[Outcome]) -> None:
         finished = [outcome for outcome in outcomes if not isinstance(outcome.result, Deferral)]
-        self._journal.write_outcomes(finished, time.time())
+        self._journal.write_outcomes(finished, time.time(), self._page_sizes)
         self.tally.count_outcomes(outcomes)
 
     def notify(self, message: str) -> None:

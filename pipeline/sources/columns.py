@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias
 import msgspec
 
 from querymill.sources.reading import Reading, Table, is_missing
-from querymill.stages.options import ROLES
-from querymill.stages.records import Options, Row
+from querymill.stages.options import OPTIONS, ROLES
+from querymill.stages.records import Row
 from querymill.stages.text import shown
 
 Kind: TypeAlias = Literal["empty", "number", "date", "flag", "code", "url", "other", "same", "text"]
@@ -231,7 +231,7 @@ def listed(names: Sequence[str], positions: Sequence[int] = ()) -> str:
 
 
 _REMEMBERED = 100_000  # searches, from the start of the list; every later one is compared with them
-_ROLES = {fold(role): role for role in Options.__struct_fields__ if role != "type"}
+_ROLES = {fold(role): role for role in OPTIONS if role != "type"}
 _ROLES |= dict.fromkeys(("city", "region", "geo", "place", "location name", "standort"), "location")
 _ROLES |= dict.fromkeys(("market", "country code", "gl", "database", "land"), "country")
 _ROLES |= dict.fromkeys(("lang", "language code", "hl", "locale", "sprache"), "language")

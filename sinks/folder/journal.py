@@ -26,7 +26,7 @@ import threading
 import time
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -93,12 +93,17 @@ class Journal:
             self._in_flight.pop(attempt.attempt_id, None)
         return self._append(self._line({"finished_at": time.time(), table: rows}))
 
-    def write_outcomes(self, outcomes: Iterable[Outcome], now: float) -> None:
-        """Append a line for each finished search."""
+    def write_outcomes(
+        self, outcomes: Iterable[Outcome], now: float, page_sizes: Mapping[str | None, int] | None = None
+    ) -> None:
+        """A line for each finished search. `page_sizes` are of the providers that bill by the page."""
         lines = bytearray()
         for outcome in outcomes:
+            depth = (options := outcome.query.options).num_results
+            if options.whole_page and page_sizes:
+                depth = page_sizes.get(outcome.provider, depth)
             shared = {"finished_at": now, "query_id": outcome.query.query_id, "provider": outcome.provider}
-            lines += self._line(shared | rows_of(outcome))
+            lines += self._line(shared | rows_of(outcome, depth))
             if len(lines) > _WRITE_BYTES:
                 self._append(bytes(lines))
                 lines.clear()

@@ -217,8 +217,8 @@ FINGERPRINT = zlib.crc32(repr([(name, each.names) for name, each in SCHEMAS.item
 _NO_ANSWER = Answer("", "", [])
 
 
-def rows_of(outcome: Outcome) -> dict[str, list[Any]]:
-    """A finished search's rows, by table."""
+def rows_of(outcome: Outcome, depth: int) -> dict[str, list[Any]]:
+    """A finished search's rows, by table. `depth` is how many hits it asked for, or 0."""
     query, result = outcome.query, outcome.result
     answer = result if isinstance(result, Answer) else _NO_ANSWER
     failed = answer is _NO_ANSWER
@@ -243,7 +243,7 @@ def rows_of(outcome: Outcome) -> dict[str, list[Any]]:
         extra=query.extra,
         label=query.label,
         fetched_at=answer.fetched_at,
-        num_results=query.options.num_results or None,
+        num_results=depth or None,
         options=query.options,
     )
     if isinstance(result, Failure):

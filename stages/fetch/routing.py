@@ -216,6 +216,8 @@ def _with_page(job: Job, lane: str, found: Found, fetched_at: float) -> Job:
 def _is_short(job: Job, lane: LaneStanding, found: Found, hits: list[Hit]) -> bool:
     """Whether the row wants more hits, and the provider may have them."""
     options = job.query.options
+    if lane.provider.keeps_whole_page(options):
+        return False
     return found.more and len(hits) < lane.provider.count(options) and not _all_found(options.stop_at, hits)
 
 
@@ -275,8 +277,10 @@ def _found_nothing(job: Job, lane: str, view: View) -> Job:
 
 def _answer(job: Job, lane: str, view: View) -> Answer:
     progress, options = job.at(lane), job.query.options
-    hits, dropped = validate(progress.hits, options)
-    warnings = [*view.lanes[lane].provider.warnings(options), *dict.fromkeys(progress.warnings)]
+    provider = view.lanes[lane].provider
+    kept = replace(options, num_results=0) if provider.keeps_whole_page(options) else options
+    hits, dropped = validate(progress.hits, kept)
+    warnings = [*provider.warnings(options), *dict.fromkeys(progress.warnings)]
     if lane != next(iter(view.lanes)) and (job.notes or not view.spread):
         warnings.append(f"fell back to {lane} ({_story(job) or 'the providers before it were away'})")
     features = validate_features(progress.features) if progress.features else []

@@ -233,9 +233,14 @@ class Provider(ABC):
         """The option `type` if the provider has it, or else what `params` gives."""
         return options.type if options.type in self.types else self.settings.params.get(self.type_param)
 
+    def keeps_whole_page(self, options: Options) -> bool:
+        """Whether the search is for one page and all that is on it, in place of a number of hits."""
+        return options.whole_page and bool(self.billed_page)
+
     def count(self, options: Options) -> int:
         """How many hits to ask for in all. 0 leaves it to the provider."""
-        return min(options.num_results, self.max_results or options.num_results)
+        wanted = self.billed_page if options.whole_page and self.billed_page else options.num_results
+        return min(wanted, self.max_results or wanted)
 
     def per_page(self, options: Options) -> int:
         """How many hits to ask for on each page. It is the same for every page, so that offsets line up."""

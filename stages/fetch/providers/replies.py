@@ -22,6 +22,7 @@ from querymill.stages.fetch.providers.failures import error_body, says_nothing_f
 from querymill.stages.fetch.providers.fitting import SiteLists, without
 from querymill.stages.fetch.providers.queues import Items, QueuedProvider, Receipt
 from querymill.stages.fetch.providers.wire import pick
+from querymill.stages.options import OPTIONS
 from querymill.stages.records import Failure, Options
 from querymill.stages.urls import destination, is_opaque
 
@@ -246,7 +247,7 @@ def _refused_option(provider: Provider, search: Search, parameter: str | None, s
     """
     sent, unset = _parameters(provider, [search]), asdict(Options())
     for name, value in asdict(search.options).items():
-        if value == unset[name]:
+        if value == unset[name] or name not in OPTIONS:
             continue
         other = _parameters(provider, [replace(search, options=without(name)(search.options))])
         if parameter:
