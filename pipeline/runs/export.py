@@ -16,6 +16,7 @@ import pyarrow as pa
 from msgspec import UNSET
 from msgspec.structs import replace
 
+from querymill.runs.answer_table import answer_columns
 from querymill.runs.picking import Picks, pick_columns, pickers
 from querymill.sinks.export import arrow, check_output, replacing, text, xlsx
 from querymill.sinks.export.layout import FlatRow, Layout, NestedLayout, PassageLayout, WideLayout
@@ -212,7 +213,7 @@ class Export:
 
     def _added(self, db: duckdb.DuckDBPyConnection, listing: Listing) -> list[AddedColumns]:
         """The columns that are made of a row's searches. `db` is closed before they are filled."""
-        return pick_columns(self.pickers, db, listing)
+        return pick_columns(self.pickers, db, listing) + answer_columns(db)
 
     def _flat(self, listing: Listing) -> tuple[Layout, Iterator[FlatRow]]:
         layout: PassageLayout | WideLayout
