@@ -177,7 +177,7 @@ class Chat(Provider):
             if read >= _SMALLEST_CONTEXT:
                 return failed(why)
             warnings.append(f"{why}.")
-        return [Found([RawHit(self.base_url, text=content)], cost, warnings=warnings)]
+        return [Found([RawHit(self.base_url, text=content)], cost, warnings=warnings, tokens=total or None)]
 
     def classify(self, reply: Reply) -> Failure:
         status, said = reply.status, reply.body[:20_000].decode(errors="replace").lower()

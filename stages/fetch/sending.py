@@ -90,8 +90,10 @@ class Landing(Struct):
         return isinstance(self.exchange.result, Failure)
 
 
-def feedback(permit: Permit, now: float, outcome: str, signals: Signals, size: int = 0) -> Feedback:
-    return Feedback(permit, now, _VERDICTS.get(outcome, "unknown"), signals, size)
+def feedback(
+    permit: Permit, now: float, outcome: str, signals: Signals, size: int = 0, tokens: int | None = None
+) -> Feedback:
+    return Feedback(permit, now, _VERDICTS.get(outcome, "unknown"), signals, size, tokens=tokens)
 
 
 def _unreadable(done: Exchange[Any], item: object) -> bool:
@@ -145,7 +147,8 @@ class Sender:
 
     def claim(self, job: Job, search: Search) -> Claim:
         price = self.provider.cost(search) or 0.0
-        return Claim(job.priority, job.query.tenant, max(price, self._dearest.get(price, 0)))
+        cost_usd = max(price, self._dearest.get(price, 0))
+        return Claim(job.priority, job.query.tenant, cost_usd, tokens=self.provider.tokens(search))
 
     async def send(
         self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit, bound: Cause
@@ -159,7 +162,7 @@ class Sender:
             attempt_id=os.urandom(10).hex(),
             query_ids=[job.query.query_id for job in jobs if job.query.query_id],
             provider=self.name,
-            purpose="probe" if canary else "search" if self.provider.searches else "page",
+            purpose="probe" if canary else "search" if self.provider.searches else self.provider.purpose,
             key_label=key.label,
             account=account.id,
             started_at=started,
@@ -222,7 +225,10 @@ class Sender:
 
         if any(each.kind == "rate_limited" for each in failures):
             heard = "rate_limited"
-        account.report(feedback(permit, now, heard, signals, len(done.reply.body) if done.reply else 0))
+        tokens = items[0].tokens if isinstance(items[0], Found) else None
+        account.report(
+            feedback(permit, now, heard, signals, len(done.reply.body) if done.reply else 0, tokens)
+        )
         if why := self._spent(key, failures, signals):
             account.retire(why, [key])
         cut = done.stale or (not done.reply and now - started > timeout + SUSPENDED_S)

@@ -114,6 +114,7 @@ class Found(Struct):
     features: Sequence[RawFeature] = ()
     offered: bool = False  # the reply itself says that there is a next page
     cursor: str | None = None  # what the request for the next page needs from this reply
+    tokens: int | None = None  # that a language model read and wrote
     echo: object = None  # the query that the reply says it answers
 
 
@@ -124,6 +125,7 @@ class Provider(ABC):
     Settings: ClassVar[type[ProviderSettings]] = ProviderSettings
     reader: ClassVar["type[Provider] | None"] = None  # the adapter of the same service that reads pages
     searches: ClassVar[bool] = True  # false for a page reader
+    purpose: ClassVar[Literal["page", "ask"]] = "page"  # of its requests, if it does not search
     profile: Profile
     key_header = ""  # by default the key is a bearer token
 
@@ -182,6 +184,10 @@ class Provider(ABC):
         if not stated or self.credit_usd is None:
             return stated
         return stated * self.credit_usd if self.settings.cost is None else self.settings.cost
+
+    def tokens(self, search: Search) -> int:
+        """What a request to a language model may count against a limit on tokens."""
+        return 0
 
     def timeout(self, search: Search, usual_s: float) -> float:
         """How long to wait for the reply, where an ordinary request gets `usual_s`."""
