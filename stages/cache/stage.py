@@ -14,6 +14,7 @@ import trio
 from querymill.stages.cache.settings import CacheSettings, Freshness
 from querymill.stages.cache.store import CacheStore, Entry
 from querymill.stages.errors import StorageError, cause_of
+from querymill.stages.identity import differs_in_url_case, former_key
 from querymill.stages.records import Answer, ModelReply, Outcome, Page, Query
 
 WRITE_EVERY_S = 0.25
@@ -27,6 +28,12 @@ _encode = msgspec.msgpack.Encoder().encode
 
 def _digest(text: str, size: int) -> bytes:
     return blake2b(text.encode(), digest_size=size).digest()
+
+
+def _keyed(queries: Sequence[Query]) -> list[tuple[bytes, Query]]:
+    """Each query with each key under which its answer may be stored."""
+    keyed = [(bytes.fromhex(query.key), query) for query in queries]
+    return keyed + [(bytes.fromhex(key), query) for query in queries if (key := former_key(query))]
 
 
 def _by_bytes(queries: list[Query], sizes: dict[str, int]) -> Iterator[list[Query]]:
@@ -90,38 +97,40 @@ class Cache:
     def holds(self, queries: Sequence[Query]) -> dict[str, int]:
         """The size of each fresh answer, by search key. It blocks, but reads no answer."""
         found: dict[str, int] = {}
-        now = self._now()
+        now, keyed = self._now(), _keyed(queries)
         for _, scope in self._read_from:
-            wanted = {scope + bytes.fromhex(query.key): query for query in queries if query.key not in found}
-            sizes = self._ask(CacheStore.sizes, list(wanted), now) or {}
-            sizes |= {
-                key: (each.stored_at, len(each.body)) for key, each in self._waiting(list(wanted)).items()
-            }
-            for key, (stored_at, size) in sizes.items():
-                if stored_at >= self._not_before and stored_at + self._freshness.ttl(wanted[key].text) > now:
-                    found[wanted[key].key] = size
+            wanted = [(scope + key, query) for key, query in keyed if query.key not in found]
+            keys = [key for key, _ in wanted]
+            sizes = self._ask(CacheStore.sizes, keys, now) or {}
+            sizes |= {key: (each.stored_at, len(each.body)) for key, each in self._waiting(keys).items()}
+            for key, query in wanted if sizes else ():
+                if key in sizes and self._is_fresh(query, sizes[key][0], now):
+                    found[query.key] = sizes[key][1]
         return found
 
     def look_up(self, queries: Sequence[Query]) -> dict[str, Answer]:
         """Fresh answers, by search key. It blocks."""
         found: dict[str, Answer] = {}
-        now = self._now()
+        now, keyed = self._now(), _keyed(queries)
         for name, scope in self._read_from:
-            wanted = {scope + bytes.fromhex(query.key): query for query in queries if query.key not in found}
-            for key, entry in self._get(list(wanted), now).items():
-                query = wanted[key]
-                fresh = entry.stored_at + self._freshness.ttl(query.text) > now  # the rules may have changed
-                if not fresh or not (answer := self._decoded(key, entry, Answer)):
+            wanted = [(scope + key, query) for key, query in keyed if query.key not in found]
+            entries = self._get([key for key, _ in wanted], now)
+            for key, query in wanted:
+                if not (entry := entries.get(key)) or not self._is_fresh(query, entry.stored_at, now):
                     continue
-                answer.fetched_at = min(answer.fetched_at or entry.stored_at, entry.stored_at)
-                if (
-                    answer.fetched_at >= self._not_before
-                    and answer.fetched_at + self._freshness.max_age > now
-                ):
-                    found[query.key] = answer
+                answer = self._decoded(key, entry, Answer)
+                if not answer or differs_in_url_case(query.text, answer.sent_query):
+                    continue
+                fetched_at = answer.fetched_at = min(answer.fetched_at or entry.stored_at, entry.stored_at)
+                if fetched_at >= self._not_before and fetched_at + self._freshness.max_age > now:
+                    found.setdefault(query.key, answer)
                     if scope != self._empty or answer.provider not in self._write_to:
                         answer.provider = name
         return found
+
+    def _is_fresh(self, query: Query, stored_at: float, now: float) -> bool:
+        """By this run's rules, which may not be those under which it was stored."""
+        return stored_at >= self._not_before and stored_at + self._freshness.ttl(query.text) > now
 
     async def run(
         self,

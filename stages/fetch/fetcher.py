@@ -310,7 +310,10 @@ class Fetcher:
             return
         before = sum(map(len, waiting.values()))
         self._look()
-        if health.canaries and health.spell.rejections >= REJECTIONS_FOR_A_CANARY:
+        rejecting = health.spell.rejections >= REJECTIONS_FOR_A_CANARY
+        if health.canaries and (
+            rejecting or any(_ends_abruptly(job, lane) for job in waiting["empty"].jobs())
+        ):
             health.canary_due = True
         else:
             self._announce(lane, "nothing", self._now())
@@ -510,6 +513,13 @@ class Fetcher:
         if self._outcomes:
             outcomes, self._outcomes = self._outcomes, []
             self._finish(outcomes)
+
+
+def _ends_abruptly(job: Job, lane: Lane) -> bool:
+    """Whether its empty page follows full ones, which is worth a canary unless it is the only search."""
+    progress = job.at(lane.name)
+    full = len(progress.hits) >= progress.page * lane.provider.per_page(job.query.options)
+    return full and 0 < progress.page < lane.health.with_hits
 
 
 def _due_at(job: Job) -> float:

@@ -93,7 +93,7 @@ class Health:
     _first_pages: EmptyRun = field(default_factory=lambda: EmptyRun(5, 1e-6))
     # Doubted sooner: an empty row can be seen and asked again, but nobody notices a row that was cut short.
     _later_pages: EmptyRun = field(default_factory=lambda: EmptyRun(2, 1e-4))
-    _with_hits: int = 0
+    with_hits: int = 0  # pages that had hits
     # Recent counts.
     _answers: float = 0
     _failed_queries: float = 0
@@ -137,7 +137,7 @@ class Health:
 
     def vouch(self, query: Query, *, has_hits: bool = True) -> None:
         """The provider has answered this query."""
-        self._with_hits += has_hits and query is not NEUTRAL
+        self.with_hits += has_hits and query is not NEUTRAL
         if has_hits and not self.has_hits:
             self.has_hits = True
             self.canaries.clear()
@@ -229,11 +229,11 @@ class Health:
 
     def _too_many_empties(self) -> bool:
         first, later = self._first_pages, self._later_pages
-        if not self._with_hits:  # once the neutral canary has had hits, empty answers are what this list gets
+        if not self.with_hits:  # once the neutral canary has had hits, empty answers are what this list gets
             return self.hosted and not self.has_hits and first.length >= first.fewest
-        if later.length and later.is_unlikely(first.length + later.length, self._with_hits, self._rechecks):
+        if later.length and later.is_unlikely(first.length + later.length, self.with_hits, self._rechecks):
             return True
-        return first.is_unlikely(first.length, self._with_hits, self._false_alarms)
+        return first.is_unlikely(first.length, self.with_hits, self._false_alarms)
 
     def _end_empty_runs(self, *, believed: bool) -> None:
         self._first_pages.end(believed=believed)

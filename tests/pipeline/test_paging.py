@@ -25,14 +25,14 @@ async def test_what_a_short_search_leaves_of_its_reservation_goes_to_the_next(au
     results = await mill(numbered(100), Providers(a=serper), budget=0.2, **deep(100))
     assert statuses(results)["ok"] >= 60 and lengths(results) == {15}
     assert serper.bill <= 0.2
-    assert len({query for query, _, _ in serper.billed}) == statuses(results)["ok"]
+    assert len({query for query, *_ in serper.billed}) == statuses(results)["ok"]
 
 
 async def test_begun_searches_come_before_new_ones(autojump_clock):
     serper = Paged(latency=0.05)
     await mill(numbered(50), Providers(a=serper), **deep(50, rate="10/s", batch_size=1))
     begun = most = 0
-    for _, page, _ in serper.billed:
+    for _, page, *_ in serper.billed:
         most = max(most, begun := begun + (page == 1) - (page == 5))
     assert most <= 2
 
@@ -44,7 +44,7 @@ async def test_begun_searches_come_before_new_ones(autojump_clock):
 async def test_two_seconds_of_empty_replies_cut_no_row_short(autojump_clock, rate, batch, start):
     serper = Paged(fault=between(start, start + 2, "empty"))
     results = await mill(numbered(100), Providers(a=serper), **deep(50, rate=rate, batch_size=batch))
-    assert not all(true for _, _, true in serper.billed)
+    assert not all(each.true for each in serper.billed)
     assert (statuses(results), lengths(results)) == ({"ok": 100}, {50})
 
 
@@ -54,8 +54,9 @@ async def test_an_outage_that_is_over_before_its_canary_cuts_no_row_short(autoju
     assert (statuses(results), lengths(results)) == ({"ok": 30}, {50})
 
 
-async def test_empty_replies_at_the_end_of_a_list_cut_no_row_short(autojump_clock):
-    serper = Paged(fault=lambda query, page: "empty" if len(serper.billed) >= 147 else None)
+@pytest.mark.parametrize("good", [147, 149])
+async def test_empty_replies_at_the_end_of_a_list_cut_no_row_short(autojump_clock, good):
+    serper = Paged(fault=lambda query, page: "empty" if len(serper.billed) >= good else None)
     results = await mill(numbered(30), Providers(a=serper), **deep(50, batch_size=1))
     assert statuses(results)["pending"] and lengths(results) == {50}
 

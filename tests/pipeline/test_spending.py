@@ -1,9 +1,11 @@
 """Budgets, quotas, tiers and tenants."""
 
+import copy
 import random
 from collections import Counter
 from datetime import UTC, datetime
 
+import httpx
 import pytest
 import trio
 import trio.testing
@@ -42,6 +44,20 @@ async def test_the_real_cost_is_what_counts(autojump_clock, real, calls):
     providers = Providers(a=lambda query: hits(query, costDollars={"total": real}), latency=1)
     await mill(numbered(200), providers, budget=0.07, each={"rate": "unlimited"})
     assert len(providers.calls) == calls
+
+
+@pytest.mark.parametrize(
+    ("reply", "each"),
+    [
+        (httpx.Response(504), {"cost": 0.01}),
+        (httpx.Response(200, json={"results": [], "error": "search failed"}), {"cost": 0.01}),
+        (httpx.Response(200, json={"credits": 10}), {"kind": "serper", "batch_size": 1}),
+    ],
+)
+async def test_a_failure_that_is_stated_or_likely_to_be_billed_counts(autojump_clock, reply, each):
+    providers = Providers(a=lambda query: copy.copy(reply))
+    await mill(numbered(30), providers, budget=0.05, each=each)
+    assert len(providers.calls) == 5
 
 
 async def test_a_spent_budget_falls_back_to_a_free_provider(autojump_clock):
