@@ -5,6 +5,7 @@ Every table is read in the shape that `SCHEMAS` gives: what an older folder lack
 
 import tempfile
 import uuid
+from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ import duckdb
 from querymill.sinks.folder.catalog import DATABASE as NAME
 from querymill.sinks.folder.catalog import read_catalog
 from querymill.sinks.folder.engine import literal, open_duckdb, parquet, plain, union
+from querymill.sinks.folder.parts import split_name
 from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
 from querymill.sinks.folder.segment import read_segment
 from querymill.sinks.folder.snapshots import snapshots
@@ -43,23 +45,18 @@ def add_tables(connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str
     """Make a folder's tables the views `catalog.queries` and so on. A glob's have the column `snapshot`."""
     try:
         several = snapshots(folder)
-        sources = {name: _sources(connection, path) for name, path in (several or {"": folder}).items()}
+        sources = _sources(connection, several or {"": folder})
         connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {catalog}")
         for table in SCHEMAS:
-            selects = (
-                union(
-                    table, each.get(table, []), f", {literal(storable(name))} AS snapshot" if several else ""
-                )
-                for name, each in sources.items()
-            )
-            connection.execute(f"CREATE VIEW {catalog}.{table} AS {' UNION ALL '.join(selects)}")
+            select = union(table, sources[table], ", snapshot" if several else "")
+            connection.execute(f"CREATE VIEW {catalog}.{table} AS {select}")
     except (duckdb.Error, OSError) as error:
         raise read_error(folder, error) from None
 
 
 def select_parts(folder: Path, table: str, paths: list[Path]) -> str:
     """A query for some of a table's parts, with each row's part number as the column `part`."""
-    sources = parquet(folder, paths, mixed=read_catalog(folder).migrating, filename=True)
+    sources = parquet(paths, mixed=read_catalog(folder).migrating, filename=True)
     return union(table, sources, ", filename[-16:-9]::INTEGER AS part")
 
 
@@ -69,17 +66,39 @@ def records(result: duckdb.DuckDBPyConnection) -> list[dict[str, Any]]:
     return [dict(zip(names, row, strict=True)) for row in result.fetchall()]
 
 
-def _sources(connection: duckdb.DuckDBPyConnection, path: Path) -> dict[str, list[str]]:
-    if path.is_file():
-        return _stored(connection, path)
-    if is_run_folder(path):
-        return _parts_and_journal(connection, path)
-    if (path / NAME).is_file():
-        return _stored(connection, path / NAME)
-    raise UsageError(f"{path}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+def _sources(connection: duckdb.DuckDBPyConnection, folders: dict[str, Path]) -> dict[str, list[str]]:
+    """For each table, what holds its rows in these folders, with the folder's name as the column `snapshot`.
+
+    Parts with the same columns are read by one scan, whichever folder they are in. A scan for each folder
+    would cost more to plan, in every query, than a small folder does to read.
+    """
+    sources = {table: ["(SELECT '' AS snapshot WHERE false)"] for table in SCHEMAS}
+    scans: dict[tuple[str, int, bool], dict[Path, str]] = defaultdict(dict)
+    for snapshot, path in folders.items():
+        name = literal(storable(snapshot))
+        if path.is_file() or not is_run_folder(path):
+            others = _stored(connection, path if path.is_file() else path / NAME)
+        else:
+            found = survey(path)
+            found.require_sound()
+            for part, stamp in sorted(found.catalog.parts.items()):
+                if stamp.rows or not stamp.size:  # without a catalog, neither is known
+                    scans[split_name(part)[0], found.catalog.columns, found.catalog.migrating][
+                        path / part
+                    ] = name
+            others = _journaled(connection, found.journal)
+        for table, source in others:
+            sources[table].append(f"(SELECT *, {name} AS snapshot FROM {source})")
+    for (table, _, mixed), names in scans.items():
+        [scan] = parquet(names, mixed=mixed)
+        snapshot = f"[{', '.join(names.values())}][file_index::BIGINT + 1]"
+        sources[table].insert(0, f"(SELECT *, {snapshot} AS snapshot FROM {scan})")
+    return sources
 
 
-def _stored(connection: duckdb.DuckDBPyConnection, path: Path) -> dict[str, list[str]]:
+def _stored(connection: duckdb.DuckDBPyConnection, path: Path) -> list[tuple[str, str]]:
+    if not path.is_file():
+        raise UsageError(f"{path.parent}: not a run folder. Give the DIR of `querymill run -o DIR`.")
     stored = f"stored_{path.stat().st_dev}_{path.stat().st_ino}"  # DuckDB attaches a file only once
     connection.execute(
         f"ATTACH IF NOT EXISTS {literal(str(plain(path)))} AS {stored} (READ_ONLY, TYPE duckdb)"
@@ -87,18 +106,14 @@ def _stored(connection: duckdb.DuckDBPyConnection, path: Path) -> dict[str, list
     [(version,)] = connection.execute(f"SELECT format_version FROM {stored}.querymill").fetchall()
     check_format(path, version, FORMAT_VERSION)
     found = connection.execute(f"SELECT table_name FROM duckdb_tables() WHERE database_name = '{stored}'")
-    return {table: [f"{stored}.{table}"] for (table,) in found.fetchall()}
+    return [(table, f"{stored}.{table}") for (table,) in found.fetchall() if table in SCHEMAS]
 
 
-def _parts_and_journal(connection: duckdb.DuckDBPyConnection, folder: Path) -> dict[str, list[str]]:
-    """The parts, and the journal segments that a live or killed run has not yet rolled."""
-    found = survey(folder)
-    found.require_sound()
-    paths = {table: found.paths(table) for table in SCHEMAS}
-    sources = {table: parquet(folder, each, mixed=found.catalog.migrating) for table, each in paths.items()}
-    for number in sorted(found.journal):
-        data = found.journal.pop(number)
-        for table, rows in read_segment(data, last=not found.journal).items():
+def _journaled(connection: duckdb.DuckDBPyConnection, segments: dict[int, bytes]) -> list[tuple[str, str]]:
+    """The journal segments that a live or killed run has not yet turned into parts."""
+    sources = []
+    for number in sorted(segments):
+        for table, rows in read_segment(segments.pop(number), last=not segments).items():
             connection.register(name := f"journal_{uuid.uuid4().hex}", rows)
-            sources[table].append(name)
+            sources.append((table, name))
     return sources

@@ -51,13 +51,12 @@ def _link(target: Path) -> "tempfile.TemporaryDirectory[str]":
     return holder
 
 
-def parquet(folder: Path, paths: Iterable[Path], *, mixed: bool = True, filename: bool = False) -> list[str]:
-    """The source that reads these parts of a folder, if there are any.
+def parquet(paths: Iterable[Path], *, mixed: bool = True, filename: bool = False) -> list[str]:
+    """The source that reads these parts, if there are any.
 
     If they may be of `mixed` formats, each query opens every one of them first.
     """
-    root = plain(folder)
-    files = ", ".join(literal(str(root / path.parent.name / path.name)) for path in paths)
+    files = ", ".join(literal(str(plain(path.parents[1]) / path.parent.name / path.name)) for path in paths)
     options = f"hive_partitioning = false, union_by_name = {mixed}, filename = {filename}"
     return [f"read_parquet([{files}], {options})"] if files else []
 

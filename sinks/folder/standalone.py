@@ -89,27 +89,27 @@ def _fill(
         db.execute(f"CREATE OR REPLACE TABLE querymill AS SELECT {FORMAT_VERSION} AS format_version")
         for table in SCHEMAS:
             paths, held = [folder / name for name in names[table][kept.get(table, 0) :]], 0
-            if table not in kept and not (kept and (held := _start_held(db, folder, table, paths))):
+            if table not in kept and not (kept and (held := _start_held(db, table, paths))):
                 db.execute(f"CREATE OR REPLACE TABLE {table} AS {union(table, [])}")
-            for sources, full in _loads(folder, paths, held):
+            for sources, full in _loads(paths, held):
                 db.execute(f"INSERT INTO {table} {union(table, sources)}")
                 if full:  # DuckDB holds a group of rows in memory; this ends one, and none are merged later
                     db.execute("CHECKPOINT")
         db.execute("CHECKPOINT")
 
 
-def _start_held(db: duckdb.DuckDBPyConnection, folder: Path, table: str, paths: list[Path]) -> int:
+def _start_held(db: duckdb.DuckDBPyConnection, table: str, paths: list[Path]) -> int:
     """How many rows the table has, if they are the start of its one part, as when a list has grown."""
     if len(paths) != 1:
         return 0
     digest = f"""count(*), sum(hash(at_row, "{'", "'.join(SCHEMAS[table].names)}"))"""
     [held] = db.execute(f"SELECT {digest} FROM (SELECT *, rowid AS at_row FROM {table})").fetchall()
-    [source] = parquet(folder, paths)
+    [source] = parquet(paths)
     start = f"SELECT *, file_row_number AS at_row FROM {source} WHERE file_row_number < {held[0]}"
     return held[0] if db.execute(f"SELECT {digest} FROM ({start})").fetchall() == [held] else 0
 
 
-def _loads(folder: Path, paths: list[Path], skip: int) -> Iterator[tuple[list[str], bool]]:
+def _loads(paths: list[Path], skip: int) -> Iterator[tuple[list[str], bool]]:
     """Sources for the parts' rows, about `_LOAD_BYTES` at a time, and whether each has as many.
 
     If there is one part, its first `skip` rows are left out.
@@ -125,14 +125,14 @@ def _loads(folder: Path, paths: list[Path], skip: int) -> Iterator[tuple[list[st
                 end += group.num_rows
                 size += group.total_byte_size if end > skip else 0
                 if size >= _LOAD_BYTES or group is groups[-1]:
-                    [source] = parquet(folder, [path])
+                    [source] = parquet([path])
                     rows = f"{source} WHERE file_row_number >= {start} AND file_row_number < {end}"
-                    yield [*parquet(folder, waiting), rows], True
+                    yield [*parquet(waiting), rows], True
                     waiting, size, start = [], 0, end
         elif groups and groups[0].num_rows:
             waiting.append(path)
             if (size := size + groups[0].total_byte_size) >= _LOAD_BYTES:
-                yield parquet(folder, waiting), True
+                yield parquet(waiting), True
                 waiting, size = [], 0
     if waiting:
-        yield parquet(folder, waiting), size > _LOAD_BYTES // 8
+        yield parquet(waiting), size > _LOAD_BYTES // 8
