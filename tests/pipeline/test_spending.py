@@ -1,6 +1,5 @@
 """Budgets, quotas, tiers and tenants."""
 
-import copy
 import random
 from collections import Counter
 from datetime import UTC, datetime
@@ -47,15 +46,15 @@ async def test_the_real_cost_is_what_counts(autojump_clock, real, calls):
 
 
 @pytest.mark.parametrize(
-    ("reply", "each"),
+    ("status", "body", "each"),
     [
-        (httpx.Response(504), {"cost": 0.01}),
-        (httpx.Response(200, json={"results": [], "error": "search failed"}), {"cost": 0.01}),
-        (httpx.Response(200, json={"credits": 10}), {"kind": "serper", "batch_size": 1}),
+        (504, None, {"cost": 0.01}),
+        (200, {"results": [], "error": "search failed"}, {"cost": 0.01}),
+        (200, {"credits": 10}, {"kind": "serper", "batch_size": 1}),
     ],
 )
-async def test_a_failure_that_is_stated_or_likely_to_be_billed_counts(autojump_clock, reply, each):
-    providers = Providers(a=lambda query: copy.copy(reply))
+async def test_a_failure_that_is_stated_or_likely_to_be_billed_counts(autojump_clock, status, body, each):
+    providers = Providers(a=lambda query: httpx.Response(status, json=body))
     await mill(numbered(30), providers, budget=0.05, each=each)
     assert len(providers.calls) == 5
 
