@@ -78,15 +78,20 @@ def keep_job(folder: Folder, job: Job, path: Path | None) -> None:
 
 def check_fresh(folder: Path, settings: Settings) -> None:
     """After a run that had nothing to do: a scheduled one must not pass old answers off as new."""
-    if settings.resuming or settings.snapshot or settings.config.cache.max_age in (None, ""):
+    if settings.resuming or settings.config.cache.max_age in (None, ""):
         return
     with connect(folder, small=True) as db:
         [(oldest,)] = db.execute(_OLDEST_ANSWER).fetchall()
     if oldest and (age := time.time() - oldest) > Freshness(settings.config.cache).max_age:
+        step = (
+            "--snapshot makes one folder a day"
+            if settings.snapshot
+            else "Add --snapshot to search afresh each day"
+        )
         raise UsageError(
             f"{folder}: is finished, but its answers are up to {duration(age)} old, which is more than "
-            "--max-age. Nothing was sent, since a folder buys each search once. To search afresh on each day "
-            "that the command runs, add --snapshot. Or give -o a new folder."
+            f"--max-age. Nothing was sent, since a folder buys each search once. {step}. To search again "
+            "now, give -o a new folder."
         )
 
 
@@ -126,8 +131,8 @@ def settings_for_resume(
     job, places = _read_job(folder)
     if not job:
         raise UsageError(
-            f"{folder}: does not remember its job, as no folder of `bench` or of querymill 0.1 does. Nothing "
-            "was sent. Give its `querymill run` command once more; from then on `resume` works."
+            f"{folder}: does not remember a job: an older querymill made it, or no run has begun in it. "
+            "Nothing was sent. Give its `querymill run` command once more; from then on `resume` works."
         )
     if job.approved and not approved:
         raise UsageError(
