@@ -19,6 +19,7 @@ from msgspec.structs import replace
 from querymill.config.settings import Settings
 from querymill.sinks.export.columns import read_cells
 from querymill.sinks.export.listing import AddedColumns, ListedRow, Listing
+from querymill.sinks.export.origin import Origin
 from querymill.sinks.folder.schema import AnswerRow
 from querymill.sources.columns import locate
 from querymill.sources.reading import Reading
@@ -86,7 +87,7 @@ class Questions:
         self._listing: Listing | None = None
 
     def load(self, db: DuckDBPyConnection, name: str) -> None:
-        self._listing = listing = Listing(db)
+        self._listing = listing = Listing(db, Origin())
         if not listing.recorded:
             raise UsageError(
                 f"{name}: has no record of its list, so there are no rows to ask about. Nothing was sent. "
