@@ -147,12 +147,13 @@ def make_settings(config: ConfigSource = None, *, began_at: float | None = None,
     checked = check_config(overridden, "options")
     began_at = time.time() if began_at is None else began_at
     today = datetime.fromtimestamp(began_at, UTC).date()
+    chain, readers, direct = _endpoints(checked, where)
     try:
-        options = checked_options(checked.search, today)
+        billed_by_page = any(each.provider.billed_page for each in chain)
+        options = checked_options(checked.search, today, billed_by_page=billed_by_page)
         priority = check_priority(checked.priorities.default)
     except ValueError as error:
         raise ConfigError(f"{error}. Nothing was sent.") from None
-    chain, readers, direct = _endpoints(checked, where)
     settings = Settings(
         table=table,
         config_path=config_path(config),

@@ -42,7 +42,7 @@ SELECT {as_number_sql("query_id")},
             THEN part ELSE 0 END
 FROM ({{}})
 """
-# An empty answer is not believed if a later canary failed too.
+# An empty answer is not believed if a later canary failed too, or if it is from before a --retry-empty.
 _EMPTY_AT = """
 SELECT query_id, list(provider)
 FROM (
@@ -51,7 +51,8 @@ FROM (
         SELECT provider, max(started_at) AS doubted_at FROM attempts
         WHERE purpose = 'probe' AND outcome <> 'ok' GROUP BY ALL
     ) USING (provider)
-    WHERE (doubted_at IS NULL OR started_at > doubted_at) AND epoch(started_at) >= $empty
+    WHERE (doubted_at IS NULL OR started_at > doubted_at)
+      AND run_id NOT IN (SELECT run_id FROM runs WHERE epoch(started_at) < $empty)
 ) GROUP BY ALL
 """
 _PAGES_TO_REDO = "SELECT canonical_url FROM pages WHERE status = 'failed' AND epoch(finished_at) < $failed"
@@ -172,7 +173,10 @@ class FolderState:
 
 
 def with_folder_settings(folder: Folder, settings: Settings) -> Settings:
-    """The settings, with the folder's budget if they give none."""
+    """The settings, with the folder's budget and depth where they give none."""
+    if "num_results" not in settings.config.search and (_has_searches(folder) or spent_usd(folder)):
+        whole_page = folder.manifest.get("options", {}).get("whole_page", False)
+        settings = replace(settings, options=msgspec.structs.replace(settings.options, whole_page=whole_page))
     if settings.budget is not None:
         return settings
     if "budget_usd" in folder.manifest:
@@ -229,12 +233,13 @@ def keep_options(folder: Folder, settings: Settings) -> None:
 def check_options(folder: Folder, settings: Settings, shown_as: Path | None = None) -> None:
     if before := folder.manifest.get("options", {}):  # an option that is newer than the folder was not set
         before = _as_stored(msgspec.structs.asdict(Options())) | settings.masked(before)
+    before, now = _as_shown(before), _as_shown(_search_options(settings))
     changed = [
         f"{name} was {_shown(before[name])} and is now {_shown(value)}"
-        for name, value in _search_options(settings).items()
+        for name, value in now.items()
         if before.get(name, value) != value
     ]
-    if changed and len(parts(folder.path, "queries")) > 1:
+    if changed and _has_searches(folder):
         raise UsageError(
             f"{shown_as or folder.path}: holds searches that were made with other options: "
             f"{'; '.join(changed)}. Nothing was sent. "
@@ -248,6 +253,16 @@ def spent_usd(folder: Folder) -> float:
     return math.fsum(
         sum(rows.to_pydict()["cost_usd"]) for rows in scan(folder.path, "attempts", ["cost_usd"])
     )
+
+
+def _has_searches(folder: Folder) -> bool:
+    return len(parts(folder.path, "queries")) > 1
+
+
+def _as_shown(options: dict[str, Any]) -> dict[str, Any]:
+    """The user knows `whole_page` as a value of `num_results`."""
+    shown = {name: value for name, value in options.items() if name != "whole_page"}
+    return shown | {"num_results": "a whole page"} if options.get("whole_page") else shown
 
 
 def _shown(value: object) -> str:

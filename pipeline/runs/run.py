@@ -94,6 +94,8 @@ class Run:
                 with session.surviving_write_errors():
                     keep_job(folder, job, path)
             session.finish(summary)
+            if summary.exit_code < 4:
+                state.end_retry()
             done = summary.this_run
             if job.finished and not (done.searches or done.requests or summary.queries_pending):
                 check_fresh(self.out, settings)
@@ -185,9 +187,6 @@ class _Sending:
         summary.listed = self.inputs.recorded
         summary.pages_pending = state.count_unread(self.planner.trial)
         summary.count(session.folder.path, all_listed=not state.ids.unmet)
-        if not (tally.rows_left or summary.pages_pending):
-            with session.surviving_write_errors():
-                state.end_retry()
         return summary
 
 

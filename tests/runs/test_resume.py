@@ -6,6 +6,7 @@ import shutil
 from contextlib import asynccontextmanager
 from pathlib import Path
 
+import httpx
 import pytest
 from support.command import querymill, spawned
 from support.folders import select, virtual_run
@@ -15,8 +16,11 @@ from support.virtual import Providers, empty, error, hits, numbered, settings
 from querymill.config.settings import make_settings
 from querymill.mill import open_mill
 from querymill.runs.progress import Watcher
+from querymill.runs.run import Run
 from querymill.runs.session import Session, StopSignal
 from querymill.sinks.folder.writer import open_folder
+from querymill.sources import open_source
+from querymill.stages.errors import UsageError
 from querymill.stages.records import Options, Progress, Query, RawReply
 
 CENT = {"cost": 0.01}
@@ -59,18 +63,24 @@ def test_rows_are_counted_apart_from_their_searches(job, provider):
 
 @pytest.mark.parametrize(("flag", "reply"), [("retry_empty", empty), ("retry_failed", lambda: error(400))])
 def test_a_retry_that_is_stopped_goes_on_with_the_rest(tmp_path, flag, reply):
-    def run(**more):
-        providers = Providers(a=lambda query: reply() if query.startswith("bad") else hits(query))
+    def run(bad, **more):
+        """Returns the rows that were asked for. A canary is no row's."""
+        providers = Providers(a=lambda query: reply() if query in bad else hits(query))
         virtual_run(tmp_path, rows, providers, a={"rate": "1/s"}, **more)
-        return [query for query in providers.queries() if query.startswith("bad")]
+        latest = "SELECT arg_max(run_id, started_at) FROM runs"
+        asked = f"SELECT unnest(query_ids) FROM attempts WHERE purpose = 'search' AND run_id = ({latest})"
+        return held(f"query_id IN ({asked})")
 
-    rows = [f"{'bad' if n % 3 == 2 else 'good'} {n}" for n in range(30)]
-    bad = sorted(set(run()))
-    run(keywords={flag: True}, stop_at=8)
-    redone = [query for (query,) in select(tmp_path, "SELECT query FROM queries WHERE status <> 'ok'")]
-    assert 0 < len(redone) < len(bad) == 10
-    assert sorted(redone + run(keywords={flag: True})) == bad
-    assert sorted(run(keywords={flag: True})) == bad  # that retry is through, so this is a new one
+    def held(where):
+        return {query for (query,) in select(tmp_path, f"SELECT query FROM queries WHERE {where}")}
+
+    rows = numbered(30)
+    bad, still_bad = set(rows[2::3]), set(rows[2::6])
+    run(bad)
+    redone = run(still_bad, keywords={flag: True}, stop_at=6)
+    assert redone & still_bad and redone < bad
+    assert run(still_bad, keywords={flag: True}) == bad - redone
+    assert run(still_bad, keywords={flag: True}) == still_bad  # that retry was through, so this is a new one
     assert select(tmp_path, "SELECT count(*), count(DISTINCT query_id) FROM queries") == [(30, 30)]
 
 
@@ -125,3 +135,54 @@ def test_a_stage_follows_outcomes_writes_rows_and_shows_its_progress(tmp_path):
         (session := Session(folder, chosen, Watcher(), StopSignal())).send(work)
     assert select(tmp_path, "FROM replies") == [("1", "ash")]
     assert [(each.name, each.done) for each in session.tally.stages] == [("pages", 0), ("echoes", 1)]
+
+
+def google(query, count=10):
+    organic = [{"link": f"https://site{n}.example/", "position": n + 1} for n in range(count)]
+    return {"searchParameters": {"q": query}, "organic": organic, "credits": 1}
+
+
+class TestDepth:
+    DEPTHS = "SELECT query, provider, result_count, num_results, len(warnings) FROM queries ORDER BY query"
+
+    @pytest.fixture
+    def run(self, tmp_path):
+        """`a` is Serper, whose page for "short" has 9 hits. `b` is Exa, which does not bill by the page."""
+
+        def serper(query):
+            return httpx.Response(200, json=google(query, {"short": 9, "none": 0}.get(query, 10)))
+
+        def exa(query):
+            return httpx.Response(200, json={"results": [{"url": f"https://{n}.example/"} for n in range(9)]})
+
+        def run(name, rows, **keywords):
+            providers, table = Providers(a=serper, b=exa), {"kind": "serper", "batch_size": 1}
+            config = settings(providers, a=table) | {"cache": {}}
+            chosen = make_settings(config, **keywords)
+            with open_source(
+                rows, columns={"num_results": "n"} if isinstance(rows[0], dict) else {}
+            ) as source:
+                Run(chosen, source, tmp_path / name, Watcher(), transport=providers).execute()
+            return select(tmp_path / name, self.DEPTHS), providers.queries()
+
+        return run
+
+    def test_a_paid_page_is_kept_whole_and_no_second_is_bought(self, run):
+        rows = [
+            {"query": text, "n": 8 if text == "own" else None} for text in ("full", "none", "own", "short")
+        ]
+        depths, asked = run("out", rows)
+        assert [each[:4] for each in depths] == [
+            ("full", "a", 10, 10),
+            ("none", "b", 8, 8),
+            ("own", "a", 8, 8),
+            ("short", "a", 9, 10),
+        ]
+        assert (asked.count("short"), depths[-1][-1]) == (1, 0)
+
+    def test_a_folder_that_began_with_8_stays_at_8_and_its_answers_are_no_whole_pages(self, run):
+        run("old", ["ash"], num_results=8)
+        assert run("old", ["ash", "elm"]) == ([("ash", "a", 8, 8, 0), ("elm", "a", 8, 8, 0)], ["elm"])
+        assert run("new", ["ash"]) == ([("ash", "a", 10, 10, 0)], ["ash"])
+        with pytest.raises(UsageError, match='num_results was "a whole page" and is now 8'):
+            run("new", ["ash"], num_results=8)
