@@ -472,9 +472,10 @@ class _Grid:
             return False
         if above and filled(cells) < self._width and self._is_note(above[0][1]):
             return True
-        if filled(cells) == 2 and _COUNT.match(cells[0]):
+        label = next((cell.strip() for cell in cells if cell.strip()), "")
+        if filled(cells) == 2 and _COUNT.match(label):
             return True
-        return (filled(cells) == 1 or cells[0].rstrip().endswith(":")) and bool(_NOTE.match(cells[0]))
+        return (filled(cells) == 1 or label.endswith(":")) and bool(_NOTE.match(label))
 
     def _may_be_total(self, cells: list[str]) -> bool:
         """Whether a row has figures and no words, but for "Total"."""

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 from decimal import ROUND_HALF_UP, Decimal
+from functools import cached_property
 from itertools import zip_longest
 from typing import Any, BinaryIO
 from xml.etree import ElementTree
@@ -17,7 +18,7 @@ from zipfile import ZipFile
 
 import python_calamine as calamine
 
-from querymill.sinks.export.sheet_xml import DAMAGE, WORKBOOK, SheetXml, XmlCell, XmlRow, column_number
+from querymill.sinks.export.sheet_xml import DAMAGE, WORKBOOK, Area, SheetXml, XmlCell, XmlRow, column_number
 from querymill.sources.columns import listed
 from querymill.sources.grid import find_layout, has_wanted, read_grid, take_sample
 from querymill.sources.reading import (
@@ -141,8 +142,12 @@ class _XlsxRows:
             if code and (reading.templated or _PADDED.fullmatch(code))
         }
         self._unusual = re.compile(b"|".join([_UNUSUAL, *(b' s="%d"' % style for style in self._formats)]))
-        # XlsxWriter stores 0 for every formula, and asks the spreadsheet to calculate them all.
-        self._placeholders = xml.workbook.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+        self._totals: dict[int, Area] = {}  # the Excel tables that have a totals row, by that row
+        for table in map(xml.parse, xml.parts(xml.part, "table")):
+            if table.get("totalsRowCount") == "1":
+                area = Area.parse(table.get("ref", ""))
+                self._totals[area.bottom] = area
+        self._asks_for_calculation = xml.workbook.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
 
     def completed(self, sheet: Any) -> Iterator[Record]:
         margin = sheet.start[1] if sheet.start else 0
@@ -155,8 +160,17 @@ class _XlsxRows:
                         self._reading.warn("formula", message, row.number)
                     if 0 <= (n := found.column - 1 - margin) < len(cells):
                         cells[n] = self._completed(cells[n], row.number, found)
+            if record and (table := self._totals.get(record[0])):
+                self._clear_totals(record, range(max(0, table.left - 1 - margin), table.right - margin))
             if record:
                 yield record
+
+    def _clear_totals(self, record: Record, columns: range) -> None:
+        """Whatever its label says, which depends on Excel's language. A table beside it may go on."""
+        line, cells = record
+        if words := ", ".join(filter(None, cells[columns.start : columns.stop])):
+            self._reading.warn("totals row", f"the totals row {shown(words)} was left out.", line)
+        cells[:] = ["" if n in columns else cell for n, cell in enumerate(cells)]
 
     def _every_row(self) -> Iterator[XmlRow | None]:
         last = 0
@@ -168,7 +182,15 @@ class _XlsxRows:
     def _is_uncalculated(self, found: XmlCell) -> bool:
         if not found.is_formula or b"is>" in found.content:
             return False
-        return self._placeholders if found.value == "0" else not (found.value or b"str" in found.attributes)
+        if found.value == "0":  # XlsxWriter stores that for every formula, and asks for a calculation
+            return self._asks_for_calculation and found.column not in self._calculated_columns
+        return not (found.value or b"str" in found.attributes)
+
+    @cached_property
+    def _calculated_columns(self) -> set[int]:
+        """Those in which some formula has a value, so that a 0 is one too."""
+        cells = (cell for row in self._xml.rows() for cell in self._xml.cells(row))
+        return {cell.column for cell in cells if cell.is_formula and cell.value not in ("", "0")}
 
     def _completed(self, cell: str, row: int, found: XmlCell) -> str:
         stored = found.value

@@ -8,6 +8,7 @@ import copy
 import io
 import re
 import shutil
+import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import date, datetime, time
 from itertools import chain, count, islice
@@ -34,7 +35,6 @@ from querymill.sinks.export.sheet_xml import (
 from querymill.sinks.export.text import Values, free_name
 from querymill.sinks.export.xlsx import Cell
 
-_LARGE = 50_000  # rows, from which the sheet might pass the 2 GiB of a plain zip file
 _FIRST_OWN_FORMAT = 164  # lower numbers are built in
 _RELATIONS = "http://schemas.openxmlformats.org/package/2006/relationships"
 _NEW = b"<!--new-->"  # stands in for the new links, which would take ten times the memory as elements
@@ -89,17 +89,12 @@ class Workbook:
         edit = _Edit(self.xml, self.place, self._styles, names)
         edit.set_widths(xlsx.widths(edit.names, [values for _, values in first]))
         archive = self.xml.archive
-        with path.open("wb") as file, ZipFile(file, "w", ZIP_DEFLATED) as written:
-            later = {self.xml.part, relations_part(self.xml.part), edit.styles.part, *edit.changed}
-            for name, part in archive.NameToInfo.items():
-                if name not in later:
-                    with archive.open(part) as old, written.open(_entry(name), "w") as new:
-                        shutil.copyfileobj(old, new)
-            large = len(self.place.rows) > _LARGE
-            with written.open(_entry(self.xml.part), "w", force_zip64=large) as new:
-                edit.write_sheet(new, chain(first, rows))
-            for name, content in edit.other_parts():
-                written.writestr(_entry(name), content)
+        with tempfile.TemporaryFile() as sheet, path.open("wb") as file, ZipFile(file, "w") as written:
+            edit.write_sheet(sheet, chain(first, rows))
+            changed = {name: io.BytesIO(content) for name, content in edit.other_parts()}
+            for name in dict.fromkeys([*archive.namelist(), *changed]):
+                with sheet if name == self.xml.part else changed.get(name) or archive.open(name) as part:
+                    _copy_part(written, name, part)
         return edit.notes + edit.limits.notes()
 
 
@@ -168,7 +163,7 @@ class _Edit:
                 )
             _child(columns, "tableColumn", id=str(next(ids)), name=_xml_text(self.names[n]))
         columns.set("count", str(len(columns)))
-        self._widen(table.iter("{*}table", "{*}autoFilter", "{*}sortState"))
+        self._widen([table, *table.iter("{*}autoFilter", "{*}sortState")])
         self.changed[part] = table
 
     def _widen_filter(self, headed: set[int]) -> None:
@@ -178,7 +173,8 @@ class _Edit:
             between = range(old.right + 1, self.area.left)
             if old.top != self.area.top or old.left >= self.area.left or not headed.issuperset(between):
                 return
-            self._widen([element, *self._frame.iter("{*}sortState")])
+            sorts = (each for each in self._frame.iter("{*}sortState") if _area(each).overlaps(old))
+            self._widen([element, *sorts])
             for name in self._xml.workbook.iterfind("{*}definedNames/*[@name='_xlnm._FilterDatabase']"):
                 if name.get("localSheetId") == str(self._xml.position):
                     cells = re.sub("([A-Z]+)", r"$\1$", element.get("ref"))
@@ -411,7 +407,10 @@ def _serialised(root: Element) -> bytes:
     return bytes(etree.tostring(root, xml_declaration=True, encoding="UTF-8", standalone=True))
 
 
-def _entry(name: str) -> ZipInfo:
+def _copy_part(archive: ZipFile, name: str, part: IO[bytes]) -> None:
+    """Given its size, only a part of over 2 GiB is stored as Zip64, which not every spreadsheet reads."""
     entry = ZipInfo(name)
-    entry.compress_type = ZIP_DEFLATED
-    return entry
+    entry.compress_type, entry.file_size = ZIP_DEFLATED, part.seek(0, io.SEEK_END)
+    part.seek(0)
+    with archive.open(entry, "w") as stored:
+        shutil.copyfileobj(part, stored)

@@ -74,10 +74,11 @@ def test_a_formula_with_no_stored_value_names_its_cause(read):
 def test_the_zero_that_stands_in_for_a_formulas_value_is_not_searched(read):
     with xlsxwriter.Workbook(file := io.BytesIO()) as book:
         sheet = book.add_worksheet()
-        for n, row in enumerate([["Company", "City"], ["Acme", "=A2"], ["Borg"]]):
+        for n, row in enumerate([["Company", "City", "Stock"], ["Acme", "=A2", "=1-1"], ["Borg", "Hull"]]):
             sheet.write_row(n, 0, row)
-        sheet.write_formula("B3", "=A3", None, "Hull")
+        sheet.write_formula("C3", "=1+1", None, 2)
     assert read(file.getvalue(), templates="{Company} {City}").queries == [None, "Borg Hull"]
+    assert read(file.getvalue(), templates="{Company} {Stock}").queries == ["Acme 0", "Borg 2"]
 
 
 def test_a_totals_row_of_formulas_is_left_out(read):
@@ -95,3 +96,12 @@ def test_a_domain_is_taken_from_a_cells_link(read):
 def test_an_empty_file_is_called_empty(read):
     with pytest.raises(InputError, match="is empty"):
         read(b"", "list.xlsx", templates="{Company}")
+
+
+def test_an_excel_tables_totals_row_is_left_out_in_any_language(read):
+    with xlsxwriter.Workbook(file := io.BytesIO()) as book:
+        columns = [{"header": "Firma", "total_string": "Ergebnis"}, {"header": "Ort"}]
+        table = {"columns": columns, "data": [["Acme", "Ulm"]], "total_row": True}
+        book.add_worksheet().add_table("B2:C4", table)
+    got = read(file.getvalue(), templates="{Firma}")
+    assert got.queries == ["Acme"] and 'row 4: the totals row "Ergebnis"' in got.warnings
