@@ -16,10 +16,11 @@ SELECT shares.provider,
             ELSE coalesce(queries.tenant, '(none)') END AS tenant,
        count(DISTINCT (shares.snapshot, shares.query_id))
            FILTER (purpose = 'search' AND shares.query_id IS NOT NULL) AS queries,
-       round(coalesce(sum(usd) FILTER (purpose <> 'page'), 0), 6) AS search_usd,
+       round(coalesce(sum(usd) FILTER (purpose NOT IN ('page', 'ask')), 0), 6) AS search_usd,
        round(coalesce(sum(usd) FILTER (purpose = 'page'), 0), 6) AS pages_usd,
        round(coalesce(sum(usd) FILTER (possibly_billed), 0), 6) AS uncertain_usd,
-       round(sum(usd), 6) AS cost_usd
+       round(sum(usd), 6) AS cost_usd,
+       round(coalesce(sum(usd) FILTER (purpose = 'ask'), 0), 6) AS ask_usd
 FROM shares LEFT JOIN (SELECT *, '' AS snapshot FROM queries) queries USING (snapshot, query_id)
 GROUP BY 1, 2
 ORDER BY 7 DESC, 1, 2;

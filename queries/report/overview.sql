@@ -9,7 +9,7 @@ FROM (
            bool_or(provider = 'sandbox') AS sandboxed
     FROM (SELECT provider, count(*) AS requests FROM attempts GROUP BY provider)
 ), (
-    SELECT strftime(max(started_at), '%Y-%m-%d %H:%M:%S') AS last_started,
+    SELECT strftime(max(started_at) FILTER (command IS NULL), '%Y-%m-%d %H:%M:%S') AS last_started,
            bool_or(try(json_extract(summary, '$.simulated')::BOOLEAN)) AS declared
     FROM runs
 ), (

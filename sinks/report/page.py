@@ -28,6 +28,7 @@ _OF_THE_RUN: _Sections = {
     "Outcomes": run.outcomes,
     "Warnings": run.warnings,
     "Results": run.results,
+    "Answers": lambda data: data.table("report/answers"),
     "Top domains": lambda data: data.table("report/top_domains"),
     "Cited in answer boxes and AI overviews": run.citations,
     "Questions not yet in the list": lambda data: data.table("questions") if data.sites else "",

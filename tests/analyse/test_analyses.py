@@ -48,12 +48,12 @@ EXPECTED = {
     ],
     "retries": [("a", "a", 4, 2, 0, 1, 6, 1, 2), ("a", "b", 1, 0, 1, 0, 2, 0, 2)],
     "cost": [
-        ("b", "acme", 1, 0.05, 0, 0, 0.05),
-        ("a", "(none)", 2, 0.01, 0, 0, 0.01),
-        ("a", "(pending)", 1, 0.01, 0, 0.01, 0.01),
-        ("a", "acme", 2, 0.01, 0, 0, 0.01),
-        ("a", "zed", 1, 0.01, 0, 0, 0.01),
-        ("b", "(none)", 0, 0, 0.001, 0, 0.001),
+        ("b", "acme", 1, 0.05, 0, 0, 0.05, 0),
+        ("a", "(none)", 2, 0.01, 0, 0, 0.01, 0),
+        ("a", "(pending)", 1, 0.01, 0, 0.01, 0.01, 0),
+        ("a", "acme", 2, 0.01, 0, 0, 0.01, 0),
+        ("a", "zed", 1, 0.01, 0, 0, 0.01, 0),
+        ("b", "(none)", 0, 0, 0.001, 0, 0.001, 0),
     ],
     "savings": [("provider", 5, 71.4, 0.08, 0), ("cache", 1, 14.3, 0, 0.02), ("duplicate", 1, 14.3, 0, 0.01)],
     "top_domains": [
@@ -193,7 +193,7 @@ def test_a_probe_counts_as_spend_on_searching(tmp_path):
         attempt(2, "1", purpose="poll"),
     ]
     folder = write_run(tmp_path, [row("1", "ash", "x.org/1")], attempts)
-    assert answer(folder, "cost") == [("a", "(none)", 1, 0.03, 0, 0, 0.03)]
+    assert answer(folder, "cost") == [("a", "(none)", 1, 0.03, 0, 0, 0.03, 0)]
 
 
 def test_a_glob_of_two_equal_runs_doubles_each_count(known, tmp_path):
