@@ -25,6 +25,7 @@ from querymill.stages.dedup import Dedup, FindSimilar, Memory
 from querymill.stages.fetch.bounds import Holdup
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
+from querymill.stages.fetch.paging import EarlierPages
 from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.fetch.sending import Context, Sender
 from querymill.stages.groups import plain_errors
@@ -131,7 +132,7 @@ class Mill:
     def _recalled(self, outcomes: list[Outcome]) -> None:
         for outcome in outcomes:
             if isinstance(answer := outcome.result, Answer) and answer.hits:
-                self.fetcher.vouch(answer.provider, outcome.query)
+                self.fetcher.add_canary(answer.provider, outcome.query)
         self._land(outcomes)
 
     def _bought(self, outcomes: list[Outcome]) -> None:
@@ -216,9 +217,10 @@ async def open_mill(
     approve: Approve | None = None,
     transport: httpx.AsyncBaseTransport | None = None,
     tickets: dict[str, list[Ticket]] | None = None,
+    earlier_pages: EarlierPages | None = None,
     bounded: bool = True,
 ) -> AsyncIterator[Mill]:
-    """`stages` follow the pages. `tickets` are those that earlier runs left open.
+    """`stages` follow the pages. `tickets` and `earlier_pages` are what earlier runs paid for.
 
     Unless `bounded`, the source is never held back, as suits callers who each wait for their own answer.
     """
@@ -243,6 +245,7 @@ async def open_mill(
                 config.window,
                 config.keep_raw,
                 sink.scope,
+                settings.options,
             )
             trio.lowlevel.add_instrument(context.workload)
             stack.callback(trio.lowlevel.remove_instrument, context.workload)
@@ -264,6 +267,7 @@ async def open_mill(
                     spread=config.spread,
                     fallback_on_empty=config.fallback_on_empty,
                     tickets=tickets or {},
+                    earlier_pages=earlier_pages,
                 ),
                 pages=Pages(reader, nursery, sink, backlog, cache, approve),
                 stages=opened,

@@ -69,7 +69,7 @@ async def open_heat(
     async with open_mill(alone, log, transport=transport) as mill, trio.open_nursery() as watching:
         for provider, query in canaries:
             if provider == endpoint.name:
-                mill.fetcher.vouch(provider, query)
+                mill.fetcher.add_canary(provider, query)
         watching.start_soon(stop_when_asked)
         async with trio.open_nursery() as flowing:
             flowing.start_soon(mill.flow, source)

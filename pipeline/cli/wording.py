@@ -50,6 +50,7 @@ def plan_lines(plan: "Plan") -> list[str]:
             f"{plan.distinct:,} distinct",
             (plan.cached, "in the cache"),
             (plan.paid_for, "paid for and queued"),
+            (plan.begun, "begun"),
         )
         rows += [("rows", f"{plan.input_rows:,}"), ("searches", searches), ("to do", to_do)]
         rows += [("" if at else "first", _sample(**each)) for at, each in enumerate(plan.first_queries)]

@@ -71,6 +71,7 @@ class Plan:
     input_rows: int = 0
     beyond_limit: int = 0  # rows that are not done, and that a trial leaves
     paid_for: int = 0  # of the distinct ones: tasks that wait in a provider's queue
+    begun: int = 0  # of the distinct ones: searches whose first pages the folder holds
     first_queries: list[dict[str, Any]] = field(default_factory=list)  # `query`, `label` and own `options`
 
     @property
@@ -136,6 +137,7 @@ class Planner:
     def _survey(self, plan: Plan, rows: Rows, check: Callable[[], None]) -> None:
         """Count the rows into the plan, and spool those that are left to do."""
         state, by_options = self._state, Counter[Options]()
+        spent_usd = 0.0  # on the searches that are begun
         consult = self._cache if self._cache and not self._cache.is_empty() else None
         for chunk in in_windows(rows, _CHUNK):
             check()
@@ -154,6 +156,10 @@ class Planner:
             if state.tickets:
                 to_buy = [query for query in to_buy if query.key not in state.tickets]
                 plan.paid_for += len(searches) - len(cached) - len(to_buy)
+            for query in to_buy if state.search_pages.any else ():
+                if pages := state.search_pages.of(query.key):
+                    plan.begun += 1
+                    spent_usd += pages[-1].cost_usd
             own = [query.options for query in to_buy if query.options is not self._settings.options]
             by_options.update(own)
             if len(own) < len(to_buy):  # hashing these for each row would be slow
@@ -161,6 +167,8 @@ class Planner:
             if len(by_options) > _CHUNK:
                 _price(plan, self._settings, by_options)
         _price(plan, self._settings, by_options)
+        if plan.cost_usd:
+            plan.cost_usd = max(0, plan.cost_usd - spent_usd)
 
     def _take(self, plan: Plan, chunk: list[Row], *, filtered: bool) -> list[Query]:
         """Record these rows as part of the list, and return those that this run is to do."""

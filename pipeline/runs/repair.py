@@ -151,6 +151,8 @@ class _Repair:
             self.notes.append(f'The ${spent:g} that {name} recorded stays in `attempts`, as outcome "lost".')
         else:
             self._drop(name)
+        if table == "search_pages":
+            self.notes.append("Any unfinished search that has lost a page buys it again.")
         if table == "scores":
             self.notes.append("`querymill bench` works the lost scores out again.")
 

@@ -20,6 +20,7 @@ from querymill.config.settings import Settings
 from querymill.runs.ids import DONE, NOT_DONE, REDO, RowIds
 from querymill.runs.index import as_number_sql
 from querymill.runs.memory import FolderAnswers
+from querymill.runs.paid import OpenPages, open_tickets
 from querymill.sinks.folder.catalog import read_catalog
 from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import parts, scan
@@ -62,20 +63,6 @@ FROM results JOIN queries USING (query_id)
 ANTI JOIN (FROM pages WHERE status = 'ok' OR epoch(finished_at) >= $failed) USING (canonical_url)
 WHERE rank <= $top AND ($trial::VARCHAR[] IS NULL OR query_id IN (SELECT unnest($trial::VARCHAR[])))
 """
-# Of a page's tickets the last bought counts, and of what is said of that ticket, the most conclusive.
-_OPEN_TICKETS = """
-SELECT ticket FROM (
-    SELECT ticket, ticket->>'search_key' AS search_key, (ticket->>'bought_at')::DOUBLE AS bought_at
-    FROM (SELECT unnest(tickets::JSON[]) AS ticket FROM attempts WHERE tickets IS NOT NULL)
-    QUALIFY 1 = row_number() OVER (
-        PARTITION BY search_key, ticket->>'provider', ticket->>'page'
-        ORDER BY bought_at DESC, (ticket->>'void') IS NULL, (ticket->>'id') IS NULL,
-                 (ticket->>'arrived') IS NULL
-    )
-) AS last
-ANTI JOIN queries ON queries.search_key = last.search_key AND epoch(finished_at) >= bought_at
-WHERE (ticket->>'void') IS NULL
-"""
 _KNOWN_GOOD = """
 SELECT provider, unnest(arg_max(sent_query, finished_at, 3)) FROM ({})
 WHERE status = 'ok' AND source IN ('provider', 'cache') AND sent_query NOT LIKE '%://%' GROUP BY provider
@@ -109,9 +96,8 @@ class FolderState:
         with connect(folder.path, small=True) as db:
             self._load_searches(db)
             if any(isinstance(each.provider, QueuedProvider) for each in settings.chain):  # in either mode
-                for (text,) in db.execute(_OPEN_TICKETS).fetchall():
-                    ticket = msgspec.json.decode(text, type=Ticket)
-                    self.tickets.setdefault(ticket.search_key, []).append(ticket)
+                self.tickets = open_tickets(db)
+            self.search_pages = OpenPages(db, scratch)
         for pages in scan(folder.path, "pages", ["canonical_url", *REMEMBERED]):
             for page in pages.to_pylist():
                 self.backlog.remember(Page("", **page))

@@ -17,6 +17,7 @@ from querymill.runs.feed import RowPump, approved
 from querymill.runs.inputs import Inputs
 from querymill.runs.job import check_fresh, job_of, keep_job
 from querymill.runs.memory import FailSafe, open_similar
+from querymill.runs.paid import drop_used_pages
 from querymill.runs.plan import Plan, Planner, Rows
 from querymill.runs.progress import Tally, Watcher
 from querymill.runs.repair import repair
@@ -132,9 +133,10 @@ class _Sending:
                 approve=self.run.approve,
                 transport=self.run.transport,
                 tickets=state.tickets,
+                earlier_pages=state.search_pages.of,
             ) as mill:
                 for provider, query in state.canaries:
-                    mill.fetcher.vouch(provider, query)
+                    mill.fetcher.add_canary(provider, query)
                 if session.tally.listed:  # only now is it sure that the run can start
                     self.inputs.commit(self.run.source.origin())
                 await session.drive(mill, self._feed if session.tally.listed else partial(self._stream, mill))
@@ -181,6 +183,9 @@ class _Sending:
                 self.inputs.commit(self.run.source.origin(), whole=whole)
         if tally.rows_to_do is None and not self.run.interrupted:
             session.troubles.append("The rest of the input was not read.")
+        if not session.troubles:
+            with session.surviving_write_errors():
+                drop_used_pages(session.folder.path)
         summary = session.summary(interrupted=self.run.interrupted)
         summary.queries_pending = tally.rows_left + tally.beyond_limit
         summary.queries_beyond_limit = tally.beyond_limit
@@ -198,12 +203,17 @@ def _tally(plan: Plan, state: FolderState) -> Tally:
 
 
 def _notes(settings: Settings, summary: Summary, used_before: set[str]) -> Iterator[str]:
-    """What was asked for and had no effect on some searches."""
+    """What the counts do not show, such as a flag that had no effect on some searches."""
     chain, done = [each.name for each in settings.chain], summary.this_run
     if settings.config.keep_raw and done.cache_hits:
         yield (
             f"--keep-raw kept no reply for the {done.cache_hits:,} searches that came from the cache. "
             "To have them, run into a new folder with --no-cache."
+        )
+    if 1 < summary.queries_empty == summary.queries_succeeded:
+        yield (
+            f"All {summary.queries_empty:,} answered searches came back empty. If that is a surprise, "
+            "check the provider's settings and the filters, then run again with --retry-empty."
         )
     others = sorted(used_before.intersection(summary.answered_by).difference(chain))
     new = [name for name in chain if name not in used_before]

@@ -152,10 +152,10 @@ class Fetcher:
             self._move(None, step(job, "submitted", now, self._view))
         self._hand_over()
 
-    def vouch(self, provider: str, query: Query) -> None:
+    def add_canary(self, provider: str, query: Query) -> None:
         """This provider once had hits for this query, so it can serve as a canary until there are newer."""
         if (lane := self._named.get(provider)) and not (lane.health.proven and lane.health.has_hits):
-            lane.health.vouch(query)
+            lane.health.add_canary(query)
 
     def promote(self, query: Query) -> None:
         """Someone more urgent now waits for this query too."""

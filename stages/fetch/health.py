@@ -135,7 +135,7 @@ class Health:
             return 1
         return max(0.2, 1 - self.flakiness)
 
-    def vouch(self, query: Query, *, has_hits: bool = True) -> None:
+    def add_canary(self, query: Query, *, has_hits: bool = True) -> None:
         """The provider has answered this query."""
         self.with_hits += has_hits and query is not NEUTRAL
         if has_hits and not self.has_hits:
@@ -221,7 +221,7 @@ class Health:
     def _count(self, query: Query, progress: Progress, *, has_hits: bool) -> None:
         if has_hits or not progress.page:
             sent = query if progress.text == query.text else Query("", progress.text, query.options)
-            self.vouch(sent, has_hits=has_hits)
+            self.add_canary(sent, has_hits=has_hits)
         if not has_hits:
             (self._later_pages if progress.page else self._first_pages).length += 1
         elif not self.hollow:
@@ -276,7 +276,7 @@ class Health:
             self._false_alarms += 1
             self.canary_due = False
             if canary.query is NEUTRAL:
-                self.vouch(NEUTRAL)
+                self.add_canary(NEUTRAL)
             if self.hollow:
                 self._has_hits_again(now)
             return "canary"

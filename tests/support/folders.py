@@ -26,24 +26,26 @@ DAY = 86400
 
 
 class _Timer(Watcher):
-    def __init__(self, clock, stop_at):
-        self.clock, self.stop_at, self.run = clock, stop_at, None
+    def __init__(self, clock, stop_at, before_stop):
+        self.clock, self.stop_at, self.before_stop, self.run = clock, stop_at, before_stop, None
 
     def progress(self, tally):
         now = self.clock.current_time()
         assert now < 40 * 86400, "the run does not end"
-        if now >= self.stop_at:
+        if now >= self.stop_at and not self.run.interrupted:
+            if self.before_stop:
+                self.before_stop()
             self.run.interrupt()
         self.progress_every_s = 600 if now >= self.stop_at else min(600, self.stop_at - now)
 
 
-def virtual_run(path, rows, providers, *, stop_at=math.inf, keywords=None, **config):
+def virtual_run(path, rows, providers, *, stop_at=math.inf, before_stop=None, keywords=None, **config):
     """Run into a folder against `virtual.Providers`, and return the Summary. Call it from a plain test.
 
     The clock starts at 0 and jumps. `stop_at` is the time of a Ctrl-C; `config` is as for `virtual.settings`,
     and `keywords` as for `querymill.run`.
     """
-    timer = _Timer(clock := MockClock(autojump_threshold=0), stop_at)
+    timer = _Timer(clock := MockClock(autojump_threshold=0), stop_at, before_stop)
     setup = make_settings(settings(providers, **config), **keywords or {})
     with open_source(rows) as source:
         timer.run = Run(setup, source, path, timer, transport=providers, clock=clock)
