@@ -2,12 +2,14 @@
 
 import ast
 import re
+import shlex
 import tomllib
 from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 import typer.main
+from support.command import querymill
 
 from querymill.cli import app
 from querymill.config.file import Config, load_config
@@ -41,6 +43,15 @@ def test_python_examples_run(code, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(code, {})
     assert capsys.readouterr().out or "assert" in code
+
+
+def test_the_quick_start_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    text = PAGES[ROOT / "docs/quickstart.md"]
+    Path("questions.csv").write_text(re.findall("```csv\n(.*?)```", text, re.DOTALL)[0])
+    for line in re.findall("^querymill (.*)", text, re.MULTILINE):
+        assert querymill(*shlex.split(line)).code == 0, line
+    assert Path("found.csv").read_text().count(",ok,") == 4
 
 
 @pytest.mark.parametrize("text", blocks("toml"))

@@ -7,7 +7,8 @@ from typing import Any, TypeAlias
 from duckdb import DuckDBPyConnection
 
 from querymill.sinks.export.columns import ColumnType
-from querymill.sinks.export.listing import AddedColumns, ExportedHit, ListedRow, Listing
+from querymill.sinks.export.listing import AddedColumns, ExportedHit, ExportedSearch, ListedRow, Listing
+from querymill.sinks.export.text import free_name
 from querymill.stages.errors import UsageError
 from querymill.stages.pick.records import Evidence, Found, Pick, blank
 from querymill.stages.pick.rules import parse_rule
@@ -52,12 +53,17 @@ class Picker:
         self._label: str | None = None
         self._name_column: str | None = None
         self._recurrence: dict[str, float] = {}
+        self._fields: list[str] = []  # of the picked hit, such as a paper's DOI
 
     def columns(self, db: DuckDBPyConnection, listing: Listing) -> AddedColumns:
         self._label = label = self._template(list(listing.labels))
         self.name = self.name or label or ""
         self._name_column = next(iter(listing.template_columns(label)), None)
-        types = {f"{self.name}_{name}" if self.name else name: kind for name, kind in _COLUMNS.items()}
+        columns = dict(_COLUMNS)
+        if self._rule is not pick_website:  # which gives a home page, and not a hit
+            self._fields = list(listing.hit_fields)
+            columns |= {free_name(name, _COLUMNS): kind for name, kind in listing.hit_fields.items()}
+        types = {f"{self.name}_{name}" if self.name else name: kind for name, kind in columns.items()}
         if self._rule is pick_website:
             [(searches,)] = db.execute(_SEARCHES, {"label": label}).fetchall()
             recurring = db.execute(_RECURRING, {"label": label}).fetchall()
@@ -81,16 +87,19 @@ class Picker:
             f'--pick "{self._text}": the folder has {problem}. Name one of {names}, as in {labels[0]}={rule}.'
         )
 
-    def _fill(self, row: ListedRow, panels: list[tuple[Any, ...]]) -> tuple[Pick, bool]:
-        pick = self._pick(row, panels)
-        self.counts[pick.confidence or "blank"] += 1
-        return pick, pick.confidence != "high"
-
-    def _pick(self, row: ListedRow, panels: list[tuple[Any, ...]]) -> Pick:
+    def _fill(self, row: ListedRow, panels: list[tuple[Any, ...]]) -> tuple[list[object], bool]:
         search = next((each for each in row.searches if each.label == self._label), None)
-        status = search.status if search else "pending"
-        if not search or (status != "ok" and not (status == "empty" and panels)):
-            return blank(_NO_HITS[status])
+        pick = self._pick(row, search, panels) if search else blank(_NO_HITS["pending"])
+        self.counts[pick.confidence or "blank"] += 1
+        hit = next((hit for hit in search.hits if hit.canonical_url == pick.url), None) if search else None
+        return [
+            *pick,
+            *(hit.field(name) if hit else None for name in self._fields),
+        ], pick.confidence != "high"
+
+    def _pick(self, row: ListedRow, search: ExportedSearch, panels: list[tuple[Any, ...]]) -> Pick:
+        if search.status != "ok" and not (search.status == "empty" and panels):
+            return blank(_NO_HITS[search.status])
         cells = {column: str(value).strip() for column, value in row.cells.items() if value is not None}
         name = cells.pop(self._name_column, "") if self._name_column else search.query
         if not any(map(str.isalnum, name)):
@@ -124,5 +133,10 @@ def pick_columns(pickers: Sequence[Picker], db: DuckDBPyConnection, listing: Lis
 
 
 def _found(hit: ExportedHit) -> Found:
-    parts = (hit.snippet, hit.published_at, (hit.text or "")[:_TEXT])
+    parts = (
+        hit.snippet,
+        hit.published_at,
+        *(str(hit.field(name)) for name in hit.extra or ()),
+        (hit.text or "")[:_TEXT],
+    )
     return Found(hit.canonical_url, hit.domain or "", hit.title or "", "\n".join(filter(None, parts)))

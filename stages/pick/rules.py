@@ -23,7 +23,7 @@ _SUBTITLE = re.compile(r"[:?.]\s+|\s+[-–—|]\s+")
 _SENTENCE = re.compile(r"""[.?!,"“”]+(?:\s+|$)|\s+["“]|\)\s+""")
 # Words by which a title is that of a notice or an answer to a work, or of another part of it.
 _ANOTHER_WORK = re.compile(
-    r"\b(reply|response|comments?|commentary|errat\w+|corr\w+|retract\w+|part|vol\w*)\b"
+    r"\b(reply|response|comments?|commentary|errat\w+|correction|corrigendum|retract\w+|part|vol\w*)\b"
 )
 _DISTINCTIVE = 4  # words, from which a title is unlikely to be the start of another work's
 
@@ -113,14 +113,25 @@ def _title_grade(wanted: str, title: str) -> int:
         return 4
     if len(theirs) >= 2 and _is_cited(theirs, wanted):
         return 3 if len(theirs) >= _DISTINCTIVE else 2
+    main, *subtitle = _SUBTITLE.split(title, 1)
+    if (
+        len(words(main)) >= _DISTINCTIVE
+        and _is_cited(words(main), wanted)
+        and _is_subtitle("".join(subtitle))
+    ):
+        return 2
     for whole, start in ((wanted, theirs), (title, ours)):
         for cut in _SUBTITLE.finditer(whole) if len(start) >= _DISTINCTIVE else ():
-            if words(whole[: cut.start()]) == start and not _ANOTHER_WORK.search(whole[cut.end() :].lower()):
+            if words(whole[: cut.start()]) == start and _is_subtitle(whole[cut.end() :]):
                 return 2
     if title.endswith("...") and len(theirs) > _DISTINCTIVE and "".join(ours).startswith("".join(theirs)):
         return 2  # a results page has cut it short
     differing = [(one, other) for one, other in zip(ours, theirs, strict=False) if one != other]
     return int(len(ours) == len(theirs) >= _DISTINCTIVE and len(differing) == 1 and _is_typo(*differing[0]))
+
+
+def _is_subtitle(text: str) -> bool:
+    return not _ANOTHER_WORK.search(text.lower())
 
 
 def _is_cited(title: Sequence[str], reference: str) -> bool:

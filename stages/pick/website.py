@@ -21,20 +21,20 @@ from querymill.stages.pick.records import Confidence, Evidence, Found, Pick, bla
 
 # Fitted by `benchmarks/pick.py --fit`.
 FITTED = {
-    "a site": -1.04,
-    "rivals above": -2.12,
+    "a site": -1.05,
+    "rivals above": -2.11,
     "several hits": 1.12,
-    "home page": 1.37,
-    "depth": -0.93,
+    "home page": 1.38,
+    "depth": -0.95,
     "domain is the name": 0.28,
-    "domain shortens the name": 0.94,
-    "name in domain": 2.2,
-    "title is the name": 0.67,
-    "name is missing": -1.24,
+    "domain shortens the name": 0.92,
+    "name in domain": 2.21,
+    "title is the name": 0.68,
+    "name is missing": -1.26,
     "name in path": -0.91,
-    "recurs": -1.4,
+    "recurs": -1.42,
     "country": 1.24,
-    "another country": -2.42,
+    "another country": -2.41,
 }
 # Set by judgement, since the searches that were fitted on have none of this evidence.
 UNFITTED = {"knowledge panel": 5.0, "email": 5.0, "details": 1.5, "other searches": 1.0, "parked": -8.0}
@@ -86,7 +86,7 @@ class Site(NamedTuple):
     @property
     def is_third_party(self) -> bool:
         """Whether it only has a page about the organisation."""
-        return self.signals["recurs"] > 0.5 or bool(self.signals["name in path"])
+        return max(self.signals[name] for name in ("recurs", "name in path", "inner page about it")) > 0.5
 
 
 def pick_website(evidence: Evidence, weights: Mapping[str, float] = WEIGHTS) -> Pick:
@@ -176,6 +176,7 @@ def _signals(name: Name, registered: str, hits: list[Found], evidence: Evidence)
         ),
         "name is missing": missing,
         "name in path": not named and name.share_in(unquote(paths[0])) > 0.6,
+        "inner page about it": share < 0.3 and not fronts and name.stands_in(titles[0]),
         "recurs": 0 if named else max(evidence.recurrence.get(hit.domain, 0) for hit in hits),
         "details": named and any(shows_details(hit, evidence) for hit in hits),
         "parked": any(map(_PARKED.search, openings)),

@@ -186,6 +186,7 @@ TITLE = "Tidal effects on the growth of Fucus in Norway"
         ("Marées & côtes", "Marees &amp; cotes", "high"),
         (f"Doe, J., & Roe, A. (2004). {TITLE}. Marine Notes, 3, 1-9.", TITLE, "high"),
         (TITLE, f"{TITLE}: a ten-year study", "medium"),
+        (f"Doe J. {TITLE}. Mar Notes. 2004;3:1-9.", f"{TITLE}: a ten-year study", "medium"),
         (TITLE, f"[PDF] {TITLE} - Marine Notes", "medium"),
         (TITLE, "Tidal effects on the growth of ...", "medium"),
         (TITLE.replace("growth", "grwoth"), TITLE, "low"),
