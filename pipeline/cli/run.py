@@ -46,7 +46,7 @@ def resume(
     as_json: flags.Json = False,
     **keywords: Any,
 ) -> None:
-    """Finish a run. The folder remembers its list, options, providers and budget."""
+    """Finish a run, with the list, options, providers and budget that its folder remembers."""
     from querymill.cli.terminal import Terminal
     from querymill.runs.job import settings_for_resume
 
@@ -57,12 +57,16 @@ def resume(
 
 def _carry_out(settings: "Settings", queries: object, out: Path, terminal: "Terminal", as_json: bool) -> None:
     from querymill.cli.terminal import supervise
+    from querymill.runs.job import resume_command
     from querymill.runs.plan import Plan
     from querymill.runs.run import Run
     from querymill.sources import open_source
 
+    def advice() -> str:
+        return f"To finish: {resume_command(out) or 'start the same run again'}\n"
+
     with open_source(queries, **settings.reading) as source:
-        result = supervise(Run(settings, source, out, terminal), terminal)
+        result = supervise(Run(settings, source, out, terminal), terminal, advice)
     if isinstance(result, Plan):
         if as_json:
             print_json(result, searches=result.searches)

@@ -152,7 +152,7 @@ def _limit_line(limit: "Limit") -> dict[str, object]:
 def _day_line(day: "DayOfUse") -> dict[str, object]:
     return {
         "day": day.day,
-        "queries": day.queries,
+        "searches": day.queries,
         "cost": money(day.cost_usd),
         "cache hits": day.cache_hits,
         "hit rate": None if day.cache_hit_rate is None else percent(day.cache_hit_rate),

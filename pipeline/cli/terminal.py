@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from types import FrameType
@@ -21,6 +22,7 @@ from querymill.cli.wording import plan_lines, progress_line, summary_lines
 from querymill.runs.plan import Plan
 from querymill.runs.progress import Speedometer, Tally, Watcher
 from querymill.runs.summary import Summary
+from querymill.stages.errors import QuerymillError
 from querymill.stages.text import printable
 
 PLAIN_LINE_EVERY_S = 5
@@ -110,8 +112,11 @@ class Stoppable(Protocol[T_co]):
     def execute(self) -> T_co: ...
 
 
-def supervise(run: Stoppable[T_co], terminal: Terminal) -> T_co:
-    """Execute a run. The first signal lets requests in flight land; a second exits at once."""
+def supervise(run: Stoppable[T_co], terminal: Terminal, advice: Callable[[], str] = str) -> T_co:
+    """Execute a run. The first signal lets requests in flight land; a second exits at once.
+
+    There is then no summary, so it prints only `advice` on how to go on.
+    """
 
     def on_signal(number: int, frame: FrameType | None) -> None:
         if not run.sending:
@@ -121,6 +126,8 @@ def supervise(run: Stoppable[T_co], terminal: Terminal) -> T_co:
             say("\nStopping once the requests in flight have landed. Once more exits at once.\n")
         elif number not in HANG_UP:  # a closing terminal and its shell each send one
             say("\x1b[?25h\n" if os.isatty(2) else "")
+            with suppress(QuerymillError):
+                say(advice())
             os._exit(130)
 
     gc.freeze()  # the collector would otherwise walk every imported module, again and again

@@ -116,9 +116,8 @@ def convert(table: Mapping[str, Any], kind: type[S], where: str, path: str = "")
         at = (path + at.rstrip("`").replace("[...]", ".NAME")).strip(".")
         if unknown := re.fullmatch("Object contains unknown field `(.*)`", what, re.DOTALL):
             what = f'unknown key "{unknown[1]}"' + suggestion(unknown[1], _field_names(kind, at[len(path) :]))
-        raise ConfigError(
-            f"{where}: {f'{at}: ' if at else ''}{what.replace('`', '')}. Nothing was sent."
-        ) from None
+        problem = ": ".join(filter(None, (where, at, what.replace("`", ""))))
+        raise ConfigError(f"{problem}. Nothing was sent.") from None
 
 
 def _field_names(kind: Any, at: str) -> list[str]:

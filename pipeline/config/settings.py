@@ -11,6 +11,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from hashlib import blake2b
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,7 @@ from querymill.stages.errors import ConfigError, UsageError
 from querymill.stages.options import OPTIONS, Options, check_each, checked_options, dated
 from querymill.stages.pages.settings import DIRECT
 from querymill.stages.records import Priority, check_priority
-from querymill.stages.text import suggestion
+from querymill.stages.text import shown, suggestion
 
 READING = ("columns", "format", "encoding", "delimiter", "header", "sheet", "templates", "each")
 SWITCHES = ("limit", "retry_failed", "retry_empty", "repair", "dry_run", "snapshot")
@@ -41,6 +42,15 @@ CONFIG_KEYS = {
 } | {name: f"search.{name}" for name in OPTIONS}
 KEYWORDS = (*CONFIG_KEYS, *READING, *SWITCHES)
 ASK_KEYWORDS = ("budget", "limit", "dry_run", "retry_failed", "cache", "max_age", "keep_raw")
+
+# What a Python caller is told if one of these is of another type. The config's own keys have their types.
+_TYPES: dict[str, tuple[Any, str]] = {
+    "each": (dict, 'a mapping, as in {"country": ["US", "DE"]}'),
+    "columns": (dict, 'a mapping, as in {"query": "Topic"}'),
+    "templates": (str | list | dict, "a text, a list of texts or a mapping"),
+    **dict.fromkeys(("format", "encoding", "delimiter"), (str, "a text")),
+    **dict.fromkeys(("header", "cache", *SWITCHES[1:]), (int, "True or False")),
+}
 
 SECRET = "[key]"  # stands for a value that must not be stored
 _SECRET_WORD = "(key|token|secret|password|authorization|auth|cookie|credentials?|signature)"
@@ -98,8 +108,11 @@ class Settings:
         table |= {"search": msgspec.structs.asdict(self.options)}
         return msgspec.json.encode(self.masked(table)).decode()
 
-    def masked(self, table: Mapping[str, Any]) -> dict[str, Any]:
-        """Settings as they may be stored: in JSON's types, with `SECRET` for whatever may be one."""
+    def masked(self, table: Mapping[str, Any], *, hashed: bool = False) -> dict[str, Any]:
+        """Settings as they may be stored: in JSON's types, with `SECRET` for whatever may be one.
+
+        With `hashed`, a few digits follow it, which show when the value has changed.
+        """
         keys = [key.secret for each in self.endpoints for key in each.keys if len(key.secret or "") >= 8]
 
         def is_secret(name: str, value: Any) -> bool:
@@ -107,18 +120,22 @@ class Settings:
                 return any(is_secret(name, item) for item in value)
             if isinstance(value, dict):
                 return any(is_secret(*item) for item in value.items())
-            if not isinstance(value, str):
+            if not isinstance(value, str) or value.startswith(SECRET):
                 return False
             named = _SECRET_NAME.search(name) and not re.search(r"\{\w+\}", value)  # "Bearer {key}" is none
             return bool(named or _SECRET_IN_URL.search(value)) or any(str(key) in value for key in keys)
 
-        def mask(table: dict[str, Any]) -> dict[str, Any]:
-            return {
-                name: mask(value) if isinstance(value, dict) else SECRET if is_secret(name, value) else value
-                for name, value in table.items()
-            }
+        def mask(name: str, value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: mask(key, inner) for key, inner in value.items()}
+            if not is_secret(name, value):
+                return value
+            return (
+                f"{SECRET} {blake2b(repr(value).encode(), digest_size=2).hexdigest()}" if hashed else SECRET
+            )
 
-        return mask(msgspec.to_builtins(table, str_keys=True, enc_hook=str))
+        plain = msgspec.to_builtins(table, str_keys=True, enc_hook=str)
+        return {name: mask(name, value) for name, value in plain.items()}
 
 
 def shown_url(url: str) -> str:
@@ -138,13 +155,16 @@ def make_settings(config: ConfigSource = None, *, began_at: float | None = None,
     """Lay the keywords over the config and check them all. A keyword that is None was not given."""
     check_keywords("querymill", keywords, KEYWORDS)
     keywords = {name: _plain(name, value) for name, value in keywords.items() if value is not None}
+    for name in keywords.keys() & _TYPES.keys():
+        if not isinstance(keywords[name], _TYPES[name][0]):
+            raise ConfigError(f"{name} must be {_TYPES[name][1]}, not {shown(keywords[name])}.")
     table, where = read_config(config)
     written = check_config(table, where)
     for name in written.search.keys() - OPTIONS.keys():
         hint = suggestion(name, OPTIONS)
         raise ConfigError(f'{where}: search: unknown key "{name}"{hint}. Nothing was sent.')
     overridden = _overridden(table, keywords)
-    checked = check_config(overridden, "options")
+    checked = check_config(overridden, "")
     began_at = time.time() if began_at is None else began_at
     today = datetime.fromtimestamp(began_at, UTC).date()
     chain, readers, direct = _endpoints(checked, where)
@@ -189,6 +209,8 @@ def _plain(name: str, value: Any) -> Any:
         if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
             raise UsageError(f"limit is {value!r}; it must be a whole number, 1 or more.")
         return int(value)
+    if hasattr(value, "tolist"):  # numpy and pandas
+        value = value.tolist()
     if name == "providers" and isinstance(value, str):
         return [value]
     if name == "budget" and value == math.inf:

@@ -67,7 +67,7 @@ class _Repair:
             redone += self._release_url_rows()
             self.notes.append("The lost pages are read again by a run with --pages.")
         if redone:
-            self.notes.append(f"{redone:,} rows are pending again. The cache answers those that it can.")
+            self.notes.append(f"{redone:,} searches are pending again. The cache answers those that it can.")
         for name in sorted(self._lost):
             self._replace(name)
 

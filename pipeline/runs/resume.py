@@ -194,7 +194,8 @@ def known_good(
 def _search_options(settings: Settings) -> dict[str, Any]:
     """What the rows of one folder must have in common. The chain itself may change."""
     options: dict[str, Any] = msgspec.structs.asdict(settings.options)
-    options |= settings.masked({f"providers.{each.name}": each.search_settings for each in settings.chain})
+    tables = {f"providers.{each.name}": each.search_settings for each in settings.chain}
+    options |= settings.masked(tables, hashed=True)
     if settings.chain:
         options["simulated provider"] = any(each.simulated for each in settings.chain)
     return _as_stored(options)
@@ -212,13 +213,16 @@ def providers_used(folder: Folder) -> set[str]:
 
 def keep_options(folder: Folder, settings: Settings) -> None:
     folder.describe(
-        {"options": settings.masked(folder.manifest.get("options", {})) | _search_options(settings)}
+        {
+            "options": settings.masked(folder.manifest.get("options", {}), hashed=True)
+            | _search_options(settings)
+        }
     )
 
 
 def check_options(folder: Folder, settings: Settings, shown_as: Path | None = None) -> None:
     if before := folder.manifest.get("options", {}):  # an option that is newer than the folder was not set
-        before = _as_stored(msgspec.structs.asdict(Options())) | settings.masked(before)
+        before = _as_stored(msgspec.structs.asdict(Options())) | settings.masked(before, hashed=True)
     before, now = _as_shown(before), _as_shown(_search_options(settings))
     changed = [
         f"{name} was {_shown(before[name])} and is now {_shown(value)}"

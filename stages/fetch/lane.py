@@ -224,7 +224,7 @@ class Lane:
             queues, look_at = [self.begun], now + BUDGET_POLL_S  # one that ends early will leave money
         tier, off_peak = most_urgent(queues), context.rules.off_peak
         if tier == "bulk" and off_peak and (opens := off_peak.opens_at(now)) > now:
-            context.notify(f"Bulk queries wait for the off-peak window, which opens at {utc(opens)}.")
+            context.notify(f"Bulk searches wait for the off-peak window, which opens at {utc(opens)}.")
             tier, look_at = None, min(opens, now + 60)
         if tier is None and not self.in_flight and not self.tickets:
             router.idle(self)

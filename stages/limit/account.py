@@ -277,7 +277,7 @@ class Account:
                     gap = (standing.resets_at - now) / (standing.left + count)
                     state.normal_at = now + gap * count
                     deal.notices["pacing"] = (
-                        f"{self.label}: {standing.quota} is projected to run out early, so normal queries "
+                        f"{self.label}: {standing.quota} is projected to run out early, so normal searches "
                         f"are slowed to one every {gap:,.1f} s."
                     )
             deal.grants.append(Grant(permit, refused))
@@ -317,7 +317,7 @@ class Account:
                 standing.today += 1
         if standing and standing.over_baseline:
             deal.notices["baseline"] = (
-                f"{self.label}: {standing.today:,} queries today is more than 20% over the daily baseline of "
+                f"{self.label}: {standing.today:,} searches today is more than 20% over the daily baseline of "
                 f"{standing.baseline:,.0f} for {standing.quota}. See `querymill quota`."
             )
         return refused

@@ -209,11 +209,11 @@ class Rules(Struct, frozen=True):
             priority in self.shares
             and getattr(used, priority) + 1 > self.shares[priority] * quota.limit + 1e-9
         ):
-            why = f"{priority} queries have used their {self.shares[priority]:.0%} of {quota}"
+            why = f"{priority} searches have used their {self.shares[priority]:.0%} of {quota}"
         elif standing.left - 1 < self.shares.get("interactive", 0) * quota.limit - used.interactive - 1e-9:
-            why = f"the rest of {quota} is kept for interactive queries"
+            why = f"the rest of {quota} is kept for interactive searches"
         elif priority == "bulk" and self.running_short(standing):
-            why = f"{quota} is projected to run out early, so bulk queries stay pending"
+            why = f"{quota} is projected to run out early, so bulk searches stay pending"
         else:
             return None
         return Deferral("tier", f"{label}: {why}. It resets at {utc(standing.resets_at)}.")

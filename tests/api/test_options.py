@@ -107,6 +107,12 @@ async def test_a_keyword_that_would_do_nothing_is_refused(tmp_path):
     assert not (tmp_path / "out").exists()
 
 
+@pytest.mark.parametrize("given", [{"each": ["country=DE"]}, {"columns": "Topic"}, {"cache": "no"}])
+def test_a_keyword_of_the_wrong_type_is_named(given, tmp_path):
+    with pytest.raises(querymill.UsageError, match=f"^{next(iter(given))} must be"):
+        querymill.run(["oak"], tmp_path / "out", providers="sandbox", **given)
+
+
 def test_a_run_with_no_folder_says_so():
     with pytest.raises(querymill.UsageError, match=r'needs a folder .* querymill.run\(queries, "out"\)'):
         querymill.run(["oak"], providers="sandbox")

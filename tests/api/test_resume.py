@@ -133,6 +133,9 @@ def test_no_secret_is_stored_and_resume_takes_them_from_the_config_file(monkeypa
     assert again.code == 4 and "has changed" not in again.err
     assert b"sesame" not in Path("out/querymill.json").read_bytes()
     assert "sesame" not in str(querymill.sql("out", "runs").to_pylist())
+    Path("c.toml").write_text(Path("c.toml").read_text().replace("sesame-1", "sesame-4"))
+    other = command("resume", "out")
+    assert "other options" in other.err and "sesame" not in other.err
     Path("c.toml").unlink()
     refused = command("resume", "out")
     assert (

@@ -137,7 +137,7 @@ def test_a_second_signal_exits_at_once(job):
             process.send_signal(signal.SIGINT)
             until(lambda: "Stopping" in process.stderr.readline())
             process.send_signal(signal.SIGINT)
-            assert process.wait(30) == 130
+            assert process.wait(30) == 130 and f"querymill resume {job.out}" in process.stderr.read()
     with database.connect(job.out) as db:
         assert db.sql("SELECT outcome, possibly_billed, cost_usd FROM attempts").fetchall() == [
             ("interrupted", True, 0.007)

@@ -30,7 +30,7 @@ def test_nothing_is_bought_or_shown_until_a_repair_which_buys_only_what_the_cach
         assert (plan["rows_done"], plan["cached"]) == (2, 4)
         ran = job.run("--repair")
         assert (ran.code, ran.json["cost_usd"], served.stats()["billed"]) == (0, 0.06, 6)
-        assert "4 rows are pending again" in ran.err and job.sql(HITS) == hits
+        assert "4 searches are pending again" in ran.err and job.sql(HITS) == hits
         for command in (["report", job.out], ["status", job.out], ["sql", job.out, "throughput"]):
             assert querymill(*command).code == 0
 
