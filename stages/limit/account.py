@@ -317,7 +317,7 @@ class Account:
                 standing.today += 1
         if standing and standing.over_baseline:
             deal.notices["baseline"] = (
-                f"{self.label}: {standing.today:,} searches today is more than 20% over the daily baseline of "
+                f"{self.label}: {standing.today:,} searches today is over 20% above the daily baseline of "
                 f"{standing.baseline:,.0f} for {standing.quota}. See `querymill quota`."
             )
         return refused
