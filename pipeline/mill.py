@@ -22,13 +22,13 @@ from querymill.stages.approval import Approve
 from querymill.stages.batch import collect
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
+from querymill.stages.errors import plain_errors
 from querymill.stages.fetch.bounds import Holdup
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.paging import EarlierPages
 from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.fetch.sending import Context, Sender
-from querymill.stages.groups import plain_errors
 from querymill.stages.http.connections import Connections
 from querymill.stages.limit.account import Account, Batching
 from querymill.stages.pages.backlog import Backlog

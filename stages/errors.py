@@ -1,8 +1,18 @@
-"""The exception tree. Every message says where, what was found and what to do next."""
+"""The exception tree, and warnings. Every message says where, what was found and what to do next."""
 
 import errno
+import logging
+import math
 import os
-from contextlib import ExitStack
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+REPEAT_AFTER_S = 600
+_KEPT = 200  # warnings that are remembered
+
+log = logging.getLogger("querymill")
 
 
 class QuerymillError(Exception):
@@ -125,3 +135,44 @@ def missing_extra(what: str, extra: str) -> ConfigError:
     return ConfigError(
         f'{what} needs the extra "{extra}". In querymill\'s folder, run: pip install ".[{extra}]"'
     )
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Open an exception group from our own nurseries, for callers who never asked for concurrency.
+
+    A lone exception is raised by itself, and so is the first of several with one expected cause.
+    """
+    import trio  # here, so that `--help` does not wait for it
+
+    try:
+        yield
+    except BaseExceptionGroup as group:
+        errors = [error for error in _leaves(group) if not isinstance(error, trio.Cancelled)]
+        # When one stage fails, its neighbours find their channels broken.
+        errors = [error for error in errors if not isinstance(error, trio.BrokenResourceError)] or errors
+        expected = all(isinstance(error, QuerymillError | OSError | sqlite3.Error) for error in errors)
+        if not errors or (len(errors) > 1 and not expected):
+            raise
+        raise errors[0] from errors[0].__cause__
+
+
+def _leaves(error: BaseException) -> Iterator[BaseException]:
+    if isinstance(error, BaseExceptionGroup):
+        for inner in error.exceptions:
+            yield from _leaves(inner)
+    else:
+        yield error
+
+
+class Notices:
+    """Passes warnings on, but not the same one over and over."""
+
+    def __init__(self, warn: Callable[[str], None]) -> None:
+        self._warn = warn
+        self._told: dict[str, float] = {}
+
+    def __call__(self, message: str) -> None:
+        if time.monotonic() - self._told.get(message, -math.inf) > REPEAT_AFTER_S:
+            self._told = dict(list(self._told.items())[-_KEPT:]) | {message: time.monotonic()}
+            self._warn(message)

@@ -17,10 +17,8 @@ import trio
 from querymill.api.loops import Loop, TrioLoop, in_thread, running_loop
 from querymill.sandbox.transport import SandboxTransport
 from querymill.stages.approval import Action, Approve
-from querymill.stages.errors import InputError, SearchDeferred
-from querymill.stages.groups import plain_errors
+from querymill.stages.errors import InputError, SearchDeferred, log, plain_errors
 from querymill.stages.http.connections import MAX_REPLY_BYTES
-from querymill.stages.notices import log
 
 T = TypeVar("T")
 

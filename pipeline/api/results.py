@@ -8,8 +8,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from querymill.stages.errors import Notices, log
 from querymill.stages.limit.budget import Budget
-from querymill.stages.notices import Notices, log
 from querymill.stages.options import Options
 from querymill.stages.records import Answer, Failure, Feature, Hit, Outcome, Source
 

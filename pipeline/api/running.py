@@ -34,8 +34,7 @@ from querymill.sinks.folder.database import connect
 from querymill.sources import RowSource, open_source
 from querymill.stages.approval import Approve
 from querymill.stages.batch import WINDOW_SIZE
-from querymill.stages.errors import UsageError
-from querymill.stages.notices import log
+from querymill.stages.errors import UsageError, log
 from querymill.stages.records import Row
 
 T = TypeVar("T")

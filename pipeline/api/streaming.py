@@ -25,10 +25,9 @@ from querymill.runs.ids import StreamIds
 from querymill.runs.memory import RecentAnswers, open_similar
 from querymill.sources import open_source, search_reader
 from querymill.stages.approval import Approve
-from querymill.stages.errors import UsageError
+from querymill.stages.errors import UsageError, log
 from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.limit.budget import Budget
-from querymill.stages.notices import log
 from querymill.stages.options import OPTIONS
 from querymill.stages.records import Outcome, Query, Row
 

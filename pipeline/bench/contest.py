@@ -27,10 +27,9 @@ from querymill.runs.progress import Tally, Watcher
 from querymill.runs.session import Session, StopSignal
 from querymill.sinks.folder.parts import scan
 from querymill.sinks.folder.writer import Folder, open_folder
-from querymill.stages.errors import StorageError
+from querymill.stages.errors import Notices, StorageError
 from querymill.stages.limit.account import Shared
 from querymill.stages.limit.budget import Budget
-from querymill.stages.notices import Notices
 from querymill.stages.records import Query, Row
 from querymill.stages.sqlite import Scratch
 

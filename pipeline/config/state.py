@@ -11,9 +11,8 @@ from querymill.config.file import Config
 from querymill.config.settings import Settings, shown_url
 from querymill.stages.cache.stage import Cache
 from querymill.stages.cache.store import CacheStore
-from querymill.stages.errors import missing_extra
+from querymill.stages.errors import log, missing_extra
 from querymill.stages.limit.store import MemoryStore, SqliteStore, Store
-from querymill.stages.notices import log
 
 
 def home() -> Path:

@@ -10,8 +10,7 @@ from querymill.api.loops import in_thread
 from querymill.config.file import Config, ConfigSource, load_config
 from querymill.config.state import open_store
 from querymill.runs.usage import Report, read_usage
-from querymill.stages.errors import UsageError
-from querymill.stages.groups import plain_errors
+from querymill.stages.errors import UsageError, plain_errors
 from querymill.stages.limit.account import NOTHING_LEARNED, decode_shared, decode_usage
 from querymill.stages.limit.pacer import Pacer
 from querymill.stages.limit.store import Away, Documents, Store

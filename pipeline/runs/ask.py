@@ -26,9 +26,8 @@ from querymill.sinks.folder.writer import Folder, open_folder, view_folder
 from querymill.stages.ask.evidence import Evidence
 from querymill.stages.ask.stage import Asking
 from querymill.stages.cache.stage import Cache
-from querymill.stages.errors import ConfigError, UsageError
+from querymill.stages.errors import ConfigError, Notices, UsageError
 from querymill.stages.fetch.sending import Context
-from querymill.stages.notices import Notices
 from querymill.stages.pages.content import count_tokens
 from querymill.stages.records import Progress
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from querymill.stages.notices import log
+from querymill.stages.errors import log
 from querymill.stages.records import Attempt, Deferral, Deferrals, Failure, Outcome, Progress
 
 if TYPE_CHECKING:  # it brings the whole pipeline in, which `status` has no time for

@@ -28,8 +28,7 @@ from querymill.sinks.folder.writer import open_folder, view_folder
 from querymill.stages.approval import Approve
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import FindSimilar
-from querymill.stages.errors import InputError
-from querymill.stages.notices import Notices
+from querymill.stages.errors import InputError, Notices
 from querymill.stages.records import Query
 
 COUNT_STREAM_FOR_S = 5  # once nothing more can be sent, a stream is read on for so long, to count its rows

@@ -21,10 +21,8 @@ from querymill.sinks.folder import database
 from querymill.sinks.folder.parts import convert_all
 from querymill.sinks.folder.schema import RunRow
 from querymill.sinks.folder.writer import Folder, Offload
-from querymill.stages.errors import QuerymillError, StorageError, write_error
-from querymill.stages.groups import plain_errors
+from querymill.stages.errors import Notices, QuerymillError, StorageError, plain_errors, write_error
 from querymill.stages.limit.budget import Budget
-from querymill.stages.notices import Notices
 from querymill.stages.records import Deferral, Outcome, Query
 
 Feed: TypeAlias = Callable[[Callable[[list[Query]], Awaitable[None]]], Awaitable[None]]  # is given `send`

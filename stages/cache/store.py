@@ -11,9 +11,8 @@ from functools import wraps
 from pathlib import Path
 from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
 
-from querymill.stages.errors import DamageError, write_error
+from querymill.stages.errors import DamageError, log, write_error
 from querymill.stages.limit.quota import day_of
-from querymill.stages.notices import log
 from querymill.stages.sqlite import is_damage, open_shared
 
 FORMAT_VERSION = 1
