@@ -25,8 +25,9 @@ def snapshots(pattern: Path) -> dict[str, Path] | None:
         found = f"none of its {len(matches):,} matches is a run folder" if matches else "nothing matches it"
         raise UsageError(f'{pattern}: {found}. Give the DIRs of `querymill run -o DIR`, as in "weeks/*".')
     chosen = set(runs.values())
+    around = {parent for run in chosen for parent in run.parents}
     for path in matches:
-        related = any(run in path.parents or path in run.parents for run in chosen)
+        related = path in around or not chosen.isdisjoint(path.parents)
         if path.is_dir() and path.resolve() not in runs and not related:
             logging.getLogger("querymill").warning("%s: not a run folder, so it is left out.", path)
     places = {_named(path.parent.resolve() / path.name): path for path in sorted(chosen)}

@@ -12,6 +12,7 @@ from querymill.sinks.views import add_views, read_query
 from querymill.stages.errors import UsageError
 
 MAX_ROWS = 12
+_MANY_RUNS, _FEW_ROWS = 20, 200_000
 _PARAMETERS = ("domain", "volume", "like_for_like")
 
 
@@ -32,6 +33,7 @@ class ReportData:
         self._connection, self.diagnose, self.client = connection, diagnose, client
         self.sites_named = "domain" in variables
         self.volume, self.like_for_like = variables.get("volume"), variables["like_for_like"]
+        self._load_small_snapshots()
         self._run(read_query("report/views"))
         self.snapshots = [each["snapshot"] for each in self.rows("report/snapshots")]
         self.is_glob = any(self.snapshots)
@@ -39,6 +41,13 @@ class ReportData:
         if self.is_glob or client or parameters:
             self._track()
         self.totals = self.rows("summary")[0] | self.rows("report/overview")[0]
+
+    def _load_small_snapshots(self) -> None:
+        """Many sections read these tables. Where each is many small files, opening them once saves most."""
+        [(runs, rows)] = self._run("SELECT (SELECT count(*) FROM runs), count(*) FROM queries").fetchall()
+        if runs >= _MANY_RUNS and rows <= _FEW_ROWS:
+            for table in ("runs", "queries", "attempts"):
+                self._run(f"CREATE TEMP TABLE {table} AS FROM {table}")
 
     def _track(self) -> None:
         self.sites = [site for (site,) in self._run("SELECT site FROM tracked ORDER BY place").fetchall()]

@@ -53,9 +53,9 @@ def test_the_database_follows_a_list_that_grows_changes_and_is_reordered(tmp_pat
 def test_the_database_takes_only_new_parts_unless_it_or_an_old_part_has_changed(tmp_path, monkeypatch):
     loaded, stored = [], tmp_path / database.NAME
 
-    def loads(folder, paths, skip, real=standalone._loads):
+    def loads(paths, skip, real=standalone._loads):
         loaded.extend(int(path.stem) for path in paths if path.parent.name == "queries")
-        return real(folder, paths, skip)
+        return real(paths, skip)
 
     def add(number):
         loaded.clear()
