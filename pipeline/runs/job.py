@@ -23,7 +23,7 @@ from msgspec import Struct
 from querymill.config.file import ConfigSource, config_path, read_config
 from querymill.config.settings import SECRET, Settings, make_settings
 from querymill.sinks.folder.database import connect
-from querymill.sinks.folder.manifest import NAME, read_manifest
+from querymill.sinks.folder.manifest import NAME, latest_snapshot, not_a_run_folder, read_manifest
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.cache.settings import Freshness
 from querymill.stages.errors import ConfigError, DamageError, InputError, UsageError, read_error
@@ -36,7 +36,6 @@ _OLDEST_ANSWER = """
 SELECT epoch(min(coalesce(fetched_at, finished_at))) FROM queries SEMI JOIN inputs USING (query_id)
 WHERE status <> 'failed'
 """
-_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"
 
 
 class Job(Struct, kw_only=True):
@@ -127,7 +126,7 @@ def settings_for_resume(
     """The settings, the folder and the list to go on with. `queries` and `config` replace the job's own."""
     folder = latest_snapshot(folder)
     if not (folder / NAME).exists():
-        raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+        raise not_a_run_folder(folder)
     job, places = _read_job(folder)
     if not job:
         raise UsageError(
@@ -155,7 +154,7 @@ def settings_for_resume(
 def config_of(folder: Path, config: ConfigSource, warn: Callable[[str], None]) -> ConfigSource:
     """The config for `ask`: the one that is given, or else the folder's own, less its search providers."""
     if not (folder / NAME).exists():
-        raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+        raise not_a_run_folder(folder)
     job = _read_job(folder)[0]
     if config is not None or config_path(None) or not job:
         return config
@@ -168,13 +167,6 @@ def resume_command(folder: Path) -> str | None:
     if not job or job.approved or job.list_kind == "python":
         return None
     return _command(folder) + " --list -" * (job.list_kind == "pipe")
-
-
-def latest_snapshot(folder: Path) -> Path:
-    """The folder itself, unless it only holds snapshots."""
-    if (folder / NAME).exists():
-        return folder
-    return max((manifest.parent for manifest in folder.glob(f"{_DAY}/{NAME}")), default=folder)
 
 
 def _command(folder: Path) -> str:

@@ -11,13 +11,13 @@ import duckdb
 import msgspec
 
 from querymill.runs.answer_table import count_answers
-from querymill.runs.job import latest_snapshot
 from querymill.runs.progress import RATE_OVER_S, LiveFigures, read_progress
 from querymill.runs.summary import Summary
 from querymill.sinks.folder.database import connect, records
 from querymill.sinks.folder.lock import in_use
-from querymill.sinks.folder.manifest import read_manifest
-from querymill.stages.errors import UsageError, read_error
+from querymill.sinks.folder.manifest import latest_snapshot, not_a_run_folder, read_manifest
+from querymill.stages.errors import read_error
+from querymill.stages.text import counted
 
 _LATEST_RUN = """
 SELECT run_id, epoch(started_at) AS started_at, summary, (settings ->> '$.budget')::DOUBLE AS budget
@@ -46,7 +46,7 @@ def status(out: str | os.PathLike[str]) -> Status:
     """Say how far the run in the folder `out` is. It changes nothing, and a run may be writing meanwhile."""
     folder = latest_snapshot(Path(out))
     if not folder.exists():
-        raise UsageError(f"{folder}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+        raise not_a_run_folder(folder)
     for _ in range(_READS):  # a run that starts or ends meanwhile replaces files
         try:
             alive = folder.is_dir() and in_use(folder)
@@ -127,7 +127,7 @@ def _read_searches(db: duckdb.DuckDBPyConnection, progress: LiveFigures | None, 
         found.pending_reasons = ["They have not been searched yet."]
     if found.queries_beyond_limit:
         found.pending_reasons.append(
-            f"{found.queries_beyond_limit:,} searches lie beyond the trial's --limit."
+            f"The trial's --limit leaves {counted(found.queries_beyond_limit, 'search')}."
         )
     left = found.queries_pending - (found.queries_beyond_limit if alive else 0)
     if found.rate or not left:

@@ -14,13 +14,14 @@ import duckdb
 from querymill.sinks.folder.catalog import DATABASE as NAME
 from querymill.sinks.folder.catalog import read_catalog
 from querymill.sinks.folder.engine import literal, open_duckdb, parquet, plain, union
+from querymill.sinks.folder.manifest import not_a_run_folder
 from querymill.sinks.folder.parts import split_name
 from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
 from querymill.sinks.folder.segment import read_segment
 from querymill.sinks.folder.snapshots import snapshots
 from querymill.sinks.folder.standalone import build
 from querymill.sinks.folder.survey import is_run_folder, survey
-from querymill.stages.errors import UsageError, check_format, read_error
+from querymill.stages.errors import check_format, read_error
 from querymill.stages.text import storable
 
 __all__ = ["NAME", "add_tables", "build", "connect", "literal", "records", "select_parts"]
@@ -98,7 +99,7 @@ def _sources(connection: duckdb.DuckDBPyConnection, folders: dict[str, Path]) ->
 
 def _stored(connection: duckdb.DuckDBPyConnection, path: Path) -> list[tuple[str, str]]:
     if not path.is_file():
-        raise UsageError(f"{path.parent}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+        raise not_a_run_folder(path.parent)
     stored = f"stored_{path.stat().st_dev}_{path.stat().st_ino}"  # DuckDB attaches a file only once
     connection.execute(
         f"ATTACH IF NOT EXISTS {literal(str(plain(path)))} AS {stored} (READ_ONLY, TYPE duckdb)"

@@ -1,4 +1,4 @@
-"""`querymill.json`: the format version of a run folder, and the search options that its rows share."""
+"""`querymill.json`: the format version of a run folder, the options that its searches share, and its job."""
 
 import json
 from pathlib import Path
@@ -6,9 +6,25 @@ from typing import Any
 
 from querymill.sinks.folder.files import replace_file
 from querymill.sinks.folder.schema import FORMAT_VERSION
-from querymill.stages.errors import DamageError, check_format, read_error
+from querymill.stages.errors import DamageError, UsageError, check_format, read_error
 
 NAME = "querymill.json"
+_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"  # a snapshot's name
+
+
+def latest_snapshot(folder: Path) -> Path:
+    """The folder itself, unless it only holds snapshots."""
+    if (folder / NAME).exists():
+        return folder
+    return max((manifest.parent for manifest in folder.glob(f"{_DAY}/{NAME}")), default=folder)
+
+
+def not_a_run_folder(path: Path) -> UsageError:
+    if (latest := latest_snapshot(path)) != path:
+        return UsageError(
+            f'{path}: holds snapshots. Name one, such as {latest}. `sql` and `report` take all: "{path}/*"'
+        )
+    return UsageError(f"{path}: not a run folder. Give the DIR of `querymill run -o DIR`.")
 
 
 def read_manifest(folder: Path) -> dict[str, Any] | None:

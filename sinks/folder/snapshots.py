@@ -27,7 +27,7 @@ def snapshots(pattern: Path) -> dict[str, Path] | None:
     chosen = set(runs.values())
     around = {parent for run in chosen for parent in run.parents}
     for path in matches:
-        related = path in around or not chosen.isdisjoint(path.parents)
+        related = path in around or not chosen.isdisjoint(path.parents) or is_run_folder(path.parent)
         if path.is_dir() and path.resolve() not in runs and not related:
             logging.getLogger("querymill").warning("%s: not a run folder, so it is left out.", path)
     places = {_named(path.parent.resolve() / path.name): path for path in sorted(chosen)}

@@ -192,6 +192,7 @@ def test_the_next_day_is_another_snapshot(bought, days_later):
     querymill.run("list.csv", "out", **job)
     days_later(1)
     querymill.run("list.csv", "out", **job)
+    assert 'take all: "out/*"' in command("sql", "out", "queries").err
     assert (len(list(Path("out").iterdir())), len(searches("out/*", "end_date")), bought()) == (2, 2, 8)
 
 
