@@ -23,7 +23,7 @@ from querymill.stages.batch import collect
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Dedup, FindSimilar, Memory
 from querymill.stages.errors import plain_errors
-from querymill.stages.fetch.bounds import Holdup
+from querymill.stages.fetch.bottleneck import Bottleneck
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.paging import EarlierPages
@@ -103,14 +103,14 @@ class Mill:
                 for stage in self.stages:
                     stage.close()
             for fetcher in self.fetchers:
-                await fetcher.landed_all()
+                await fetcher.drained()
             services.cancel_scope.cancel()
 
-    def holdup(self) -> Holdup | None:
+    def bottleneck(self) -> Bottleneck | None:
         """What holds the searches back, or else the model. Nothing does once the last are in flight."""
         if not self.fetcher.lanes:
-            return next(filter(None, (fetcher.holdup() for fetcher in self.fetchers)), None)
-        found = None if self._all_searched else self.fetcher.holdup()
+            return next(filter(None, (fetcher.bottleneck() for fetcher in self.fetchers)), None)
+        found = None if self._all_searched else self.fetcher.bottleneck()
         return None if found and found.cause == "this machine" and self._all_fed else found
 
     def stop(self) -> None:

@@ -1,4 +1,4 @@
-"""The collection window."""
+"""Gathering queries into windows, so that the later stages work on lists and not on single rows."""
 
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar

@@ -1,15 +1,18 @@
-"""Each search is made once: for its window, for requests in flight, and for what has finished."""
+"""Each search is made once, however many rows ask for it.
+
+Duplicates of a request that is under way wait for it in a `SingleFlight`, as do those of a page. Duplicates
+of one that has finished are answered from a `Memory`. The first row of a search is called its leader.
+"""
 
 import math
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Protocol, TypeAlias
+from typing import Generic, Protocol, TypeAlias, TypeVar
 
 import trio
 from msgspec import Struct
 from msgspec.structs import replace
 
 from querymill.stages.batch import weight
-from querymill.stages.flights import Flights
 from querymill.stages.identity import differs_in_url_case, former_key
 from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Outcome, Priority, Query, Source
 
@@ -17,6 +20,53 @@ MOST_BYTES = 64 * 2**20  # in the cells of unfinished rows
 _RECALLED_AT_ONCE = 32  # answers may be large, and each batch is delivered before the next is read
 
 FindSimilar: TypeAlias = Callable[[Sequence[Query]], Awaitable[Sequence[str | None]]]
+
+
+class Waiter(Protocol):
+    priority: Priority
+    abandoned: bool
+
+
+W = TypeVar("W", bound=Waiter)
+T = TypeVar("T")
+
+
+class SingleFlight(dict[str, list[W]]):
+    """Who waits for each request under way, by its key. The first is its leader. Pop it when it ends."""
+
+    def join(self, key: str, waiter: W) -> bool:
+        """Return whether this waiter leads, and so has to start the request."""
+        flight = self.setdefault(key, [])
+        flight.append(waiter)
+        return len(flight) == 1
+
+    def demand(self, key: str) -> Priority | None:
+        """The highest priority among those who still wait, or None once nobody does."""
+        flight = self.get(key, ())
+        if len(flight) == 1:
+            return None if flight[0].abandoned else flight[0].priority
+        waiting = {waiter.priority for waiter in flight if not waiter.abandoned}
+        return next((tier for tier in PRIORITIES if tier in waiting), None)
+
+
+class Caller(Generic[T]):
+    """A waiter that is a task, where a row is only data."""
+
+    def __init__(self, priority: Priority) -> None:
+        self.priority = priority
+        self.abandoned = False
+        self._given = trio.Event()
+
+    def give(self, result: T) -> None:
+        self._result = result
+        self._given.set()
+
+    async def result(self) -> T:
+        try:
+            await self._given.wait()
+        finally:
+            self.abandoned = True
+        return self._result
 
 
 class Finished(Struct, array_like=True, gc=False):
@@ -51,7 +101,7 @@ class Dedup:
         self._capacity = capacity if callable(capacity) else lambda: capacity
         self._memory = memory
         self._find_similar = find_similar
-        self._flights = Flights[Query]()
+        self._in_flight = SingleFlight[Query]()
         self._unfinished = self._load = 0
         self._landed = trio.lowlevel.ParkingLot()
 
@@ -76,7 +126,7 @@ class Dedup:
             await self._landed.park()
 
     def demand(self, leader: Query) -> Priority | None:
-        return self._flights.demand(leader.key)
+        return self._in_flight.demand(leader.key)
 
     def land(self, outcomes: list[Outcome]) -> list[Query]:
         """Deliver the leaders' outcomes with those of their duplicates.
@@ -86,13 +136,13 @@ class Dedup:
         rows, finished, again = [], [], []
         for outcome in outcomes:
             leader, result = outcome.query, outcome.result
-            followers = self._flights.pop(leader.key)[1:]
+            followers = self._in_flight.pop(leader.key)[1:]
             rows.append(outcome)
             if isinstance(result, Deferral):
                 for query in followers:
                     if not _other_rights(query, leader, result):
                         rows.append(Outcome(query, result))
-                    elif self._flights.join(query.key, query):
+                    elif self._in_flight.join(query.key, query):
                         again.append(query)
                 continue
             answer, failure = (result, None) if isinstance(result, Answer) else (None, result)
@@ -115,9 +165,9 @@ class Dedup:
         for query in window:
             if query.problem:
                 unfit.append(Outcome(query, query.problem))
-            elif self._flights.join(query.key, query):
+            elif self._in_flight.join(query.key, query):
                 leaders.append(query)
-            elif query.priority != (leader := self._flights[query.key][0]).priority:
+            elif query.priority != (leader := self._in_flight[query.key][0]).priority:
                 promote(leader)
         self._release(unfit)
         return leaders
@@ -130,7 +180,7 @@ class Dedup:
             some = leaders[start : start + _RECALLED_AT_ONCE]
             known = await _recall(self._memory, some)
             self._release(
-                [_copy(done, query) for key, done in known.items() for query in self._flights.pop(key)]
+                [_copy(done, query) for key, done in known.items() for query in self._in_flight.pop(key)]
             )
             left += [query for query in some if query.key not in known]
         return left
@@ -142,15 +192,15 @@ class Dedup:
         for leader, match in zip(leaders, matches, strict=True):
             if match is None or match == leader.key:
                 left.append(leader)
-            elif flight := self._flights.get(match):
-                flight += self._flights.pop(leader.key)
+            elif flight := self._in_flight.get(match):
+                flight += self._in_flight.pop(leader.key)
                 promote(flight[0])
             else:
                 earlier.append((leader, match))
         known = await self._memory.recall([match for _, match in earlier]) if self._memory else {}
         for leader, match in earlier:
             if (done := known.get(match)) and done.answer:
-                self._release([_copy(done, query) for query in self._flights.pop(leader.key)])
+                self._release([_copy(done, query) for query in self._in_flight.pop(leader.key)])
             else:
                 left.append(leader)
         return left

@@ -219,7 +219,7 @@ class Session:
     async def _watch(self, mill: Mill) -> None:
         tally, file = self.tally, ProgressFile(self.folder.path, self.run_id, simulated=self._simulated)
         while True:
-            held = mill.holdup()
+            held = mill.bottleneck()
             tally.bound, tally.waiting_for = (held.cause, held.words) if held else (None, None)
             self._watcher.progress(tally)
             file.post(tally)

@@ -9,32 +9,30 @@ from typing import get_args
 import trio
 from msgspec.structs import replace
 
-from querymill.stages.fetch.bounds import Holdup
-from querymill.stages.fetch.events import (
-    Dropped,
-    Event,
-    Heard,
-    Polled,
-    Promoted,
-    Replied,
-    Restored,
-    Sign,
-    TurnedAway,
-    View,
-)
+from querymill.stages.fetch.bottleneck import Bottleneck
 from querymill.stages.fetch.jobs import (
     CANARY,
     NEUTRAL,
     BackingOff,
     Done,
     Doubt,
+    Dropped,
+    Event,
+    Evidence,
     InFlight,
     Job,
+    Observed,
+    Polled,
     Polling,
     Progress,
+    Promoted,
     Queue,
     Queued,
+    Refused,
+    Replied,
+    Restored,
     State,
+    View,
     Waiting,
     most_urgent,
 )
@@ -43,14 +41,13 @@ from querymill.stages.fetch.paging import EarlierPages, SavedPages, decoded, enc
 from querymill.stages.fetch.providers.base import Found, Search
 from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.fetch.routing import step
-from querymill.stages.fetch.sending import Context, Landing
+from querymill.stages.fetch.sending import Completed, Context
 from querymill.stages.fetch.tickets import KEPT
 from querymill.stages.identity import former_key
 from querymill.stages.records import (
     Answer,
     Deferral,
     Failure,
-    Options,
     Outcome,
     Priority,
     Query,
@@ -65,7 +62,7 @@ NO_PROVIDER = Deferral(
     "-p wikipedia needs no key, and -p sandbox is a simulated one to try things on.",
 )
 REJECTIONS_FOR_A_CANARY = 3  # at the end of a list
-_SCOUT = Query("", "weather", Options())  # a canary that only times a queue, and repeats no row's task
+_TIMING_CANARY = Query("", NEUTRAL.text, NEUTRAL.options)  # it keeps `params`, which may set the task's speed
 
 
 class Fetcher:
@@ -108,10 +105,10 @@ class Fetcher:
         self._untried = Queue()
         self._backing_off = {lane.name: Queue() for lane in lanes}
         self._waiting = {lane.name: {doubt: Queue() for doubt in get_args(Doubt)} for lane in lanes}
-        self._alarms: list[tuple[float, str]] = []
-        self._alarm_clock = trio.CancelScope()
+        self._timers: list[tuple[float, str]] = []
+        self._timer_sleep = trio.CancelScope()
         self._outcomes: list[Outcome] = []
-        self._landed = trio.lowlevel.ParkingLot()
+        self._request_ended = trio.lowlevel.ParkingLot()
         self._random = random.Random(random.random())  # so that `random.seed` makes a run repeatable
 
     @property
@@ -119,10 +116,10 @@ class Fetcher:
         """Whether every query from now on would stay pending."""
         return bool(self.halted) or all(lane.closed for lane in self.lanes)
 
-    def holdup(self) -> Holdup | None:
+    def bottleneck(self) -> Bottleneck | None:
         """What holds back the provider that is doing the work."""
         lanes = [lane for lane in self.lanes if not lane.closed or lane.tickets]
-        return min(lanes, key=lambda lane: lane.away).holdup() if lanes and not self.halted else None
+        return min(lanes, key=lambda lane: lane.away).bottleneck() if lanes and not self.halted else None
 
     async def run(self, *, task_status: trio.TaskStatus[None] = trio.TASK_STATUS_IGNORED) -> None:
         """Serve until cancelled."""
@@ -134,14 +131,14 @@ class Fetcher:
                     for collector in lane.collectors.values():
                         nursery.start_soon(collector.run, self, nursery)
                 task_status.started()
-                await self._ring_alarms()
+                await self._run_timers()
         finally:
             with trio.move_on_after(2, shield=True):
                 for lane in self.lanes:
                     await lane.aclose()
 
     def submit(self, queries: Sequence[Query], ref: tuple[str, str] | None = None) -> None:
-        self._look()
+        self._refresh_view()
         now = self._now()
         for query in queries:
             job = Job(query.key, query, self._demand(query) or query.priority, Queued(None, now), ref)
@@ -150,7 +147,7 @@ class Fetcher:
             for page in filter(self._can_use, self._saved.of(query.key, now)):
                 job = step(job, Restored(page, decoded(page)), now, self._view)
             self._move(None, step(job, "submitted", now, self._view))
-        self._hand_over()
+        self._flush()
 
     def add_canary(self, provider: str, query: Query) -> None:
         """This provider once had hits for this query, so it can serve as a canary until there are newer."""
@@ -161,10 +158,10 @@ class Fetcher:
         """Someone more urgent now waits for this query too."""
         if (job := self._jobs.get(query.key)) and (priority := self._demand(query)):
             self.tell(job, Promoted(priority))
-            self._hand_over()
+            self._flush()
 
     def halt(self, why: Deferral = STOPPED) -> None:
-        """Send nothing more. Requests in flight land, and all else stays pending."""
+        """Send nothing more. Requests in flight finish, and all else stays pending."""
         for lane in () if self.halted else self.lanes:
             if lane.tickets:
                 self._context.notify(f"{lane.name}: {lane.tickets:,} tasks are left in its queue. {KEPT}")
@@ -179,10 +176,10 @@ class Fetcher:
                 lane.revive()
             self.review()
 
-    async def landed_all(self) -> None:
+    async def drained(self) -> None:
         """Wait until no request is in flight."""
         while any(each.in_flight for lane in self.lanes for each in lane.accounts) or self._polls_out():
-            await self._landed.park()
+            await self._request_ended.park()
 
     # What the lanes ask and tell.
 
@@ -206,10 +203,12 @@ class Fetcher:
         if not (has_work or any(waiting) or lane.tickets) or (lane.collectors and CANARY in self._jobs):
             return None
         urgent = most_urgent([*waiting, lane.begun, lane.queue, self._untried]) == "interactive"
-        job = Job(CANARY, _SCOUT, "interactive" if urgent else "normal", Queued(lane.name, self._now()))
+        priority: Priority = "interactive" if urgent else "normal"
+        job = Job(CANARY, _TIMING_CANARY, priority, Queued(lane.name, self._now()))
         if health.recheck_due:
             return self._recheck(lane, job)
-        if not (known := health.canary) or not (has_work or any(waiting) or health.open or health.hollow):
+        in_doubt = has_work or any(waiting) or health.open or health.empties_suspect
+        if not (in_doubt and (known := health.canary)):
             return job
         return replace(job, query=known if known is NEUTRAL else Query("", known.text, known.options))
 
@@ -230,7 +229,7 @@ class Fetcher:
         if self._demand(job.query) is None:
             self.tell(job, Dropped(STOPPED))
         elif why := lane.sender.refuse(search):
-            self.tell(job, TurnedAway(lane.name, Failure("rejected", why, specific=True)))
+            self.tell(job, Refused(lane.name, Failure("rejected", why, specific=True)))
         else:
             taken = self.tell(job, "taken")
             if taken and lane.provider.pages(search.options) > 1:
@@ -239,7 +238,7 @@ class Fetcher:
             return taken
         return None
 
-    def turn_away(self, lane: Lane, job: Job, why: Deferral | None) -> None:
+    def refuse(self, lane: Lane, job: Job, why: Deferral | None) -> None:
         if why and why.kind == "tenant":
             self.tell(job, Dropped(why))
         elif why and job.key == CANARY:  # no verdict can be had, so nothing more is bought
@@ -247,7 +246,7 @@ class Fetcher:
         else:
             if why:
                 self._context.notify(why.message)
-            self.tell(job, TurnedAway(lane.name, why))
+            self.tell(job, Refused(lane.name, why))
 
     def tell(self, job: Job, event: Event) -> Job | None:
         """Every change of state goes through here. A canary has none, unless it holds a ticket."""
@@ -257,25 +256,25 @@ class Fetcher:
             self._move(before, after)
         return after
 
-    def landed(self, lane: Lane, landing: Landing) -> None:
-        self._weigh(lane, landing)
-        draw, batch = self._random.random(), len(landing.jobs) if landing.failed_as_one else 1
-        tickets = landing.tickets or [None] * len(landing.jobs)
-        if landing.canary and tickets[0] and CANARY not in self._jobs:
-            self._move(None, replace(landing.jobs[0], state=InFlight(Queued(lane.name, landing.sent_at))))
-        for job, item, cost, ticket in zip(landing.jobs, landing.items, landing.costs, tickets, strict=True):
+    def completed(self, lane: Lane, request: Completed) -> None:
+        self._update_health(lane, request)
+        draw, batch = self._random.random(), len(request.jobs) if request.failed_as_one else 1
+        tickets = request.tickets or [None] * len(request.jobs)
+        if request.canary and tickets[0] and CANARY not in self._jobs:
+            self._move(None, replace(request.jobs[0], state=InFlight(Queued(lane.name, request.sent_at))))
+        for job, item, cost, ticket in zip(request.jobs, request.items, request.costs, tickets, strict=True):
             reply = Replied(
                 lane.name,
                 item,
                 cost,
-                landing.latency_s,
-                landing.retry_after,
+                request.latency_s,
+                request.retry_after,
                 draw,
                 batch,
-                landing.status,
-                landing.cut,
-                landing.exchange.unreachable,
-                bool(landing.tickets),
+                request.status,
+                request.cut,
+                request.exchange.unreachable,
+                bool(request.tickets),
                 ticket,
             )
             self._save_page(lane, job, item, self.tell(job, reply))
@@ -288,18 +287,18 @@ class Fetcher:
             self.tell(job, "given back")
         self.review()
 
-    def collected(self, job: Job, polled: Polled, landing: Landing | None) -> None:
+    def collected(self, job: Job, polled: Polled, request: Completed | None) -> None:
         assert isinstance(job.state, Polling)
         lane = self._named[job.state.lane]
-        if landing:
-            landing.in_doubt = lane.health.in_doubt
-            self._weigh(lane, landing)
+        if request:
+            request.in_doubt = lane.health.in_doubt
+            self._update_health(lane, request)
         else:
-            self._look()
+            self._refresh_view()
         self._save_page(lane, job, polled.item, self.tell(job, polled))
         self._settle(lane)
 
-    def scout(self, lane: str) -> None:
+    def time_queue(self, lane: str) -> None:
         """Have a canary submitted, to learn how long the provider's queue takes."""
         self._named[lane].health.canary_due |= queue_of(self._named[lane].provider) is not None
 
@@ -309,43 +308,42 @@ class Fetcher:
         if health.canary_due or not any(waiting.values()):
             return
         before = sum(map(len, waiting.values()))
-        self._look()
-        rejecting = health.spell.rejections >= REJECTIONS_FOR_A_CANARY
-        if health.canaries and (
-            rejecting or any(_ends_abruptly(job, lane) for job in waiting["empty"].jobs())
-        ):
+        self._refresh_view()
+        rejecting = health.streak.rejections >= REJECTIONS_FOR_A_CANARY
+        abrupt = any(_ends_abruptly(job, lane) for job in waiting["empty"].jobs())
+        if health.canaries and (rejecting or abrupt):
             health.canary_due = True
         else:
             self._announce(lane, "nothing", self._now())
         if (waiting["last try"] or waiting["failed"]) and not self._backing_off[lane.name]:
             self._demand_evidence(lane)
         if sum(map(len, waiting.values())) < before:
-            self._hand_over()
+            self._flush()
 
     def resting(self, lane: Lane) -> bool:
         """Whether the lane has jobs that wait to be tried again."""
         return bool(self._backing_off[lane.name])
 
     def review(self) -> None:
-        self._look()
-        self._landed.unpark_all()
-        self._hand_over()
+        self._refresh_view()
+        self._request_ended.unpark_all()
+        self._flush()
 
     # The machine.
 
-    def _weigh(self, lane: Lane, landing: Landing) -> None:
-        sign = lane.observe(landing)
+    def _update_health(self, lane: Lane, request: Completed) -> None:
+        evidence = lane.observe(request)
         if lane.health.in_doubt:  # bad queries come in blocks, so try one from further on
             self._untried.bring_last_forward()
-        self._look()
-        if sign and any(self._waiting[lane.name].values()):
-            self._announce(lane, sign, landing.sent_at)
+        self._refresh_view()
+        if evidence and any(self._waiting[lane.name].values()):
+            self._announce(lane, evidence, request.sent_at)
 
     def _settle(self, lane: Lane) -> None:
-        if lane.health.spell.given_up:
+        if lane.health.streak.given_up:
             self._give_up(lane)
-        self._landed.unpark_all()
-        self._hand_over()
+        self._request_ended.unpark_all()
+        self._flush()
 
     def _inherited_tickets(self, query: Query) -> tuple[Ticket, ...]:
         held = self._tickets.pop(query.key, None) or self._tickets.pop(former_key(query) or "", [])
@@ -416,9 +414,9 @@ class Fetcher:
         if (queue := self._place(after)) is not None:
             queue.put(after, front=isinstance(state, Queued) and state.front)
         if (until := _due_at(after)) < math.inf and not (before and _due_at(before) == until):
-            if not self._alarms or until < self._alarms[0][0]:
-                self._alarm_clock.cancel()
-            heapq.heappush(self._alarms, (until, after.key))
+            if not self._timers or until < self._timers[0][0]:
+                self._timer_sleep.cancel()
+            heapq.heappush(self._timers, (until, after.key))
 
     def _canary_ended(self, canary: Job, state: State) -> None:
         """If its task cannot be had, no verdict can, and another would fare no better."""
@@ -446,10 +444,10 @@ class Fetcher:
         for job in [job for queue in queues if queue for job in queue.jobs()]:
             self.tell(job, event)
 
-    def _look(self) -> None:
+    def _refresh_view(self) -> None:
         """Take a new view of the providers, and tell the jobs if it changes where they can go."""
         untried = bool(self._untried)
-        lanes = {lane.name: lane.standing(untried=untried) for lane in self.lanes}
+        lanes = {lane.name: lane.provider_state(untried=untried) for lane in self.lanes}
         self._view = replace(self._view, lanes=lanes, halted=self.halted)
         if (access := [self.halted, [(each.away, each.closed) for each in lanes.values()]]) != self._access:
             self._access = access
@@ -463,48 +461,50 @@ class Fetcher:
             if self.exhausted:
                 self._tell_all([self._untried], "changed")
 
-    def _announce(self, lane: Lane, sign: Sign, sent_at: float) -> None:
+    def _announce(self, lane: Lane, evidence: Evidence, sent_at: float) -> None:
         # One more empty answer tells nothing to the others, of which there may be thousands.
         told = [
-            each for doubt, each in self._waiting[lane.name].items() if (doubt, sign) != ("empty", "answer")
+            each
+            for doubt, each in self._waiting[lane.name].items()
+            if (doubt, evidence) != ("empty", "answer")
         ]
-        self._tell_all(told, Heard(sign, sent_at))
+        self._tell_all(told, Observed(evidence, sent_at))
 
     def _demand_evidence(self, lane: Lane) -> None:
-        if sign := lane.health.demand_evidence(now := self._now()):
-            self._look()
-            self._announce(lane, sign, now)
+        if evidence := lane.health.demand_evidence(now := self._now()):
+            self._refresh_view()
+            self._announce(lane, evidence, now)
 
     def _give_up(self, lane: Lane) -> None:
         """The provider's trouble has lasted too long. The chain stops if no other is left."""
-        silence = lane.health.spell.given_up
-        if not all(each.closed or each.health.spell.given_up for each in self.lanes):
+        silence = lane.health.streak.given_up
+        if not all(each.closed or each.health.streak.given_up for each in self.lanes):
             why = Deferral("outage", f"A provider has not answered for {silence}.")
             self._tell_all(
-                [lane.begun, lane.queue, *self._waiting[lane.name].values()], TurnedAway(lane.name, why)
+                [lane.begun, lane.queue, *self._waiting[lane.name].values()], Refused(lane.name, why)
             )
         elif not self.halted:
             why = Deferral("outage", f"No provider has answered for {silence}.")
             self._context.notify(why.message)
             self.halt(why)
 
-    async def _ring_alarms(self) -> None:
+    async def _run_timers(self) -> None:
         while True:
-            with trio.CancelScope() as self._alarm_clock:
-                await trio.sleep(max(self._alarms[0][0] - self._now(), 1e-5) if self._alarms else math.inf)
-            while self._alarms and self._alarms[0][0] <= self._now():
-                until, key = heapq.heappop(self._alarms)
+            with trio.CancelScope() as self._timer_sleep:
+                await trio.sleep(max(self._timers[0][0] - self._now(), 1e-5) if self._timers else math.inf)
+            while self._timers and self._timers[0][0] <= self._now():
+                until, key = heapq.heappop(self._timers)
                 if (job := self._jobs.get(key)) and _due_at(job) == until:
-                    self._ring(job)
+                    self._timer_due(job)
 
-    def _ring(self, job: Job) -> None:
-        self._look()
+    def _timer_due(self, job: Job) -> None:
+        self._refresh_view()
         after = self.tell(job, "due")
         if after and isinstance(after.state, Waiting) and after.state.until == math.inf:
             self._demand_evidence(self._named[after.state.lane])
-        self._hand_over()
+        self._flush()
 
-    def _hand_over(self) -> None:
+    def _flush(self) -> None:
         """Pass on the outcomes, and let the schedulers look again."""
         for lane in self.lanes:
             lane.wake()

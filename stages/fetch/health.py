@@ -1,4 +1,14 @@
-"""Telling a provider that is down, or wrongly set up, from queries that it cannot answer. No I/O."""
+"""What a provider's replies say of the provider itself. No I/O.
+
+The circuit breaker opens when several different queries fail in a row. Rows then go to the next provider, and
+one probe at a time tests this one, at growing gaps, until it answers or the wait reaches the ceiling.
+
+Some outages answer 200 with no hits. When there are more empty answers in a row than their share so far can
+explain, they become suspect, and a canary is sent: a query that had hits or, if none has, a neutral one. If
+that is empty too, the breaker opens. If it has hits, the outage may just have ended, so where rows would be
+cut short, or the canary was slow, one of the empty pages is asked for again. Each false alarm doubles the run
+that the next one needs, so a list that truly has few hits pays for few canaries.
+"""
 
 import math
 from collections import deque
@@ -7,12 +17,11 @@ from dataclasses import dataclass, field
 import msgspec
 from msgspec import Struct
 
-from querymill.stages.fetch.events import Sign
-from querymill.stages.fetch.jobs import NEUTRAL, Progress, Queue
+from querymill.stages.fetch.jobs import NEUTRAL, Evidence, Progress, Queue
 from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.providers.queues import Receipt
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, RetrySettings
-from querymill.stages.fetch.sending import Landing
+from querymill.stages.fetch.sending import Completed
 from querymill.stages.limit.pacer import LONGEST_BACKOFF_S
 from querymill.stages.records import Failure, Query
 
@@ -39,7 +48,7 @@ class Stopwatch(Struct):
         self._last_at, self._pause_s = now, pause_s
 
 
-class Spell(Struct):
+class FailureStreak(Struct):
     """What has gone wrong since the last answer."""
 
     failures: float = 0
@@ -77,13 +86,13 @@ class Health:
     retry: RetrySettings
     hosted: bool = False  # it is sure to have hits for a neutral query
     queued: bool = False  # a canary takes as long as any task, and an outage may be over by then
-    spell: Spell = field(default_factory=Spell)
+    streak: FailureStreak = field(default_factory=FailureStreak)
     proven: bool = False  # it has answered at least once
     answered_at: float = -math.inf  # when the newest request that it answered was sent
     canaries: deque[Query] = field(default_factory=lambda: deque(maxlen=3))
     has_hits: bool = False  # the canaries had hits; until one does, an empty answer serves
     canary_due: bool = False
-    hollow: bool = False  # its empty answers are in doubt
+    empties_suspect: bool = False  # its empty answers are in doubt
     recheck_due: bool = False  # it has hits now, so one of the pages in doubt is to be asked for again
     recovered_at: float = -math.inf  # when its last outage of empty answers was seen to be over
     _suspect_since: float = -math.inf
@@ -97,12 +106,12 @@ class Health:
     # Recent counts.
     _answers: float = 0
     _failed_queries: float = 0
-    _flukes: float = 0  # failures of queries that it can answer
+    _chance_failures: float = 0  # failures of queries that it can answer
     _paced_by_503: bool = False
 
     @property
     def open(self) -> bool:
-        return self.spell.probe_at is not None
+        return self.streak.probe_at is not None
 
     @property
     def can_test_empties(self) -> bool:
@@ -111,18 +120,18 @@ class Health:
 
     @property
     def canary(self) -> Query | None:
-        if self.hollow and not self.has_hits:
+        if self.empties_suspect and not self.has_hits:
             return NEUTRAL
         return self.canaries[-1] if self.canaries else None
 
     @property
     def in_doubt(self) -> bool:
-        return self.spell.failures + self.spell.rejections > 1
+        return self.streak.failures + self.streak.rejections > 1
 
     @property
     def flakiness(self) -> float:
         """The chance that a sound query fails."""
-        return self._flukes / (self._flukes + self._answers + 1)
+        return self._chance_failures / (self._chance_failures + self._answers + 1)
 
     @property
     def many_fail(self) -> bool:
@@ -131,7 +140,7 @@ class Health:
     @property
     def ease(self) -> float:
         """The share of its pace that the provider gets. The pacer has its own answer to 503s."""
-        if self._flukes < 3 or self._paced_by_503 or self.flakiness < MANY:
+        if self._chance_failures < 3 or self._paced_by_503 or self.flakiness < MANY:
             return 1
         return max(0.2, 1 - self.flakiness)
 
@@ -148,9 +157,9 @@ class Health:
         """A row is the cheaper probe, if it has not failed yet. But it may be one of a block of bad ones."""
         if not self.canaries or not self.open:
             return self.canary_due
-        return self.canary_due or self.hollow or not untried or self.spell.probes % 3 == 2
+        return self.canary_due or self.empties_suspect or not untried or self.streak.probes % 3 == 2
 
-    def demand_evidence(self, now: float) -> Sign | None:
+    def demand_evidence(self, now: float) -> Evidence | None:
         """Jobs have failed, and no other traffic tells why. With no canary to ask, it is an outage."""
         if self.canaries:
             self.canary_due = True
@@ -160,62 +169,62 @@ class Health:
         return "down"
 
     def trust_empties(self) -> None:
-        self.hollow = self.recheck_due = self.canary_due = False
+        self.empties_suspect = self.recheck_due = self.canary_due = False
         self._end_empty_runs(believed=True)
 
     def rest(self) -> None:
         """No job is left, so nobody is waiting for the provider."""
-        self.spell.down, self.spell.throttled, self.spell.given_up = Stopwatch(), Stopwatch(), None
+        self.streak.down, self.streak.throttled, self.streak.given_up = Stopwatch(), Stopwatch(), None
 
-    def observe(self, landing: Landing, now: float) -> Sign | None:
+    def observe(self, request: Completed, now: float) -> Evidence | None:
         """Weigh a request. A query counts once, however often it fails."""
-        items = landing.items
-        if landing.cut:
+        items = request.items
+        if request.cut:
             return None
         if any(isinstance(item, Receipt) for item in items):
             self._accepted(now)
             return None
-        if landing.canary and not isinstance(items[0], Receipt):
-            return self._canary_landed(landing, items[0], now)
+        if request.canary and not isinstance(items[0], Receipt):
+            return self._canary_replied(request, items[0], now)
         failures = [item for item in items if isinstance(item, Failure) and not item.specific]
         if len(failures) < len(items):
-            return self._answered(landing, now)
+            return self._answered(request, now)
         failure = failures[0]
         if failure.kind == "rate_limited":
-            self._throttled(landing, failure, now)
+            self._throttled(request, failure, now)
         elif failure.kind in TRANSIENT:
-            return self._failed(landing, failure, now)
+            return self._failed(request, failure, now)
         elif failure.kind in ("rejected", "invalid"):
-            self._rejected(landing, failure)
+            self._rejected(request, failure)
         return None
 
     def _accepted(self, now: float) -> None:
         self.proven = True
-        if not (self.spell.of_tasks or self.hollow):
-            self.spell = Spell()
+        if not (self.streak.of_tasks or self.empties_suspect):
+            self.streak = FailureStreak()
         elif self.open:
-            self.spell.probes += 1
+            self.streak.probes += 1
             self._cool_down(now)
 
-    def _answered(self, landing: Landing, now: float) -> Sign | None:
+    def _answered(self, request: Completed, now: float) -> Evidence | None:
         hits = False
-        for job, item in zip(landing.jobs, landing.items, strict=True):
-            progress = job.at(landing.lane)
+        for job, item in zip(request.jobs, request.items, strict=True):
+            progress = job.at(request.lane)
             if isinstance(item, Found):
-                self._flukes += progress.strikes
+                self._chance_failures += progress.own_failures
                 hits |= bool(item.hits)
-                if landing.searches:
+                if request.searches:
                     self._count(job.query, progress, has_hits=bool(item.hits))
-        if self.hollow and hits and landing.sent_at >= self._suspect_since:
+        if self.empties_suspect and hits and request.sent_at >= self._suspect_since:
             self._has_hits_again(now)
-        elif self.hollow and self.open:
+        elif self.empties_suspect and self.open:
             return None
-        elif not self.hollow and self._too_many_empties():
-            self.hollow = self.canary_due = True
+        elif not self.empties_suspect and self._too_many_empties():
+            self.empties_suspect = self.canary_due = True
             self._suspect_since = now
         if hits:
             self._false_alarms = 0
-        self._up(landing)
+        self._up(request)
         return "hits" if hits else "answer"
 
     def _count(self, query: Query, progress: Progress, *, has_hits: bool) -> None:
@@ -224,7 +233,7 @@ class Health:
             self.add_canary(sent, has_hits=has_hits)
         if not has_hits:
             (self._later_pages if progress.page else self._first_pages).length += 1
-        elif not self.hollow:
+        elif not self.empties_suspect:
             self._end_empty_runs(believed=True)
 
     def _too_many_empties(self) -> bool:
@@ -253,17 +262,17 @@ class Health:
         self.trust_empties()
         self.recovered_at, self._empty_outage = now, False
 
-    def _up(self, landing: Landing) -> None:
-        self.spell, self.proven = Spell(), True
-        self.answered_at = max(self.answered_at, landing.sent_at)
+    def _up(self, request: Completed) -> None:
+        self.streak, self.proven = FailureStreak(), True
+        self.answered_at = max(self.answered_at, request.sent_at)
         self._answers = self._answers * _MEMORY + 1
         self._failed_queries *= _MEMORY
-        self._flukes *= _MEMORY
+        self._chance_failures *= _MEMORY
 
-    def _canary_landed(self, landing: Landing, item: Found | Failure, now: float) -> Sign | None:
-        canary = landing.jobs[0]
+    def _canary_replied(self, request: Completed, item: Found | Failure, now: float) -> Evidence | None:
+        canary = request.jobs[0]
         if canary.recheck and (isinstance(item, Found) or item.kind in ("rejected", "invalid")):
-            self._up(landing)
+            self._up(request)
             if isinstance(item, Found) and item.hits:
                 self._recovered(now)
                 return "recovered"
@@ -271,84 +280,85 @@ class Health:
             self.trust_empties()
             return "canary"
         self.canaries.rotate()  # one query may have lost its hits
-        if isinstance(item, Found) and (item.hits or not (self.has_hits or self.hollow)):
-            self._up(landing)
+        if isinstance(item, Found) and (item.hits or not (self.has_hits or self.empties_suspect)):
+            self._up(request)
             self._false_alarms += 1
             self.canary_due = False
             if canary.query is NEUTRAL:
                 self.add_canary(NEUTRAL)
-            if self.hollow:
+            if self.empties_suspect:
                 self._has_hits_again(now)
             return "canary"
         if isinstance(item, Found):
-            self.hollow = self._empty_outage = True
+            self.empties_suspect = self._empty_outage = True
             self._suspect_since = now
             known = "a common word" if canary.query is NEUTRAL else "a query that had hits"
             item = Failure("bad_response", f"its answers are empty, even to {known}")
         self.recheck_due &= item.kind == "rate_limited"
         if item.kind == "rate_limited":
-            self._throttled(landing, item, now)
+            self._throttled(request, item, now)
         elif item.kind in TRANSIENT:
-            self._flukes += 1
+            self._chance_failures += 1
             self.canary_due = False
-            return self._failed(landing, item, now)
+            return self._failed(request, item, now)
         elif item.kind not in ("auth", "quota"):
             self._rejects_everything(item)
         return None
 
-    def _throttled(self, landing: Landing, failure: Failure, now: float) -> None:
-        watch = self.spell.throttled
-        watch.lap(now, landing.latency_s, max(landing.retry_after or 0, LONGEST_BACKOFF_S))
+    def _throttled(self, request: Completed, failure: Failure, now: float) -> None:
+        watch = self.streak.throttled
+        watch.lap(now, request.latency_s, max(request.retry_after or 0, LONGEST_BACKOFF_S))
         if watch.seconds >= (limit := LONGEST_WINDOW_S + self.retry.max_pause):
-            self.spell.given_up = f"{limit:g} s ({landing.lane}: {failure.message})"
+            self.streak.given_up = f"{limit:g} s ({request.lane}: {failure.message})"
 
-    def _failed(self, landing: Landing, failure: Failure, now: float) -> Sign | None:
-        spell, unreachable = self.spell, landing.exchange.unreachable
-        evidence = min(self._evidence(landing), TRIP_AFTER / 2)
-        spell.failures += max(evidence, unreachable or len(landing.jobs) > 1)
-        spell.of_tasks |= landing.collected
-        self._failed_queries += min(evidence, 1)
+    def _failed(self, request: Completed, failure: Failure, now: float) -> Evidence | None:
+        streak, unreachable = self.streak, request.exchange.unreachable
+        weight = min(self._weight(request), TRIP_AFTER / 2)
+        streak.failures += max(weight, unreachable or len(request.jobs) > 1)
+        streak.of_tasks |= request.collected
+        self._failed_queries += min(weight, 1)
         self._paced_by_503 = failure.kind == "overloaded"
-        probe = landing.canary or (landing.probe and self.open)
-        spell.probes += probe
-        if probe or (not self.open and spell.failures >= TRIP_AFTER << self._false_alarms):
+        probe = request.canary or (request.probe and self.open)
+        streak.probes += probe
+        if probe or (not self.open and streak.failures >= TRIP_AFTER << self._false_alarms):
             self._cool_down(now)
-        if spell.probe_at is None:
+        if streak.probe_at is None:
             return None
 
-        wait = landing.retry_after or 0
-        spell.down.lap(now, landing.latency_s if probe else 0, max(spell.probe_at - now, wait))
-        lost = unreachable or (failure.kind == "bad_response" and not self.hollow)
-        promised = wait and spell.down.seconds + wait <= self.retry.max_pause
-        if lost and not self.proven and spell.down.seconds >= min(NEVER_REACHED_S, self.retry.ceiling):
-            spell.misconfigured = f"has never answered ({failure.message}). Check base_url and the network."
-        elif spell.down.seconds >= self.retry.ceiling and not promised:
-            spell.given_up = f"{self.retry.ceiling:g} s ({landing.lane}: {failure.message})"
+        wait = request.retry_after or 0
+        streak.down.lap(now, request.latency_s if probe else 0, max(streak.probe_at - now, wait))
+        lost = unreachable or (failure.kind == "bad_response" and not self.empties_suspect)
+        promised = wait and streak.down.seconds + wait <= self.retry.max_pause
+        if lost and not self.proven and streak.down.seconds >= min(NEVER_REACHED_S, self.retry.ceiling):
+            streak.misconfigured = f"has never answered ({failure.message}). Check base_url and the network."
+        elif streak.down.seconds >= self.retry.ceiling and not promised:
+            streak.given_up = f"{self.retry.ceiling:g} s ({request.lane}: {failure.message})"
         return "down" if probe else None
 
     def _cool_down(self, now: float) -> None:
         longest = min(MAX_COOLDOWN_S, self.retry.ceiling / 4)
-        cooldown = self.retry.base_delay * 2.0 ** min(self.spell.probes + 1, 30)
-        self.spell.probe_at = now + max(0.05, min(cooldown, longest))
+        cooldown = self.retry.base_delay * 2.0 ** min(self.streak.probes + 1, 30)
+        self.streak.probe_at = now + max(0.05, min(cooldown, longest))
 
-    def _rejected(self, landing: Landing, failure: Failure) -> None:
-        spell = self.spell
-        if not self.proven and landing.status in WRONG_PLACE:
-            spell.rejections += TRIP_AFTER / 3
-        elif len(landing.jobs) == 1 and (landing.in_doubt or not (self.proven and self.in_doubt)):
+    def _rejected(self, request: Completed, failure: Failure) -> None:
+        streak = self.streak
+        if not self.proven and request.status in WRONG_PLACE:
+            streak.rejections += TRIP_AFTER / 3
+        elif len(request.jobs) == 1 and (request.in_doubt or not (self.proven and self.in_doubt)):
             # Neighbours that were already on their way when the streak began prove nothing more.
-            spell.rejections += self._evidence(landing)
-        spell.probes += self.open
+            streak.rejections += self._weight(request)
+        streak.probes += self.open
         limit = REJECTIONS_ONCE_PROVEN if self.proven else TRIP_AFTER
         if self.canaries:
-            self.canary_due |= spell.rejections >= limit - 1  # the last of them is the canary
-        elif spell.rejections >= limit:
+            self.canary_due |= streak.rejections >= limit - 1  # the last of them is the canary
+        elif streak.rejections >= limit:
             self._rejects_everything(failure)
 
     def _rejects_everything(self, failure: Failure) -> None:
         why = f"rejects every request ({failure.message}). Check its base_url and settings."
-        self.spell.misconfigured = why
+        self.streak.misconfigured = why
 
-    def _evidence(self, landing: Landing) -> float:
-        fresh = [job for job in landing.jobs if not job.at(landing.lane).suspect]
+    def _weight(self, request: Completed) -> float:
+        """How many queries this failure holds against the provider. Each counts only once."""
+        fresh = [job for job in request.jobs if not job.at(request.lane).suspect]
         return sum(_KNOWN_BAD if job.query.failed_before else 1 for job in fresh)

@@ -1,4 +1,7 @@
-"""A search on its way to an answer: its state, its history, and the queues in which it waits."""
+"""The vocabulary of `routing.step`: a job and its states, the events that change them, and the providers.
+
+A job is one search on its way to an answer. It is a frozen record, so 10,000 that wait cost only their data.
+"""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -7,8 +10,20 @@ from typing import Any, Literal, TypeAlias
 from msgspec import Struct
 from msgspec.structs import replace
 
-from querymill.stages.fetch.providers.base import RawFeature, RawHit
-from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Options, Priority, Query, Ticket
+from querymill.stages.fetch.providers.base import Found, Provider, RawFeature, RawHit
+from querymill.stages.fetch.providers.queues import Receipt
+from querymill.stages.fetch.retry import RetrySettings
+from querymill.stages.records import (
+    PRIORITIES,
+    Answer,
+    Deferral,
+    Failure,
+    Options,
+    Priority,
+    Query,
+    SearchPage,
+    Ticket,
+)
 
 CANARY = "canary"  # the key of a job that is no row's
 NEUTRAL = Query("", "weather", Options())  # any hosted provider has hits for it, if sent with no `params`
@@ -92,14 +107,14 @@ class Progress(Struct, frozen=True, gc=False):
     left: bool = False
     empty: bool = False  # it left because this provider found nothing
     suspect: bool = False  # its failure has been held against the provider already
-    unjudged: Failure | None = None  # why it left, until it is known whose fault that was
-    strikes: int = 0  # failures of its own, not of its batch
+    undecided: Failure | None = None  # why it left, until it is known whose fault that was
+    own_failures: int = 0  # failures of its own, not of its batch
     tries: int = 0  # in this round
     first_failed_at: float = 0  # in this round
     rounds: int = 0  # of tries that were given back
     bad_luck: float = 1  # the chance that a sound query would have failed those rounds
     submits: int = 0  # that have failed, which are no tries
-    lapses: int = 0  # tickets that came to nothing
+    lost_tickets: int = 0  # tickets that came to nothing
 
 
 class Job(Struct, frozen=True, gc=False):
@@ -173,3 +188,123 @@ def most_urgent(queues: Sequence[Queue]) -> Priority | None:
             if queue.tiers[tier]:
                 return tier
     return None
+
+
+# The events.
+
+# What a provider has just shown of itself.
+Evidence: TypeAlias = Literal[
+    "answer",  # it answered a row, with no hits
+    "hits",  # it answered a row with hits
+    "canary",  # it answered a canary as it had before
+    "down",  # a probe failed
+    "recovered",  # it has hits for a page that it had answered with none
+    "nothing",  # nothing is left to send, so ordinary traffic will show no more
+]
+# Events that need no details.
+SimpleEvent: TypeAlias = Literal[
+    "submitted",
+    "taken",  # by a lane, for its next request, or for a poll
+    "given back",  # there was no permit for that request
+    "due",  # the time that its state names has come
+    "listed",  # its task is among those that the provider says are ready
+    "changed",  # a provider has gone away, come back or closed, or the chain is halted
+]
+
+
+class Replied(Struct, frozen=True):
+    lane: str
+    item: Found | Failure | Receipt
+    cost_usd: float = 0
+    latency_s: float = 0
+    retry_after: float | None = None
+    draw: float = 0  # uniform in [0, 1). One for the request, so that a batch is retried as a batch
+    batch: int = 1  # how many jobs failed as one
+    status: int | None = None
+    cut: bool = False  # by a suspension of this process, or on a stale connection
+    unreachable: bool = False
+    submitted: bool = False  # to the provider's queue, so the search itself has not been tried
+    ticket: Ticket | None = None  # for a task that the queue has, or may have
+
+
+class Polled(Struct, frozen=True):
+    item: Found | Failure | Receipt
+    of_task: bool = True  # false if only the poll has failed
+    stale: bool = False
+
+
+class Traced(Struct, frozen=True):
+    """There is news of a ticket whose reply was lost."""
+
+    ticket: Ticket
+
+
+class Restored(Struct, frozen=True):
+    """A page of this search was bought before the job began."""
+
+    page: SearchPage
+    found: Found
+
+
+class Observed(Struct, frozen=True):
+    evidence: Evidence
+    sent_at: float  # when the request that shows it was sent
+
+
+class Refused(Struct, frozen=True):
+    """A limit, or the provider's own rules, keep the job off this lane."""
+
+    lane: str
+    why: Deferral | Failure | None  # None: another of the lane's accounts may take it
+
+
+class Dropped(Struct, frozen=True):
+    """Nobody wants it any more, or its tenant may have no more."""
+
+    why: Deferral
+
+
+class Promoted(Struct, frozen=True):
+    priority: Priority
+
+
+Event: TypeAlias = (
+    SimpleEvent | Replied | Polled | Traced | Restored | Observed | Refused | Dropped | Promoted
+)
+
+
+class ProviderState(Struct, frozen=True):
+    """One provider, at one moment. `Health` explains the fields."""
+
+    name: str
+    provider: Provider
+    closed: Deferral | None
+    away: bool
+    probe_wanted: bool  # it is away, but a request may go now to test it
+    open: bool
+    proven: bool
+    has_hits: bool
+    can_test_empties: bool
+    empties_suspect: bool
+    recovered_at: float
+    answered_at: float
+    others_at_hand: bool  # other queries are failing too, or are ready to be sent
+    many_fail: bool
+    flakiness: float
+
+
+class View(Struct, frozen=True):
+    """The chain, in order, and its rules."""
+
+    lanes: dict[str, ProviderState]
+    halted: Deferral | None
+    retry: RetrySettings
+    spread: bool
+    fallback_on_empty: bool
+    single_try: bool
+
+    @property
+    def max_tries(self) -> int:
+        if self.single_try:
+            return 1
+        return self.retry.chain_attempts if len(self.lanes) > 1 else 1 + self.retry.max_retries

@@ -1,4 +1,9 @@
-"""One provider of a chain: its queue, its accounts, and the scheduler that turns them into requests."""
+"""A lane is one provider of a chain: its queues, its accounts, and the scheduler that makes requests of them.
+
+For each account the scheduler takes the most urgent jobs that a free connection can carry, reserves their
+cost, and asks the limiter for a permit. Searches that have begun come before new ones, and a new one starts
+only if the budget covers all its pages. So a cap or a stop leaves few searches half bought.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +13,22 @@ from typing import Protocol
 
 import trio
 
-from querymill.stages.fetch.bounds import Cause, Holdup, Waits, holdup
+from querymill.stages.fetch.bottleneck import Bottleneck, Cause, Waits, bottleneck
 from querymill.stages.fetch.collector import Collector
-from querymill.stages.fetch.events import Event, LaneStanding, Sign
 from querymill.stages.fetch.health import Health
-from querymill.stages.fetch.jobs import CANARY, Job, Queue, Queued, most_urgent
+from querymill.stages.fetch.jobs import (
+    CANARY,
+    Event,
+    Evidence,
+    Job,
+    ProviderState,
+    Queue,
+    Queued,
+    most_urgent,
+)
 from querymill.stages.fetch.providers.base import Search
 from querymill.stages.fetch.providers.queues import QueuedProvider, queue_of
-from querymill.stages.fetch.sending import Context, Landing, Sender
+from querymill.stages.fetch.sending import Completed, Context, Sender
 from querymill.stages.limit.account import Account, Claim, Grant, Key
 from querymill.stages.limit.pacer import LONGEST_BACKOFF_S
 from querymill.stages.limit.quota import utc
@@ -34,8 +47,8 @@ class Router(Protocol):
     def canary(self, lane: "Lane", *, has_work: bool) -> Job | None: ...
     def take(self, lane: "Lane", job: Job, search: Search, price_usd: float) -> Job | None: ...
     def tell(self, job: Job, event: Event) -> Job | None: ...
-    def turn_away(self, lane: "Lane", job: Job, why: Deferral | None) -> None: ...
-    def landed(self, lane: "Lane", landing: Landing) -> None: ...
+    def refuse(self, lane: "Lane", job: Job, why: Deferral | None) -> None: ...
+    def completed(self, lane: "Lane", request: Completed) -> None: ...
     def not_journaled(self, jobs: list[Job]) -> None: ...
     def idle(self, lane: "Lane") -> None: ...
     def resting(self, lane: "Lane") -> bool: ...
@@ -106,7 +119,7 @@ class Lane:
         now = self._context.store.now()
         return all(until > now or not account.key for account, until in self._away_until.items())
 
-    def holdup(self) -> Holdup:
+    def bottleneck(self) -> Bottleneck:
         now = self._context.store.now()
         account = next((each for each in self.accounts if each.key), self.accounts[0])
         cause = self._bound(account, now)
@@ -114,11 +127,11 @@ class Lane:
             for polls in filter(None, (each.backlogged for each in self.collectors.values())):
                 full = polls.in_flight >= polls.state.pacer.concurrency(polls.policy) - 1
                 account, cause = polls, "concurrency" if full else polls.bound() or "this machine"
-        return holdup(cause, account, self.tickets, now)
+        return bottleneck(cause, account, self.tickets, now)
 
-    def standing(self, *, untried: bool) -> LaneStanding:
-        health, probe_at = self.health, self.health.spell.probe_at
-        return LaneStanding(
+    def provider_state(self, *, untried: bool) -> ProviderState:
+        health, probe_at = self.health, self.health.streak.probe_at
+        return ProviderState(
             self.name,
             self.provider,
             closed=self.closed,
@@ -130,7 +143,7 @@ class Lane:
             proven=health.proven,
             has_hits=health.has_hits,
             can_test_empties=health.can_test_empties,
-            hollow=health.hollow,
+            empties_suspect=health.empties_suspect,
             recovered_at=health.recovered_at,
             answered_at=health.answered_at,
             others_at_hand=untried or health.in_doubt,
@@ -138,26 +151,26 @@ class Lane:
             flakiness=health.flakiness,
         )
 
-    def observe(self, landing: Landing) -> Sign | None:
+    def observe(self, request: Completed) -> Evidence | None:
         """Weigh a request, and tell the user what it changes."""
-        health, first = self.health, landing.items[0]
-        if health.proven and isinstance(first, Failure) and landing.redirected:
+        health, first = self.health, request.items[0]
+        if health.proven and isinstance(first, Failure) and request.redirected:
             # The address has been right, so this is a maintenance page.
-            landing.items = [Failure("server", first.message.removesuffix(". Check base_url"))] * len(
-                landing.jobs
+            request.items = [Failure("server", first.message.removesuffix(". Check base_url"))] * len(
+                request.jobs
             )
-        for item in landing.items:
+        for item in request.items:
             if isinstance(item, Failure) and item.kind == "misconfigured":
                 self.retire(Deferral("misconfigured", f"{self.name}: {item.message}"))
-        was_open, sign = health.open, health.observe(landing, self._context.store.now())
+        was_open, evidence = health.open, health.observe(request, self._context.store.now())
         if health.open and not was_open:
             why = first.message if isinstance(first, Failure) else "its answers are empty"
             self._context.notify(f"{self.name}: failing ({why}). Sending only probes for now.")
         elif was_open and not health.open:
             self._context.notify(f"{self.name}: answering again.")
-        if health.spell.misconfigured and not any(account.in_flight for account in self.accounts):
-            self.retire(Deferral("misconfigured", f"{self.name}: {health.spell.misconfigured}"))
-        return sign
+        if health.streak.misconfigured and not any(account.in_flight for account in self.accounts):
+            self.retire(Deferral("misconfigured", f"{self.name}: {health.streak.misconfigured}"))
+        return evidence
 
     def retire(self, why: Deferral) -> None:
         if not self.closed:
@@ -216,7 +229,7 @@ class Lane:
         if (free := self._free_connections(account)) <= 0:
             waits.begin("pause" if self.health.open else "concurrency", now)
             return math.inf
-        if (rested_at := max(self.health.spell.probe_at or 0, self._eased_until[account])) > now:
+        if (rested_at := max(self.health.streak.probe_at or 0, self._eased_until[account])) > now:
             waits.begin("pause", now)
             return rested_at
         queues, look_at = router.queues(self), math.inf
@@ -309,7 +322,7 @@ class Lane:
                 self._needs_review = True
             elif not covered:
                 why = f"The budget of ${budget.limit_usd:g} is spent. Raise --budget to go on."
-                router.turn_away(self, job, Deferral("budget", why))
+                router.refuse(self, job, Deferral("budget", why))
                 self._needs_review = True
             else:
                 draft.jobs.append(taken)
@@ -329,14 +342,14 @@ class Lane:
                 account.retire(why)
             self._context.budget.spent_usd -= (refund := draft.claims.pop(at).cost_usd)
             draft.cost_usd -= refund
-            router.turn_away(self, draft.jobs.pop(at), None if why.kind == "quota" else why)
+            router.refuse(self, draft.jobs.pop(at), None if why.kind == "quota" else why)
             self._needs_review = True
         if grant.permit:
             self._full_at = None
             account.in_flight += 1
             if (ease := self.health.ease) < 1 and (pace := account.state.pacer.rate(account.policy)):
                 self._eased_until[account] = grant.permit.at + grant.permit.weight / (pace * ease)
-            requests.start_soon(self._fly, account, key, draft, grant, router)
+            requests.start_soon(self._send, account, key, draft, grant, router)
         else:
             self._give_back(draft)
 
@@ -346,20 +359,20 @@ class Lane:
         self._canary_out = False
         self.in_flight -= 1
 
-    async def _fly(self, account: Account, key: Key, draft: _Draft, grant: Grant, router: Router) -> None:
+    async def _send(self, account: Account, key: Key, draft: _Draft, grant: Grant, router: Router) -> None:
         assert grant.permit
         before = self.health.open, self.health.in_doubt
         bound = self._bound(account, grant.permit.at)
-        landing = await self.sender.send(account, key, draft.jobs, draft.claims, grant.permit, bound)
+        request = await self.sender.send(account, key, draft.jobs, draft.claims, grant.permit, bound)
         account.in_flight -= 1
-        if not landing:
+        if not request:
             self._give_back(draft)
             router.not_journaled(draft.jobs)
             return
-        landing.probe, landing.in_doubt = before
+        request.probe, request.in_doubt = before
         self.in_flight -= 1
-        self._canary_out &= not landing.canary
-        router.landed(self, landing)
+        self._canary_out &= not request.canary
+        router.completed(self, request)
 
     def _bound(self, account: Account, now: float) -> Cause:
         cause = self._waits[account].longest(now) or account.bound() or "this machine"
@@ -371,7 +384,7 @@ class Lane:
         return account.in_flight + sum(polls)
 
     def _free_connections(self, account: Account) -> int:
-        if self._canary_out or self.health.spell.misconfigured:  # those in flight may yet show otherwise
+        if self._canary_out or self.health.streak.misconfigured:  # those in flight may yet show otherwise
             return 0
         free = (
             math.ceil(account.state.pacer.concurrency(account.policy) * self.health.ease) - account.in_flight

@@ -1,36 +1,54 @@
-"""The state machine of a job. Pure: `step` is given the time and the providers, and changes nothing.
+"""How a search gets its answer. `step` takes a job and an event, and returns the job in its next state.
 
-`step` has every transition, `_replied` is the failure table of docs/failures.md, and `_heard` is the
-part of its "Whose fault is it?" that concerns one row. What concerns a provider is in `health.py`.
+It is pure: it is given the time and a `View` of the providers, and `fetcher.py` does the sending and waiting.
+
+    Queued ⇄ InFlight → Done
+      ↑         ├→ BackingOff ─┐    (before a retry)
+      │         ├→ Polling ────┼→ Done    (its task is in the provider's queue)
+      │         └→ Waiting ────┼→ Done    (for evidence of whose fault it was)
+      └────────────────────────┘
+
+A job goes to the first provider that is available, and buys one page at a time until it has enough hits. A
+failure that may pass is retried after a backoff. When the tries are used up, or the provider rejects the
+query or finds nothing, the job leaves that provider for the next (`_route`). With none left, it ends
+(`_conclude`): with a failure, as empty, or pending if a budget, a key or an outage kept any provider from
+being asked. A job that has only some of its pages never ends with an answer.
+
+One reply cannot show whose fault it is. A 500 may be a query that breaks the server, or a server that is
+failing, and an empty page may be the end of the hits, or an outage that answers 200. So before a job fails or
+accepts an empty page, it waits to see how the provider treats requests that are sent after its own
+(`_observed`). If there are none, the provider is sent a canary: a query that is known to have hits. If others
+fare well, the query is to blame, or its empty page is true. If not, the job gets its tries back.
+
+A provider may also fail a share of all requests, at random. The job keeps the chance that a sound query would
+have failed as often as it has, and fails only when that is below one in a million (`_could_be_bad_luck`).
 """
 
 import math
 
 from msgspec.structs import replace
 
-from querymill.stages.fetch.events import (
-    Dropped,
-    Event,
-    Heard,
-    LaneStanding,
-    Polled,
-    Promoted,
-    Replied,
-    Restored,
-    Traced,
-    TurnedAway,
-    View,
-)
 from querymill.stages.fetch.jobs import (
     BackingOff,
     Done,
     Doubt,
+    Dropped,
+    Event,
     InFlight,
     Job,
+    Observed,
+    Polled,
     Polling,
     PollStage,
     Progress,
+    Promoted,
+    ProviderState,
     Queued,
+    Refused,
+    Replied,
+    Restored,
+    Traced,
+    View,
     Waiting,
 )
 from querymill.stages.fetch.providers.base import Found
@@ -42,12 +60,14 @@ from querymill.stages.urls import covered
 from querymill.stages.validate import joined, validate, validate_features
 
 PATIENCE_S = {"interactive": 2, "normal": 120, "bulk": 120}  # for evidence from ordinary traffic
-ANSWERS_TO_CONVICT = 20  # that others must have had, after a job's last try
+ANSWERS_TO_COMPARE = 20  # that others must have had, after a job's last try
 BEYOND_DOUBT = 1e-6  # the chance that a sound query fails as often, below which the query is at fault
-STRIKES_AMONG_MANY = 4  # where many fail, only retries show whether it is always the same queries
-LEAST_FLAKINESS = 0.3  # assumed for tries that are given back, since a brownout shows only with a lag
+FAILURES_AMONG_MANY = 4  # where many fail, only retries show whether it is always the same queries
+# The share of requests that fail at random is measured late, and from the luckier queries, so it is doubled.
+LEAST_FLAKINESS = 0.3  # for tries that are given back
+MOST_FLAKINESS = 0.9  # or else no number of failures would ever be the query's fault
 MOST_ROUNDS = 40  # of tries given back. Then there is no telling, and the job stays pending
-MOST_LAPSES = 2  # tickets that are bought again in one run
+MOST_LOST_TICKETS = 2  # tickets that are bought again in one run
 
 
 def step(job: Job, event: Event, now: float, view: View) -> Job:
@@ -71,18 +91,18 @@ def step(job: Job, event: Event, now: float, view: View) -> Job:
             return replace(job, state=replace(queued, front=True))
 
         case BackingOff(lane), "due":
-            return _rested(job, view.lanes[lane], now, view)
+            return _backoff_ended(job, view.lanes[lane], now, view)
         case BackingOff(), "changed" if view.halted:
             return _route(job, now, view)
 
-        case Waiting() as waiting, Heard() as heard:
-            return _heard(job, waiting, heard, now, view)
+        case Waiting() as waiting, Observed() as observed:
+            return _observed(job, waiting, observed, now, view)
         case Waiting() as waiting, "due":
-            return _heard(job, replace(waiting, until=math.inf), Heard("nothing", now), now, view)
+            return _observed(job, replace(waiting, until=math.inf), Observed("nothing", now), now, view)
         case Waiting(lane, doubt), "changed" if view.halted or view.lanes[lane].closed:
-            if doubt == "empty" and not view.lanes[lane].hollow:
+            if doubt == "empty" and not view.lanes[lane].empties_suspect:
                 return _no_more_pages(job, lane, now, view)
-            return _acquit(job, lane, now, view)
+            return _blame_provider(job, lane, now, view)
         case Waiting() as waiting, Promoted(priority):
             until = min(waiting.until, now + PATIENCE_S[priority])
             return replace(job, priority=priority, state=replace(waiting, until=until))
@@ -97,15 +117,15 @@ def step(job: Job, event: Event, now: float, view: View) -> Job:
             return _polled(job, polling, polled, now, view)
         case Polling() as polling, Traced(ticket):
             if ticket.void:
-                return _lapsed(job, polling.lane, _LOST, now, view)
+                return _ticket_lost(job, polling.lane, _LOST, now, view)
             return replace(job, state=replace(polling, ticket=ticket))
         case Polling(stage="waiting" | "due" | "ready"), "changed" if view.halted:
             return _defer(job, view.halted)
 
         case _, Promoted(priority):
             return replace(job, priority=priority)
-        case Queued() | InFlight() | Waiting(), TurnedAway(lane, why):
-            return _turned_away(job, lane, why, now, view)
+        case Queued() | InFlight() | Waiting(), Refused(lane, why):
+            return _refused(job, lane, why, now, view)
         case Queued() | InFlight() | Polling(), Dropped(why):
             return _defer(job, why)
     return job
@@ -134,31 +154,31 @@ def _replied(job: Job, reply: Replied, now: float, view: View) -> Job:
     return job
 
 
-def _heard(job: Job, waiting: Waiting, heard: Heard, now: float, view: View) -> Job:
-    lane, sign = view.lanes[waiting.lane], heard.sign
-    match waiting.doubt, sign:
-        case _, "answer" | "hits" | "canary" if heard.sent_at < waiting.since:
+def _observed(job: Job, waiting: Waiting, observed: Observed, now: float, view: View) -> Job:
+    lane, evidence = view.lanes[waiting.lane], observed.evidence
+    match waiting.doubt, evidence:
+        case _, "answer" | "hits" | "canary" if observed.sent_at < waiting.since:
             pass  # it may have been served before the trouble began
-        case "empty", _ if sign == "recovered" or (sign == "down" and lane.hollow):
-            return _acquit(job, lane.name, now, view)
-        case "empty", _ if sign != "answer" and not lane.hollow:
+        case "empty", _ if evidence == "recovered" or (evidence == "down" and lane.empties_suspect):
+            return _blame_provider(job, lane.name, now, view)
+        case "empty", _ if evidence != "answer" and not lane.empties_suspect:
             return _no_more_pages(job, lane.name, now, view)
         case "empty", _:
             pass
         case _, "down" | "recovered":
-            return _acquit(job, lane.name, now, view)
+            return _blame_provider(job, lane.name, now, view)
         case "rejected", _:
-            return _convict(job, lane.name, now, view)
+            return _blame_query(job, lane.name, now, view)
         case "last try", "answer" | "hits" | "canary":
             return _route(job, now, view, lane.name)
-        case "failed", "answer" | "hits" if waiting.answers + 1 < ANSWERS_TO_CONVICT:
+        case "failed", "answer" | "hits" if waiting.answers + 1 < ANSWERS_TO_COMPARE:
             waiting = replace(waiting, answers=waiting.answers + 1)
         case "failed", "canary" if job.priority != "interactive" and not waiting.canaries:
             waiting = replace(waiting, canaries=1, until=now + PATIENCE_S[job.priority])  # one may be luck
         case "failed", "answer" | "hits" | "canary":
             if _could_be_bad_luck(job, lane):
-                return _acquit(job, lane.name, now, view)
-            return _convict(job, lane.name, now, view)
+                return _blame_provider(job, lane.name, now, view)
+            return _blame_query(job, lane.name, now, view)
     return replace(job, state=waiting)
 
 
@@ -185,7 +205,7 @@ def _submitted(job: Job, now: float, view: View) -> Job:
     return job
 
 
-def _found(job: Job, lane: LaneStanding, found: Found, sent_at: float, now: float, view: View) -> Job:
+def _found(job: Job, lane: ProviderState, found: Found, sent_at: float, now: float, view: View) -> Job:
     name, options = lane.name, job.query.options
     job = _with_page(job, name, found, now)
     if not found.hits:
@@ -213,7 +233,7 @@ def _with_page(job: Job, lane: str, found: Found, fetched_at: float) -> Job:
     )
 
 
-def _is_short(job: Job, lane: LaneStanding, found: Found, hits: list[Hit]) -> bool:
+def _is_short(job: Job, lane: ProviderState, found: Found, hits: list[Hit]) -> bool:
     """Whether the row wants more hits, and the provider may have them."""
     options = job.query.options
     if lane.provider.keeps_whole_page(options):
@@ -243,14 +263,14 @@ def _at_next_page(job: Job, lane: str, found: Found) -> Job:
     return replace(job, progress=job.progress | {lane: progress}, trying_s=0)
 
 
-def _empty_page(job: Job, lane: LaneStanding, sent_at: float, now: float, view: View) -> Job:
+def _empty_page(job: Job, lane: ProviderState, sent_at: float, now: float, view: View) -> Job:
     """Either there is nothing (more) to find, or the provider is down and does not say so."""
     if not lane.can_test_empties:
         return _no_more_pages(job, lane.name, now, view)
     cannot_wait = lane.closed or view.halted
-    if sent_at < lane.recovered_at or (lane.hollow and (lane.open or cannot_wait)):
+    if sent_at < lane.recovered_at or (lane.empties_suspect and (lane.open or cannot_wait)):
         return _route(job, now, view, lane.name)
-    if not lane.hollow and (job.priority == "interactive" or cannot_wait):
+    if not lane.empties_suspect and (job.priority == "interactive" or cannot_wait):
         return _no_more_pages(job, lane.name, now, view)
     return _wait(job, lane.name, "empty", now)
 
@@ -282,7 +302,7 @@ def _answer(job: Job, lane: str, view: View) -> Answer:
     hits, dropped = validate(progress.hits, kept)
     warnings = [*provider.warnings(options), *dict.fromkeys(progress.warnings)]
     if lane != next(iter(view.lanes)) and (job.notes or not view.spread):
-        warnings.append(f"fell back to {lane} ({_story(job) or 'the providers before it were away'})")
+        warnings.append(f"fell back to {lane} ({_all_notes(job) or 'the providers before it were away'})")
     features = validate_features(progress.features) if progress.features else []
     return Answer(
         lane, progress.text, hits, warnings, dropped, features=features, fetched_at=progress.fetched_at
@@ -302,7 +322,7 @@ def _throttled(job: Job, lane: str, now: float, view: View) -> Job:
     return _route(job.having(lane, throttles=throttles), now, view, lane)
 
 
-def _retry(job: Job, lane: LaneStanding, failure: Failure, reply: Replied, now: float, view: View) -> Job:
+def _retry(job: Job, lane: ProviderState, failure: Failure, reply: Replied, now: float, view: View) -> Job:
     name, progress = lane.name, job.at(lane.name)
     job = replace(job.having(name, suspect=True), timeouts=job.timeouts + (failure.kind == "timeout"))
     if lane.open and not view.single_try:  # an outage uses up no tries
@@ -322,23 +342,23 @@ def _retry(job: Job, lane: LaneStanding, failure: Failure, reply: Replied, now: 
     elif last_resort and reply.batch > 1:  # nor is it known yet whose fault it is
         job = _halved(job, reply) if progress.suspect else job
     else:
-        strikes = progress.strikes + (reply.batch == 1 and not failure.specific)
-        job = job.having(name, tries=tries, strikes=strikes, first_failed_at=first_failed_at)
+        own_failures = progress.own_failures + (reply.batch == 1 and not failure.specific)
+        job = job.having(name, tries=tries, own_failures=own_failures, first_failed_at=first_failed_at)
         if tries >= view.max_tries or job.trying_s >= view.retry.ceiling:
             return _leave(job, name, failure, now, view)
     return _route(job, now, view) if view.halted else replace(job, state=BackingOff(name, now + delay))
 
 
-def _rested(job: Job, lane: LaneStanding, now: float, view: View) -> Job:
+def _backoff_ended(job: Job, lane: ProviderState, now: float, view: View) -> Job:
     progress = job.at(lane.name)
     last = progress.tries == view.max_tries - 1 and [lane] == _candidates(job, view)
-    unfair = progress.strikes and lane.answered_at < progress.first_failed_at and lane.others_at_hand
+    unfair = progress.own_failures and lane.answered_at < progress.first_failed_at and lane.others_at_hand
     if last and unfair and not lane.open:
         return _wait(job, lane.name, "last try", now)
     return _route(job, now, view, lane.name)
 
 
-def _rejected(job: Job, lane: LaneStanding, failure: Failure, reply: Replied, now: float, view: View) -> Job:
+def _rejected(job: Job, lane: ProviderState, failure: Failure, reply: Replied, now: float, view: View) -> Job:
     name, progress = lane.name, job.at(lane.name)
     job = job.having(name, suspect=True)
     if progress.resumed and progress.cursor:  # the provider no longer knows it, so the search starts anew
@@ -360,7 +380,7 @@ def _warned(job: Job, lane: str, warning: str) -> Job:
     return job.having(lane, warnings=(*job.at(lane).warnings, f"{lane} {warning}"))
 
 
-def _turned_away(job: Job, lane: str, why: Deferral | Failure | None, now: float, view: View) -> Job:
+def _refused(job: Job, lane: str, why: Deferral | Failure | None, now: float, view: View) -> Job:
     if isinstance(why, Failure):
         return _leave(job, lane, why, now, view)
     if why:
@@ -376,7 +396,7 @@ def _halved(job: Job, reply: Replied) -> Job:
 def _leave(job: Job, lane: str, failure: Failure, now: float, view: View) -> Job:
     if page := job.at(lane).page:
         failure = replace(failure, message=f"page {page + 1}: {failure.message}")
-    job = job.having(lane, left=True, unjudged=None if failure.specific or view.single_try else failure)
+    job = job.having(lane, left=True, undecided=None if failure.specific or view.single_try else failure)
     job = job.noting(lane, f"{lane}: {failure.kind}, {failure.message}")
     return _route(replace(job, failure=(lane, failure)), now, view)
 
@@ -386,7 +406,7 @@ def _leave(job: Job, lane: str, failure: Failure, now: float, view: View) -> Job
 _LOST = "had no trace of a task whose reply was lost, so it was bought again"
 
 
-def _terms(lane: LaneStanding) -> QueueTerms:
+def _terms(lane: ProviderState) -> QueueTerms:
     assert isinstance(lane.provider, QueuedProvider)
     return lane.provider.terms
 
@@ -397,7 +417,7 @@ def _hold(job: Job, ticket: Ticket, now: float, view: View, *, inherited: bool =
     if view.halted:
         return _defer(job, view.halted)
     if not ticket.id and not terms.list_rate:
-        return _lapsed(job, name, _LOST, now, view)
+        return _ticket_lost(job, name, _LOST, now, view)
     until = now + next_poll_s(terms, 0) if ticket.id else math.inf
     stage: PollStage = "ready" if inherited and ticket.id else "waiting"
     return replace(job, state=Polling(name, ticket, now, until, stage, inherited=inherited))
@@ -418,7 +438,7 @@ def _polled(job: Job, polling: Polling, polled: Polled, now: float, view: View) 
             job = job.having(name, fetched_at=job.at(name).fetched_at or ticket.bought_at)
         elif isinstance(item, Failure) and item.kind == "expired":
             why = f"let a ticket expire, so its task was bought again ({item.message})"
-            return _lapsed(job, name, why, now, view)
+            return _ticket_lost(job, name, why, now, view)
         return _replied(job, Replied(name, item), now, view)
     if view.halted:
         return _defer(job, view.halted)
@@ -436,40 +456,44 @@ def _polled(job: Job, polling: Polling, polled: Polled, now: float, view: View) 
     return replace(job, state=replace(polling, until=now + rest_s, stage="waiting", misses=misses))
 
 
-def _lapsed(job: Job, lane: str, warning: str, now: float, view: View) -> Job:
-    if (lapses := job.at(lane).lapses + 1) > MOST_LAPSES:
+def _ticket_lost(job: Job, lane: str, warning: str, now: float, view: View) -> Job:
+    if (lost_tickets := job.at(lane).lost_tickets + 1) > MOST_LOST_TICKETS:
         return _defer(job, Deferral("outage", f"{lane} keeps losing tasks, so they are not bought again."))
-    return _route(_warned(job.having(lane, lapses=lapses), lane, warning), now, view, lane)
+    return _route(_warned(job.having(lane, lost_tickets=lost_tickets), lane, warning), now, view, lane)
 
 
-# Verdicts.
+# Whose fault it was.
 
 
 def _wait(job: Job, lane: str, doubt: Doubt, now: float) -> Job:
     return replace(job, state=Waiting(lane, doubt, now, now + PATIENCE_S[job.priority]))
 
 
-def _judge(job: Job, lane: LaneStanding, failure: Failure, now: float, view: View) -> Job:
+def _find_fault(job: Job, lane: ProviderState, failure: Failure, now: float, view: View) -> Job:
     """Begin to find out whose fault it was that the job left this provider."""
     passing = failure.kind in TRANSIENT
     if view.halted or lane.closed or lane.open or (passing and _could_be_bad_luck(job, lane)):
-        return _acquit(job, lane.name, now, view)
+        return _blame_provider(job, lane.name, now, view)
     if not passing and lane.proven and job.priority == "interactive":
-        return _convict(job, lane.name, now, view)
+        return _blame_query(job, lane.name, now, view)
     return _wait(job, lane.name, "failed" if passing else "rejected", now)
 
 
-def _could_be_bad_luck(job: Job, lane: LaneStanding) -> bool:
+def _could_be_bad_luck(job: Job, lane: ProviderState) -> bool:
     progress = job.at(lane.name)
-    too_soon = lane.many_fail and progress.strikes < STRIKES_AMONG_MANY
-    return too_soon or progress.bad_luck * lane.flakiness**progress.tries > BEYOND_DOUBT
+    too_soon = lane.many_fail and progress.own_failures < FAILURES_AMONG_MANY
+    return too_soon or progress.bad_luck * _flakiness(lane) ** progress.tries > BEYOND_DOUBT
 
 
-def _convict(job: Job, lane: str, now: float, view: View) -> Job:
-    return _route(job.having(lane, unjudged=None), now, view)
+def _flakiness(lane: ProviderState) -> float:
+    return min(2 * lane.flakiness, MOST_FLAKINESS)
 
 
-def _acquit(job: Job, name: str, now: float, view: View) -> Job:
+def _blame_query(job: Job, lane: str, now: float, view: View) -> Job:
+    return _route(job.having(lane, undecided=None), now, view)
+
+
+def _blame_provider(job: Job, name: str, now: float, view: View) -> Job:
     """It may well have been the provider, so the job has its tries back."""
     lane, progress = view.lanes[name], job.at(name)
     overdue = job.priority == "interactive" and job.trying_s >= view.retry.ceiling
@@ -478,9 +502,9 @@ def _acquit(job: Job, name: str, now: float, view: View) -> Job:
         return _defer(job, Deferral("outage", why))
     # The tries of an outage say nothing against the query.
     bad_luck = progress.bad_luck * (
-        1 if lane.open else max(lane.flakiness, LEAST_FLAKINESS) ** progress.tries
+        1 if lane.open else max(_flakiness(lane), LEAST_FLAKINESS) ** progress.tries
     )
-    job = job.having(name, left=False, unjudged=None, tries=0, rounds=progress.rounds + 1, bad_luck=bad_luck)
+    job = job.having(name, left=False, undecided=None, tries=0, rounds=progress.rounds + 1, bad_luck=bad_luck)
     job = replace(
         job,
         notes={each: note for each, note in job.notes.items() if each != name},
@@ -492,7 +516,7 @@ def _acquit(job: Job, name: str, now: float, view: View) -> Job:
 # Where a job goes next.
 
 
-def _candidates(job: Job, view: View) -> list[LaneStanding]:
+def _candidates(job: Job, view: View) -> list[ProviderState]:
     return [lane for lane in view.lanes.values() if not lane.closed and not job.has_left(lane.name)]
 
 
@@ -516,19 +540,19 @@ def _conclude(job: Job, now: float, view: View) -> Job:
     if why := job.blocked or missed or (None if view.lanes else view.halted):
         return _defer(job, why)
     for name, progress in job.progress.items():
-        if progress.unjudged:
-            return _judge(job, view.lanes[name], progress.unjudged, now, view)
+        if progress.undecided:
+            return _find_fault(job, view.lanes[name], progress.undecided, now, view)
     cut_short = any(progress.page and not progress.empty for progress in job.progress.values())
     if (answer := job.empty_answer) and not cut_short:
         # A provider that has never had a hit may be wrongly set up, so its word is not cached.
         whole = all(view.lanes[name].has_hits for name, progress in job.progress.items() if progress.empty)
         if job.failure and len(job.notes) > 1:
-            answer, whole = replace(answer, warnings=[*answer.warnings, _story(job)]), False
+            answer, whole = replace(answer, warnings=[*answer.warnings, _all_notes(job)]), False
         return _end(job, replace(answer, whole=whole), answer.provider)
     assert job.failure
     name, failure = job.failure
     if len(job.notes) > 1:
-        failure = Failure(failure.kind, _story(job), specific=failure.specific)
+        failure = Failure(failure.kind, _all_notes(job), specific=failure.specific)
     return _end(job, failure, name)
 
 
@@ -542,5 +566,5 @@ def _end(job: Job, result: Answer | Failure | Deferral, provider: str | None) ->
     return replace(job, state=Done(result, provider))
 
 
-def _story(job: Job) -> str:
+def _all_notes(job: Job) -> str:
     return "; ".join(job.notes.values())

@@ -1,4 +1,9 @@
-"""One granted request: record it, send it, settle its cost, and tell the limiter what was heard."""
+"""One request that has its permit: journal it, send it, settle its cost, and report to the limiter.
+
+`exchange` makes the request and reads its reply, and `Sender` does the accounting around that. A charge that
+the reply states always counts. A failure after which the provider may have done the work counts at the price
+that was reserved: a timeout, a broken connection, a gateway's timeout, or a success that cannot be read.
+"""
 
 import copy
 import hashlib
@@ -6,32 +11,36 @@ import math
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
+import httpx
 import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from querymill.stages.fetch.bounds import Cause, Workload
-from querymill.stages.fetch.exchange import Exchange, exchange
+from querymill.stages.fetch.bottleneck import Cause, Workload
 from querymill.stages.fetch.jobs import CANARY, NEUTRAL, Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
 from querymill.stages.fetch.providers.queues import Receipt, queue_of
+from querymill.stages.fetch.providers.replies import build_request, read_reply
 from querymill.stages.fetch.retry import RetrySettings
 from querymill.stages.fetch.tickets import journaled
 from querymill.stages.http.connections import Connections
-from querymill.stages.http.redaction import redact
+from querymill.stages.http.messages import Fault, NoReply, Reply, Request
+from querymill.stages.http.redaction import redact, redact_body
 from querymill.stages.limit.account import Account, Claim, Key
 from querymill.stages.limit.budget import Budget
 from querymill.stages.limit.headers import Signals, read_signals
 from querymill.stages.limit.pacer import Feedback, Permit
 from querymill.stages.limit.quota import Rules, utc
 from querymill.stages.limit.store import Store
-from querymill.stages.records import Attempt, Deferral, Failure, Options, RawReply, Ticket, Write
-from querymill.stages.text import shown
+from querymill.stages.records import Attempt, Deferral, Failure, FailureKind, Options, RawReply, Ticket, Write
+from querymill.stages.text import printable, shown
 
-Item: TypeAlias = Found | Failure | Receipt
+T = TypeVar("T")
 
+MAX_MESSAGE = 500
+_GATEWAY_TIMEOUTS = (504, 524)  # the search may have run behind the gateway; 524 is Cloudflare's
 SUSPENDED_S = 2  # a timeout that fires so much too late shows that the process was not running
 _GATEWAY_GAVE_UP = (502, 504)  # perhaps after it had passed the request on
 _VERDICTS: dict[str, Literal["accepted", "throttled", "overloaded", "unknown"]] = {
@@ -39,6 +48,97 @@ _VERDICTS: dict[str, Literal["accepted", "throttled", "overloaded", "unknown"]] 
     "rate_limited": "throttled",
     "overloaded": "overloaded",
 }
+# The kind of each fault, its words, and whether it may have been billed.
+_FAULTS: dict[Fault, tuple[FailureKind, str, bool]] = {
+    "unsendable": ("rejected", "the request cannot be built: {error}", False),
+    "unreachable": ("network", "cannot connect to {url}: {error}", False),
+    "stale": ("network", "the server closed a kept connection: {error}", False),
+    "broken": ("network", "the connection broke: {error}", True),
+    "timeout": ("timeout", "{error}", True),
+    "cut_short": ("bad_response", "{error}", True),
+    "undecodable": ("bad_response", "{error}", True),
+    "too_large": ("bad_response", "{error}", True),
+}
+
+
+@dataclass(slots=True)
+class Exchange(Generic[T]):
+    result: Sequence[T | Failure] | Failure
+    reply: Reply | None = None
+    possibly_billed: bool = False  # the provider may have done the work, though we have no answer
+    unreachable: bool = False
+    stale: bool = False  # nobody's fault: send it again at once, and it gets a fresh connection
+
+    def tidied(self, secret: str | None) -> "Exchange[T]":
+        """With messages that are short, safe to print and free of the key."""
+
+        def tidy(failure: Failure) -> Failure:
+            return replace(failure, message=printable(redact(failure.message, secret))[:MAX_MESSAGE])
+
+        if isinstance(self.result, Failure):
+            self.result = tidy(self.result)
+        else:
+            self.result = [tidy(item) if isinstance(item, Failure) else item for item in self.result]
+        return self
+
+
+async def exchange(
+    provider: Provider,
+    connections: Connections,
+    searches: Sequence[Search],
+    secret: str | None,
+    timeout: float,
+    identity: str,
+    tags: Sequence[str] = (),
+) -> Exchange[Found | Receipt]:
+    """`identity` is the same whenever the same rows are sent again; the idempotency key is made from it.
+
+    With `tags`, the searches are submitted to the provider's queue.
+    """
+
+    def build() -> Request:
+        request = build_request(provider, searches, secret, tags)
+        if header := provider.settings.idempotency_header:
+            request.headers[header] = hashlib.sha256(identity.encode() + (request.body or b"")).hexdigest()
+        return request
+
+    def read(request: Request, reply: Reply) -> Sequence[Found | Receipt | Failure] | Failure:
+        return read_reply(provider, request, searches, reply, tags)
+
+    return await send(provider, connections, build, read, secret, timeout)
+
+
+async def send(
+    provider: Provider,
+    connections: Connections,
+    build: Callable[[], Request],
+    read: Callable[[Request, Reply], Sequence[T | Failure] | Failure],
+    secret: str | None,
+    timeout: float,
+) -> Exchange[T]:
+    try:
+        request = build()
+        reply = await connections.exchange(request, timeout)
+    except (NoReply, httpx.InvalidURL, ValueError) as error:
+        fault = error.fault if isinstance(error, NoReply) else "unsendable"
+        kind, words, billed = _FAULTS[fault]
+        failure = Failure(kind, words.format(error=error, url=provider.base_url))
+        return Exchange(failure, None, billed, unreachable=fault == "unreachable", stale=fault == "stale")
+
+    succeeded = 200 <= reply.status < 300
+    reply.body = redact_body(reply.body, secret, 16 if succeeded else 8)
+    if link := reply.headers.get("link"):  # a next link is kept as a cursor
+        reply.headers = {**reply.headers, "link": redact(link, secret, 8)}
+    try:
+        result = read(request, reply)
+    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+        detail = f"it has no {error}" if isinstance(error, KeyError) else error
+        why = f"HTTP {reply.status}, but not a reply of {provider.kind}'s: {detail}"
+        return Exchange(Failure("bad_response", why), reply, possibly_billed=succeeded)
+    return Exchange(result, reply, possibly_billed=reply.status in _GATEWAY_TIMEOUTS)
+
+
+Item: TypeAlias = Found | Failure | Receipt
 
 
 @dataclass(slots=True)
@@ -58,7 +158,7 @@ class Context:
     workload: Workload = field(default_factory=Workload)
 
 
-class Landing(Struct):
+class Completed(Struct):
     """A request that has ended."""
 
     lane: str
@@ -118,7 +218,7 @@ class Sender:
         self.params_hash = hashlib.sha256(encoded).hexdigest()[:8] if params else ""
         self._queue = queue_of(provider)
         self._context = context
-        self._dearest: dict[float, float] = {}  # the highest real cost seen for each list price
+        self._highest_cost: dict[float, float] = {}  # the highest real cost seen for each list price
         self._refused: dict[tuple[str, object], str] = {}  # values of options, and what was said of each
 
     def search(self, job: Job, timeout_s: float | None = None) -> Search:
@@ -147,12 +247,12 @@ class Sender:
 
     def claim(self, job: Job, search: Search) -> Claim:
         price = self.provider.cost(search) or 0.0
-        cost_usd = max(price, self._dearest.get(price, 0))
+        cost_usd = max(price, self._highest_cost.get(price, 0))
         return Claim(job.priority, job.query.tenant, cost_usd, tokens=self.provider.tokens(search))
 
     async def send(
         self, account: Account, key: Key, jobs: list[Job], claims: list[Claim], permit: Permit, bound: Cause
-    ) -> Landing | None:
+    ) -> Completed | None:
         """None if the journal did not take the request, which is then not sent."""
         context, started = self._context, self._context.store.now()
         timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
@@ -218,21 +318,21 @@ class Sender:
         failure = failures[0] if len(failures) == len(items) else None
         attempt.outcome, attempt.message = (failure.kind, failure.message) if failure else ("ok", None)
         attempt.cost_usd, attempt.tickets = sum(costs), journaled(tickets)
-        heard = "ok" if failure and failure.specific else attempt.outcome
+        outcome = "ok" if failure and failure.specific else attempt.outcome
         if canary and attempt.empty_query_ids:
             attempt.outcome, attempt.empty_query_ids = "ok" if jobs[0].recheck else "empty", []
         self.record(attempt, done, signals, key)
 
         if any(each.kind == "rate_limited" for each in failures):
-            heard = "rate_limited"
+            outcome = "rate_limited"
         tokens = items[0].tokens if isinstance(items[0], Found) else None
         account.report(
-            feedback(permit, now, heard, signals, len(done.reply.body) if done.reply else 0, tokens)
+            feedback(permit, now, outcome, signals, len(done.reply.body) if done.reply else 0, tokens)
         )
         if why := self._spent(key, failures, signals):
             account.retire(why, [key])
         cut = done.stale or (not done.reply and now - started > timeout + SUSPENDED_S)
-        return Landing(
+        return Completed(
             self.name,
             jobs,
             done,
@@ -305,8 +405,8 @@ class Sender:
     ) -> float:
         price = self.provider.cost(search) or 0.0
         stated = item.cost_usd if item.cost_usd is not None and 0 <= item.cost_usd < math.inf else None
-        if stated and stated > self._dearest.get(price, price):
-            self._dearest[price] = stated
+        if stated and stated > self._highest_cost.get(price, price):
+            self._highest_cost[price] = stated
         if isinstance(item, Failure):
             return stated or (claim.cost_usd if possibly_billed else 0)
         return price if stated is None else stated

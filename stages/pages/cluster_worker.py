@@ -17,7 +17,7 @@ import msgspec
 import trio
 from msgspec import Struct
 
-from querymill.stages.flights import Caller
+from querymill.stages.dedup import Caller
 from querymill.stages.pages.crawl import Crawl, Follow, Verdict
 from querymill.stages.pages.download import Downloader, Hop
 from querymill.stages.pages.settings import PageSettings

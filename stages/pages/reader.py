@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 import trio
 from msgspec.structs import asdict, replace
 
+from querymill.stages.dedup import Caller, SingleFlight
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.sending import Context
-from querymill.stages.flights import Caller, Flights
 from querymill.stages.pages import guard, walls
 from querymill.stages.pages.content import Document, count_tokens, unreadable
 from querymill.stages.pages.crawl import Crawl, origin_of
@@ -132,7 +132,7 @@ class Service:
     def __init__(self, lane: Lane, context: Context, price: float) -> None:
         self.kind = lane.provider.kind
         self.price = price  # US dollars a page
-        self._flights = flights = Flights[_Call]()
+        self._flights = flights = SingleFlight[_Call]()
         self.fetcher = Fetcher(
             [lane], context, self._land, lambda query: flights.demand(query.key), single_try=True
         )

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from querymill.stages.approval import Action, Approve, refusal
 from querymill.stages.cache.stage import Cache
+from querymill.stages.dedup import Caller, SingleFlight
 from querymill.stages.fetch.fetcher import Fetcher
-from querymill.stages.flights import Caller, Flights
 from querymill.stages.pages.backlog import Backlog
 from querymill.stages.pages.reader import PageReader
 from querymill.stages.pages.schedule import Schedule, Turn
@@ -49,7 +49,7 @@ class Pages:
     def __post_init__(self) -> None:
         self.schedule = Schedule(self.reader.settings)
         self.progress = Progress("pages", to_do=self.backlog.added if self.backlog else 0)
-        self._flights = Flights[Caller[Page | Deferral]]()
+        self._flights = SingleFlight[Caller[Page | Deferral]]()
         self._scopes: dict[str, trio.CancelScope] = {}
         self._stopped = trio.Event()
         self.nursery.start_soon(self._cut_short)
@@ -179,7 +179,7 @@ class Pages:
     async def _cut_short(self) -> None:
         await self._stopped.wait()
         for fetcher in self.fetchers:
-            await fetcher.landed_all()
+            await fetcher.drained()
         await trio.sleep(GRACE_S)
         for url in list(self._flights):
             self._land(url, _CUT_SHORT)

@@ -17,7 +17,7 @@ from querymill.runs.progress import Watcher
 from querymill.runs.run import Run
 from querymill.runs.status import status
 from querymill.sources import open_source
-from querymill.stages.fetch.bounds import Workload
+from querymill.stages.fetch.bottleneck import Workload
 
 
 class Onlooker(Watcher):

@@ -6,7 +6,7 @@ from collections import Counter
 import httpx
 import pytest
 import trio
-from support.virtual import Providers, client, empty, error, hits, mill, numbered, statuses
+from support.virtual import SEEDS, Providers, client, empty, error, hits, mill, numbered, statuses
 
 import querymill
 from querymill.stages.limit.store import MemoryStore
@@ -25,8 +25,8 @@ TROUBLES = {
 }
 
 
-def brownout(share, seconds, trouble=TROUBLES["502"], otherwise=hits):
-    chance = random.Random(1)
+def brownout(share, seconds, trouble=TROUBLES["502"], otherwise=hits, seed=1):
+    chance = random.Random(seed)
 
     def answer(query):
         down = 1 < trio.current_time() < 1 + seconds and chance.random() < share
@@ -70,6 +70,12 @@ async def test_a_brownout_fails_no_row(autojump_clock, share, seconds, trouble, 
     providers = Providers(a=brownout(share, seconds, TROUBLES[trouble]))
     results = await mill(numbered(200), providers, each={"rate": rate}, retry={"max_retries": retries})
     assert statuses(results) == {"ok": 200}
+
+
+@pytest.mark.parametrize("seed", [11, 35, *range(100, 100 + SEEDS)])  # the first two are unlucky ones
+async def test_no_row_fails_by_bad_luck(autojump_clock, seed):
+    providers = Providers(a=brownout(0.7, 25, seed=seed))
+    assert statuses(await mill(numbered(200), providers, each={"rate": "20/s"})) == {"ok": 200}
 
 
 async def test_a_brownout_of_a_whole_chain_fails_no_row(autojump_clock):

@@ -1,7 +1,6 @@
 """One folder through budgets, outages, stops and kills, judged by what the providers themselves logged."""
 
 import math
-import os
 import random
 import shutil
 
@@ -9,10 +8,9 @@ import pytest
 import trio
 from support.folders import select, virtual_run
 from support.paged import PRICE, Paged, deep
-from support.virtual import Providers, numbered
+from support.virtual import SEEDS, Providers, numbered
 
 WANTED = 40
-SEEDS = int(os.environ.get("QUERYMILL_TEST_SEEDS", "2"))
 
 
 class Job:
@@ -85,7 +83,6 @@ class Job:
 
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_no_page_is_bought_twice_no_budget_is_passed_and_no_row_is_cut_short(tmp_path, seed):
-    random.seed(seed)
     job = Job(chance := random.Random(seed), tmp_path)
     for ending in chance.sample(["stop", "kill", "kill", "none"], 4):
         job.budget += chance.randrange(20, 80) * PRICE

@@ -17,9 +17,9 @@ import trio
 from support.site import article, reply, request, site
 
 import querymill
-from querymill.stages.fetch.exchange import exchange
 from querymill.stages.fetch.providers.base import Search
 from querymill.stages.fetch.providers.exa import Exa
+from querymill.stages.fetch.sending import exchange
 from querymill.stages.http.connections import Connections
 from querymill.stages.pages.reader import open_reader
 from querymill.stages.pages.settings import PageSettings

@@ -2,12 +2,15 @@
 
 import inspect
 import json
+import os
 from typing import NamedTuple
 
 import httpx
 import trio
 
 import querymill
+
+SEEDS = int(os.environ.get("QUERYMILL_TEST_SEEDS", "2"))  # for each test of random scenarios
 
 
 class Call(NamedTuple):

@@ -1,4 +1,4 @@
-"""What holds a run back."""
+"""What holds a run back, for the live line, `status` and `attempts.bound`."""
 
 import math
 import time
@@ -17,7 +17,7 @@ MEMORY_S = 2
 SATURATED = 0.85  # the share of its time that the event loop works
 
 
-class Holdup(Struct, frozen=True):
+class Bottleneck(Struct, frozen=True):
     cause: Cause
     words: str  # they follow "waiting for"
 
@@ -69,7 +69,7 @@ class Waits:
         self._since = now
 
 
-def holdup(cause: Cause, account: Account, tickets: int, now: float) -> Holdup:
+def bottleneck(cause: Cause, account: Account, tickets: int, now: float) -> Bottleneck:
     pacer, policy, name = account.state.pacer, account.policy, account.label
     pace = pacer.rate(policy) or 0
     paced = f"{pace:,.1f}/s" if pace >= 1 else f"{pace * 60:.3g}/min"
@@ -83,4 +83,4 @@ def holdup(cause: Cause, account: Account, tickets: int, now: float) -> Holdup:
         "provider's queue": f"the provider's queue ({name}, {tickets:,} tasks)",
         "this machine": "this machine",
     }
-    return Holdup(cause, words[cause])
+    return Bottleneck(cause, words[cause])
