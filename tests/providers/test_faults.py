@@ -51,6 +51,7 @@ def test_a_lone_item_that_echoes_another_query_is_not_taken():
 
 ECHOES = {
     "serpapi": lambda text: {"search_parameters": {"q": text}},
+    "searchapi": lambda text: {"search_parameters": {"q": text}},
     "brave": lambda text: {"query": {"original": text}},
     "tavily": lambda text: {"query": text},
     "searxng": lambda text: {"query": text},
@@ -238,6 +239,10 @@ def test_a_wiki_is_searched_by_its_text_wherever_its_script_is():
     [
         ("serpapi", {"answer_box": {"type": "organic_result", "snippet": "So.", "link": URL}}),
         ("serpapi", {"answer_box_list": [{"snippet": "So.", "link": URL}]}),
+        (
+            "searchapi",
+            {"answer_box": {"snippet": "So.", "link": GOOGLE_LINK, "organic_result": {"link": URL}}},
+        ),
         ("serper", {"answerBox": {"snippet": "So.", "link": URL}}),
     ],
 )

@@ -1,126 +1,28 @@
 """The adapters inside `querymill run`, over real sockets."""
 
 import json
-import threading
 import time
 from collections import Counter
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pyarrow.parquet as pq
 import pytest
 from support import command
+from support.chains import FAST, KEY, found, mock, querymill, table
 from support.servers import free_port, missing, program, serving
-from support.wires import WIRES, parameters, sent
+from support.wires import WIRES, dataforseo, dataforseo_task, parameters, sent
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.fetch.providers.base import Request
+from querymill.stages.fetch.jobs import NEUTRAL
 from querymill.stages.similar.index import Model
 from querymill.stages.similar.settings import SimilarSettings
 
-KEY = "test-key-0123456789abcdef"
-FAST = {"rate": "1000/s", "api_key_env": "TEST_KEY"}
-
-
-@contextmanager
-def mock(answer):
-    """Serve `answer(kind, what was sent)`, which gives a body or (status, body, headers), under /KIND."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
-
-        def do_GET(self):
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            request = Request(
-                self.command, self.path, headers, self.rfile.read(int(headers.get("content-length", 0)))
-            )
-            seen.append(request)
-            result = answer(self.path.split("/")[1], sent(request))
-            status, body, extra = result if isinstance(result, tuple) else (200, result, {})
-            data = body if isinstance(body, bytes) else json.dumps(body).encode()
-            self.send_response(status)
-            for name, value in {"content-length": len(data), **extra}.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(data)
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 128
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.02,))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
-        finally:
-            server.shutdown()
-            thread.join()
-
-
-def toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(name)} = {toml(item)}" for name, item in value.items()) + "}"
-    return f"[{', '.join(map(toml, value))}]" if isinstance(value, list) else json.dumps(value)
-
-
-@pytest.fixture
-def querymill(monkeypatch):
-    """The command, with these environment variables, which must exit with this code and print no key."""
-    monkeypatch.setenv("TEST_KEY", KEY)
-
-    def call(*arguments, code=0, **variables):
-        with monkeypatch.context() as patch:
-            for name, value in variables.items():
-                patch.setenv(name, value)
-            ran = command.querymill(*arguments)
-        assert ran.code == code, ran.err
-        assert KEY not in ran.out + ran.err
-        return ran
-
-    return call
-
-
-@pytest.fixture
-def run(querymill, tmp_path):
-    """Run queries through a chain of providers. Returns a function that reads a table of the result."""
-
-    def run(queries, providers, *flags, out="out", readers=(), searching=True, **expected):
-        listed, config = tmp_path / "list.txt", tmp_path / "config.toml"
-        listed.write_text("\n".join(queries))
-        tables = {
-            "chain": list(providers) * searching,
-            "providers": providers,
-            "retry": {"base_delay": 0.001},
-        }
-        tables |= {"pages": {"readers": list(readers)}} if readers else {}
-        config.write_text("\n".join(f"{name} = {toml(value)}" for name, value in tables.items()))
-        run.last = querymill("run", listed, "-o", tmp_path / out, "-c", config, "--yes", *flags, **expected)
-        return lambda table: pq.read_table(tmp_path / out / table).to_pylist()
-
-    return run
-
-
-def table(kind, url, **settings):
-    return {kind: {"base_url": f"{url}/{kind}", **FAST, **WIRES[kind].settings, **settings}}
-
-
-def found(kind, *urls):
-    return WIRES[kind].reply([WIRES[kind].hit(url) for url in urls])
-
 
 def test_every_adapter_answers_in_one_chain(run):
-    """Each provider knows only the query that is its own name, and is empty for the others."""
+    """Each provider knows only the query that is its own name, and the canary's."""
 
     def answer(kind, body):
-        return found(kind, *[f"https://{kind}.example/"] * (WIRES[kind].words(body) == kind))
+        return found(kind, *[f"https://{kind}.example/"] * (WIRES[kind].words(body) in (kind, NEUTRAL.text)))
 
     with mock(answer) as (url, seen):
         chain = {kind: table(kind, url, batch_size=1)[kind] for kind in WIRES}
@@ -184,7 +86,7 @@ def test_a_real_meilisearch_in_batches_and_then_from_the_cache(run, tmp_path):
             f"The manual of part {n}.",
         )
         assert 0 < hit["score"] <= 1
-    assert not lost("errors") and "index_not_found" in lost("attempts")[0]["message"]
+    assert not lost("errors") and 'no index "nothing"' in lost("attempts")[0]["message"]
     assert not refused("errors") and {row["outcome"] for row in refused("attempts")} == {"auth"}
 
     again = run(queries, {"docs": meili}, "-n", 1, out="again")
@@ -308,7 +210,7 @@ class Acme(Provider):
 """
 
 
-def test_a_provider_from_an_installed_package_runs_and_is_listed(run, querymill, tmp_path, monkeypatch):
+def test_a_provider_from_an_installed_package_runs_and_is_listed(run, tmp_path, monkeypatch):
     info = tmp_path / "site/acme-1.dist-info"
     info.mkdir(parents=True)
     (info / "METADATA").write_text("Metadata-Version: 2.1\nName: acme\nVersion: 1\n")
@@ -424,6 +326,31 @@ def test_a_refused_parameter_or_an_unread_list_stops_the_run(run, tmp_path, refu
     assert not list((tmp_path / "out").glob("errors/*.parquet")) or not pq.read_table(
         tmp_path / "out" / "errors"
     )
+
+
+@pytest.mark.parametrize("kind", ["serpapi", "dataforseo", "serper"])
+def test_a_place_that_is_refused_fails_its_rows_alone_and_stops_the_run_only_as_a_flag(run, tmp_path, kind):
+    place = "Chicago, IL"
+
+    def answer(kind, body):
+        if "Chicago" not in json.dumps(body):
+            good = found(kind, "https://a.example/")
+            return [good] * len(body) if kind == "serper" and type(body) is list else good
+        if kind == "dataforseo":
+            return dataforseo(dataforseo_task(40501, status_message="Invalid Field: 'location_name'."))
+        return 400, {"error": f"Unsupported `{place}` location - location parameter."}, {}
+
+    listed = tmp_path / "places.csv"
+    rows = [f'tea {n},"{place if n in (3, 50, 59) else "Graz, Austria"}"' for n in range(60)]
+    listed.write_text("\n".join(["query,location", *rows]))
+    with mock(answer) as (url, seen):
+        chain = table(kind, url, concurrency=1)
+        read = run(listed, chain, "--column", "location=location", code=3)
+        assert sorted(row["query"] for row in read("errors")) == ["tea 3", "tea 50", "tea 59"]
+        assert all(place in row["message"] for row in read("errors")) and len(read("queries")) == 60
+        assert kind == "serper" or sum("Chicago" in repr(request) for request in seen) == 1
+        read = run(["oak", "elm"], chain, "--location", place, out="flag", code=4)
+    assert place in run.last.err and not read("errors")
 
 
 def test_news_are_hits_and_paging_stops_at_the_named_domains_in_the_place_asked_for(run):

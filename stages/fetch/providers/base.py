@@ -33,7 +33,7 @@ from querymill.stages.http.messages import Request as Request
 from querymill.stages.options import not_honoured
 from querymill.stages.records import Failure, Options
 
-_CODE_PATHS = ("tag", "code", "status", "error.code", "error.type")
+_CODE_PATHS = ("tag", "code", "status", "error.code", "error.type", "message-type")
 _SLOW_TYPE_FACTOR = 3  # on the timeout
 
 

@@ -46,11 +46,13 @@ class Crossref(Provider):
         super().__init__(settings)
         self._agent = settings.user_agent()
         self._mailto = "" if "://" in settings.contact else settings.contact
+        # The query is free text, so it is never what fails validation.
+        self.error_rules = [ErrorRule("misconfigured", code="validation-failure", advice="Check `params`.")]
         if not self.keyless:  # a subscriber
             self.profile = replace(self.profile, lowest_rate="3/s", concurrency=16, note="")
             return
         advice = "Crossref has blocked this client. Set `contact` to your email address, and try later."
-        self.error_rules = (ErrorRule("misconfigured", (403,), advice=advice),)
+        self.error_rules.append(ErrorRule("misconfigured", (403,), advice=advice))
         if self._mailto:
             self.profile = replace(self.profile, lowest_rate="3/s", concurrency=3, note="")
 

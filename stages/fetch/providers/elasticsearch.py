@@ -60,6 +60,7 @@ class Elasticsearch(Provider):
         self.error_rules = (
             ErrorRule("misconfigured", code="index_not_found_exception", advice=no_index),
             ErrorRule("misconfigured", code="index_closed_exception", advice=no_index),
+            ErrorRule("misconfigured", says="no handler found for uri", advice="Check base_url."),
             # The search words are only ever a string in the request, so they cannot break its structure.
             ErrorRule("misconfigured", code="parsing_exception", advice=bad_query),
             ErrorRule("misconfigured", code="x_content_parse_exception", advice=bad_query),

@@ -1,0 +1,7 @@
+import pytest
+from support.chains import Runs
+
+
+@pytest.fixture
+def run(tmp_path):
+    return Runs(tmp_path)

@@ -1,0 +1,90 @@
+"""A `custom` API that pages by cursor or by link, through the command."""
+
+import json
+from collections import Counter
+
+import pytest
+from support.chains import KEY, mock
+from support.wires import parameters, sent
+
+TOTAL, SIZE = 7, 2
+
+
+def shop(url, **settings):
+    table = {"kind": "custom", "base_url": f"{url}/shop", "query": {"q": "{query}"}, "page_size": SIZE}
+    return {"shop": table | {"rate": "unlimited"} | settings}
+
+
+def page_of(words, start):
+    """The hits from `start`, and where the next page starts."""
+    numbers = range(start, min(start + SIZE, TOTAL))
+    hits = [{"url": f"https://a.example/{words}/{n}", "offer": {"price": n}} for n in numbers]
+    return {"results": hits}, start + SIZE if start + SIZE < TOTAL else None
+
+
+def urls(read, words="oak"):
+    return [
+        hit["url"].removeprefix(f"https://a.example/{words}/")
+        for hit in read("results")
+        if words in hit["url"]
+    ]
+
+
+def test_a_cursor_keeps_its_type_and_a_stopped_search_goes_on_from_it(run):
+    def answer(_, asked):
+        body, following = page_of(asked["q"], asked["after"][0] if asked["after"] != "*" else 0)
+        return body | {"meta": {"cursor": following and [following, "id"]}}
+
+    settings = {"query": {}, "body": {"q": "{query}", "after": "{cursor}"}, "cursor_path": "meta.cursor"}
+    settings |= {"first_cursor": "*", "extra_fields": {"price": "offer.price", "none": "lacking"}}
+    with mock(lambda *each: (402, {}, {}) if len(seen) == 3 else answer(*each)) as (url, seen):
+        run(["oak"], shop(url, **settings), "-n", 50, code=4)
+        read = run(["oak"], shop(url, **settings), "-n", 50)
+    assert [sent(each)["after"] for each in seen] == ["*", [2, "id"], [4, "id"], [4, "id"], [6, "id"]]
+    assert [json.loads(hit["extra"]) for hit in read("results")] == [
+        {"price": n, "none": None} for n in range(7)
+    ]
+
+
+@pytest.mark.parametrize("place", ["header", "next", "meta.onward"])
+def test_links_are_followed_with_the_key_which_is_never_stored(run, tmp_path, place):
+    def answer(_, asked):
+        body, following = page_of(asked["q"], int(asked.get("from", 0)))
+        link = following and f"?from={following}&q={asked['q']}&token={KEY}&again={KEY}"
+        if place == "header":
+            return 200, body, {"link": f'</first>; rel="first", <{link}>; rel="next"'} if link else {}
+        return body | (
+            {"next": link and f"{url}/shop{link}"} if place == "next" else {"meta": {"onward": link}}
+        )
+
+    settings = {"api_key_env": "TEST_KEY", "query": {"q": "{query}", "token": "{key}"}}
+    with mock(answer) as (url, seen):
+        own = {"next_path": place} if "." in place else {}
+        read = run(["oak", "elm"], shop(url, **settings, **own), "-n", 5)
+    assert urls(read) == urls(read, "elm") == list("01234") and len(seen) == 6
+    for request in seen:
+        asked = parameters(request.url)
+        assert (request.url.count("token="), asked["token"], asked.get("again", KEY)) == (1, KEY, KEY)
+    assert KEY not in repr(read("search_pages"))
+    assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
+
+
+def test_a_link_to_another_origin_or_to_the_same_page_is_not_followed(run):
+    with mock(lambda *_: {}) as (elsewhere, strays):
+
+        def answer(_, asked):
+            link = f"{elsewhere}/shop?q=oak" if asked["q"] == "oak" else "?q=elm&from=0"
+            return page_of(asked["q"], 0)[0] | {"next": link}
+
+        with mock(answer) as (url, seen):
+            read = run(["oak", "elm"], shop(url, api_key_env="TEST_KEY"), "-n", 50)
+    assert not strays and Counter(sent(each)["q"] for each in seen) == {"oak": 1, "elm": 2}
+    (oak,) = (row for row in read("queries") if row["query"] == "oak")
+    assert oak["result_count"] == 2 and "another server" in oak["warnings"][0]
+
+
+def test_hits_without_a_url_stop_the_run_at_the_first_reply(run):
+    with mock(lambda *_: {"results": [{"name": "Oak", "href": "https://a.example/"}]}) as (url, seen):
+        read = run([f"oak {n}" for n in range(50)], shop(url, concurrency=1), code=4)
+    assert len(seen) == 1 and not read("queries")
+    assert 'url = "href"' in run.last.err and "base_url" not in run.last.err
