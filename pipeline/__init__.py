@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     from querymill.api.results import Result
     from querymill.api.running import RunResult, arun, ask, resume, run
     from querymill.api.streaming import stream
-    from querymill.bench.api import benchmark
     from querymill.bench.figures import Scores
+    from querymill.bench.runner import benchmark
     from querymill.runs.accounts import quota
     from querymill.runs.export import export
     from querymill.runs.plan import Plan

@@ -46,6 +46,8 @@ class Score:
     rr: float | None = None
     precision: float | None = None
     cost_per_correct_usd: float | None = None
+    latency_of: str = "query"  # or "batch", where no query was sent alone
+    shortfall: str | None = None  # why it cannot be judged
     intervals: dict[str, tuple[float, float]] = field(default_factory=dict)  # 95%, by the figure's name
 
 
@@ -79,7 +81,7 @@ class Comparison:
 
 @dataclass(slots=True)
 class LoadStep:
-    """A spell at one offered rate. Rates are queries a second."""
+    """A period at one offered rate. Rates are queries a second."""
 
     offered: float
     accepted: float

@@ -1,15 +1,21 @@
-"""Gold answers and gold URLs: reading them from cells, and telling whether a hit has them."""
+"""What counts as right for a query: gold answers, gold URLs and TREC judgements, and how a hit is matched."""
 
 import ast
 import json
 import re
 import unicodedata
 import warnings
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
 from querymill.stages.ask.values import normalised
+from querymill.stages.errors import InputError
+from querymill.stages.records import Row
+from querymill.stages.text import shown
 from querymill.stages.urls import canonical
 
 _LONGEST_LITERAL = 100_000
@@ -23,6 +29,87 @@ _WORD = re.compile(rf"[{_UNSPACED}]|(?:[^ .{_UNSPACED}]|(?<=\d)\.(?=\d))+")
 _BETWEEN_URLS = re.compile(r"""[\s<>"|]+|(?:[,;']+|\]\()(?=https?://)""", re.IGNORECASE)
 _URL = re.compile(r"https?://.+|^www\..+|^[a-z0-9-]+(\.[a-z0-9-]+)*\.[a-z]{2,}/.*", re.IGNORECASE)
 _HOST_ALIAS = re.compile(r"^(?:www|m)\.(?=[^/]+\.)|(?<=\.)m\.(?=wik)")
+_MANY_UNSHARED, _FEW_UNSHARED = 0.1, 2  # of the ids on one side: a share, and a count
+
+
+class Gold(NamedTuple):
+    item: int  # the query's place in the benchmark
+    kind: str  # "answer", "url" or "qrel"
+    name: str  # as it is matched: folded words, a `page_key` or a hit's id
+    grade: int = 1
+    written: str = ""  # as the qrels spell it
+
+
+def from_cells(rows: Sequence[Row], kind: str, column: str) -> list[Gold]:
+    read: Callable[[object], list[str]] = gold_answers if kind == "answer" else gold_urls
+    found = [
+        Gold(item, kind, name)
+        for item, row in enumerate(rows)
+        for name in read(json.loads(row.cells or "{}").get(column))
+    ]
+    if not found:
+        raise InputError(
+            f'The column "{column}" holds no {"answer" if kind == "answer" else "URL"} for any of the '
+            "benchmark's queries. Nothing was sent. Name another column."
+        )
+    return found
+
+
+def from_qrels(rows: Sequence[Row], path: Path, listed: set[str]) -> tuple[list[Gold], list[str]]:
+    """The gold of these rows, and any warning. `listed` has the ids of the whole list."""
+    relevant: dict[str | None, dict[str, tuple[int, str]]] = defaultdict(dict)
+    wanted, judged = {row.id for row in rows}, set[str]()
+    for topic, document, grade in _judgements(path):
+        judged.add(topic)
+        if topic in wanted and grade > 0:
+            relevant[topic][page_key(document) or document] = grade, document
+    unshared = _unshared_ids(path, listed, judged)
+    if not relevant:
+        raise InputError(
+            f"{path}: judges none of the benchmark's queries. Nothing was sent. "
+            "Its first column must hold the ids of the query list."
+        )
+    found = [
+        Gold(item, "qrel", name, *each)
+        for item, row in enumerate(rows)
+        for name, each in relevant[row.id].items()
+    ]
+    return found, unshared
+
+
+def _unshared_ids(path: Path, listed: set[str], judged: set[str]) -> list[str]:
+    """One side may well hold more. Where each lacks many, the ids that match do so by chance."""
+    sides = [(listed, judged, "list's", "qrels"), (judged, listed, "qrels'", "list")]
+    lacking = [
+        f"{len(ids - others):,} of the {whose} {len(ids):,} ids are not in the {where} "
+        f"(such as {shown(min(ids - others))})"
+        for ids, others, whose, where in sides
+        if ids - others
+    ]
+    if all(len(ids - others) > max(_FEW_UNSHARED, _MANY_UNSHARED * len(ids)) for ids, others, *_ in sides):
+        raise InputError(
+            f"{path}: {', and '.join(lacking)}. The two seem to number their queries differently, so hits "
+            "would be judged by other queries' documents. Nothing was sent. Give the list the qrels' ids or, "
+            "if they are right, take the unjudged queries out of it."
+        )
+    return [f"{', and '.join(lacking)}."] if lacking else []
+
+
+def _judgements(path: Path) -> Iterator[tuple[str, str, int]]:
+    """Lines are `query 0 document grade`, or BEIR's `query document grade`. A document is a hit id or URL."""
+    try:
+        with path.open(encoding="utf-8-sig", errors="replace") as file:
+            for number, line in enumerate(file, 1):
+                fields = line.split()
+                if len(fields) in (3, 4) and fields[-1].removeprefix("-").isdecimal() and len(fields[-1]) < 9:
+                    yield fields[0], fields[-2], int(fields[-1])
+                elif fields and number > 1:
+                    raise InputError(
+                        f"{path}:{number}: found {line.strip()[:60]!r}, not `query 0 document grade`. "
+                        "Nothing was sent. Give a TREC qrels file."
+                    )
+    except OSError as error:
+        raise InputError(f"{path}: cannot be read ({error.strerror}). Nothing was sent.") from None
 
 
 def gold_answers(cell: object) -> list[str]:
@@ -79,7 +166,7 @@ def passage(parts: list[str], length: int) -> str:
 
 
 def _parsed(cell: object) -> object:
-    """The list or mapping that a cell spells in JSON or Python, or else the cell."""
+    """The list or mapping that a cell periods in JSON or Python, or else the cell."""
     if isinstance(cell, str) and cell.lstrip()[:1] in ("[", "{") and len(cell) <= _LONGEST_LITERAL:
         for parse in (json.loads, ast.literal_eval):
             with warnings.catch_warnings(action="ignore"), suppress(*_NO_LITERAL):  # odd escapes warn

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from querymill.cli import analyse, ask, bench, export, report, run, sandbox, search, state
+from querymill.cli import analyse, ask, bench, export, run, sandbox, search, state
 from querymill.cli.commands import Command, FolderCommand
 from querymill.cli.output import expendable, fill_closed
 from querymill.stages.errors import QuerymillError
@@ -39,7 +39,7 @@ for command in (
     export.export,
     search.search,
     analyse.sql,
-    report.report,
+    analyse.report,
     bench.bench,
     state.quota,
     state.providers,

@@ -8,7 +8,7 @@ WITH answered AS (
     SELECT provider, total, 'some hits were dropped as repeats, filtered or unusable'
     FROM answered WHERE dropped_hits > 0
 )
-SELECT format('{}, {:,} of {:,} queries: {}.', provider, count(*), total, rtrim(warning, '.'))
+SELECT provider, count(*), total, rtrim(warning, '.')
 FROM said
 GROUP BY provider, total, warning
 QUALIFY row_number() OVER (PARTITION BY provider ORDER BY count(*) DESC, warning) <= 10

@@ -7,6 +7,7 @@ from querymill.sinks.report import markup
 from querymill.sinks.report.charts import colour, load_chart, quality_chart
 from querymill.sinks.report.data import ReportData
 from querymill.sinks.report.markup import Record, legend, note, text
+from querymill.stages.text import percent
 
 
 def render(data: ReportData) -> str:
@@ -38,7 +39,12 @@ def _verdict(bench: Record) -> str:
             "Bars and brackets are 95% intervals. An unanswered query scores 0."
         )
     html += markup.table([_work(each) for each in providers])
-    return html + "".join(map(note, bench["warnings"]))
+    batched = [each["provider"] for each in providers if each.get("latency_of") == "batch"]
+    notes = [f"The latency of {name} is that of a whole batch of queries." for name in batched] + [
+        f"{two['provider']} and {two['other']} have {percent(two['jaccard'])} of their hits in common."
+        for two in bench["overlap"]
+    ]
+    return html + "".join(map(note, notes + bench["warnings"]))
 
 
 def _with_interval(provider: Record, metric: str) -> str:

@@ -3,8 +3,15 @@ from itertools import product
 import numpy as np
 import pytest
 
-from querymill.bench.inference import difference_interval, holm, mean_interval, paired_p, queries_needed
-from querymill.bench.verdict import Marks, compare
+from querymill.bench.verdict import (
+    QueryScores,
+    compare,
+    difference_interval,
+    holm,
+    mean_interval,
+    paired_p,
+    queries_needed,
+)
 
 
 def simulated(random, recalls, queries):
@@ -12,8 +19,8 @@ def simulated(random, recalls, queries):
     marks = {"answer_recall": {}, "mrr": {}}
     for name, recall in zip("abcd", recalls, strict=False):
         found, pending = (random.random(queries) < recall).astype(float), np.zeros(queries, bool)
-        marks["answer_recall"][name] = Marks(found, pending)
-        marks["mrr"][name] = Marks(found / random.integers(1, 4, queries), pending)
+        marks["answer_recall"][name] = QueryScores(found, pending)
+        marks["mrr"][name] = QueryScores(found / random.integers(1, 4, queries), pending)
     return compare(marks)
 
 
@@ -54,8 +61,8 @@ def test_pending_queries_decide_nothing():
     def winner(pending):
         late = np.arange(100) < pending
         marks = {
-            "a": Marks(np.ones(100), np.zeros(100, bool)),
-            "b": Marks(1.0 * (np.arange(100) >= 40), late),
+            "a": QueryScores(np.ones(100), np.zeros(100, bool)),
+            "b": QueryScores(1.0 * (np.arange(100) >= 40), late),
         }
         return compare({"mrr": marks})[0].winner
 

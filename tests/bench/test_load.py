@@ -9,9 +9,8 @@ import pytest
 import trio
 from msgspec.structs import replace
 
-from querymill.bench.heat import HeatLog, open_heat
-from querymill.bench.knee import read_curve
-from querymill.bench.load import Ramp
+from querymill.bench.load import Ramp, read_curve
+from querymill.bench.provider_run import ProviderSink, open_provider_run
 from querymill.config.settings import make_settings
 from querymill.sandbox.settings import SandboxSettings
 from querymill.sandbox.transport import SandboxTransport
@@ -25,14 +24,14 @@ async def climbed(most=5000, ceiling=math.inf, concurrency=64, **server):
     [endpoint], numbers = setup.chain, count()
     endpoint.policy = replace(endpoint.policy, headroom=1)
     transport = SandboxTransport(SandboxSettings(canned=True, **server))
-    log = HeatLog(Mock(), Budget())
+    log = ProviderSink(Mock(), Budget())
 
     async def offer(queries):
         names = [str(next(numbers)) for _ in range(queries)]
         await outbox.send([Query(name, f"query {name}", setup.options, name) for name in names])
 
     ramp = Ramp(log, offer, most, 2, ceiling)
-    async with open_heat(setup, endpoint, log, trio.Event(), transport=transport) as (mill, outbox):
+    async with open_provider_run(setup, endpoint, log, trio.Event(), transport=transport) as (mill, outbox):
         await ramp.climb()
         mill.stop()
     return read_curve(endpoint, ramp), transport.log

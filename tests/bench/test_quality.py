@@ -4,7 +4,7 @@ import pytest
 from support.command import querymill
 from support.servers import missing
 
-from querymill.bench.api import benchmark
+from querymill.bench.runner import benchmark
 
 
 def page(name, content="Nothing here."):
@@ -100,7 +100,49 @@ def test_failed_and_pending_queries_score_nothing(arena):
     figures = [(each["answer_recall"], each["failed"], each["pending"]) for each in ran.json["providers"]]
     assert (ran.code, figures) == (4, [(1, 0, 0), (0.9, 2, 0), (0.25, 0, 15)])
     assert not any(each["winner"] for each in ran.json["comparisons"])
-    assert "2 failed for failing and 15 pending for locked" in ran.json["verdict"]
+    assert ran.json["verdict"].startswith("No verdict: locked answered 5 of 20 queries (")
+    assert "401" in ran.json["verdict"]
+
+
+@pytest.mark.parametrize(
+    ("index", "said"),
+    [
+        (
+            lambda q: 400 if number(q) % 2 else [page("x", "yes")],
+            "No verdict: other answered 10 of 20 queries (",
+        ),
+        (lambda q: [], "No verdict: other had no hit for any query"),
+        (lambda q: 400 if number(q) == 7 else [page("x")], "unanswered queries score 0 (1 failed for other)"),
+    ],
+)
+def test_no_verdict_where_a_provider_answered_too_little(arena, index, said):
+    arena.rows({"query": f"question {n}", "gold": "yes"} for n in range(20))
+    arena.engine("sound", lambda q: [page("x", "yes")])
+    arena.engine("other", index, batch_size=1)
+    found = arena.bench("--gold-answer", "gold", "--json").json
+    assert said in found["verdict"]
+    assert bool(found["comparisons"][0]["winner"]) != said.startswith("No verdict")
+
+
+def test_ids_that_each_side_lacks_are_counted_before_spending(arena, tmp_path):
+    arena.rows({"id": n * 3 // 2, "query": f"topic {n}"} for n in range(1, 61))
+    server, qrels = arena.engine("only", lambda query: []), tmp_path / "qrels"
+    qrels.write_text("".join(f"{n} 0 x 1\n" for n in range(1, 61)))
+    ran = arena.bench("--qrels", qrels, "--queries", "5")
+    assert (ran.code, server.log) == (2, [])
+    assert "20 of the list's 60 ids are not in the qrels" in ran.err and "20 of the qrels' 60 ids" in ran.err
+    qrels.write_text("".join(f"{n} 0 x 1\n" for n in range(1, 200)))
+    ran = arena.bench("--qrels", qrels, "--dry-run")
+    assert ran.code == 0 and "139 of the qrels' 199 ids are not in the list" in ran.err
+
+
+def test_the_verdict_leads_and_each_warning_is_said_once(arena):
+    arena.rows([{"query": "ash", "gold": "tree"}, {"query": "elm", "gold": ""}])
+    arena.engine("only", lambda query: [{"id": 1, "title": "A bush"}])
+    ran = arena.bench("--gold-answer", "gold", "--text-chars", "100000", "--device", "mobile")
+    assert ran.out.startswith("No verdict: no hit of any provider matches the gold")
+    said = ran.out + ran.err
+    assert [said.count(each) for each in ("no gold answer", "no device", "fields.text")] == [1, 1, 1]
 
 
 def test_a_sample_depends_on_its_seed_and_not_on_the_order(arena, tmp_path):

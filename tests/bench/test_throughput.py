@@ -5,7 +5,7 @@ from support.command import querymill
 from support.sandbox import sandbox
 
 from querymill.bench.figures import Score, Scores
-from querymill.cli.bench_tables import show_scores
+from querymill.cli.bench import show_scores
 
 
 def anything(query):
@@ -19,11 +19,21 @@ def test_rates_equal_the_servers_own_counts_and_are_measured_side_by_side(arena)
         arena.engine("single", anything, 0.02, batch_size=1),
     ]
     ran = arena.bench("--json")
+    del servers[0].log[:10]  # those were timed alone
     spans = [(min(start for start, _, _ in each.log), max(end for _, end, _ in each.log)) for each in servers]
     for figures, server, (start, end) in zip(ran.json["providers"], servers, spans, strict=True):
         counted = sum(queries for _, _, queries in server.log) / (end - start)
         assert figures["queries_per_second"] == pytest.approx(counted, rel=0.1)
     assert max(start for start, _ in spans) < min(end for _, end in spans)
+
+
+def test_latency_is_that_of_a_single_query(arena):
+    arena.rows({"query": f"query {n}"} for n in range(60))
+    server = arena.engine("batched", anything, 0.01)
+    [figures] = arena.bench("--json").json["providers"]
+    assert [size for _, _, size in server.log] == [1] * 10 + [50]
+    began, ended, _ = server.log[-1]
+    assert figures["latency_of"] == "query" and figures["p50_ms"] < 1000 * (ended - began)
 
 
 def test_the_caps_hold_and_a_small_sample_has_no_rate(arena):

@@ -17,14 +17,15 @@ from querymill.stages.records import Attempt, Deferral, Outcome, Query
 
 
 @dataclass(slots=True)
-class HeatLog:
+class ProviderSink:
     """The sink of one provider's pipeline."""
 
     session: Session  # of all providers
     budget: Budget  # its own share
     on_landing: Callable[[Attempt], None] = lambda attempt: None
     finished: list[str] = field(default_factory=list)
-    held_up: Deferral | None = None
+    deferral: Deferral | None = None  # the latest reason for which a query stayed pending
+    heard: trio.Event = field(default_factory=trio.Event)  # set by an outcome, or a request that went wrong
 
     @property
     def scope(self) -> str:
@@ -33,25 +34,28 @@ class HeatLog:
     def write(self, table: str, rows: Sequence[Any]) -> bool:
         for attempt in rows if table == "attempts" else ():
             self.on_landing(attempt)
+            if attempt.outcome != "ok" or attempt.empty_query_ids:  # its outcome may wait for other queries
+                self.heard.set()
         return self.session.write(table, rows)
 
     def rows(self, outcomes: list[Outcome]) -> None:
         self.session.rows(outcomes)
+        self.heard.set()
         for outcome in outcomes:
             if not isinstance(outcome.result, Deferral):
                 self.finished.append(outcome.query.query_id)
             elif outcome.result.kind != "stopped":
-                self.held_up = outcome.result
+                self.deferral = outcome.result
 
     def notify(self, message: str) -> None:
         self.session.notify(message)
 
 
 @asynccontextmanager
-async def open_heat(
+async def open_provider_run(
     settings: Settings,
     endpoint: Endpoint,
-    log: HeatLog,
+    sink: ProviderSink,
     stopping: trio.Event,
     canaries: Sequence[tuple[str, Query]] = (),
     transport: httpx.AsyncBaseTransport | None = None,
@@ -66,7 +70,7 @@ async def open_heat(
         mill.stop()
 
     alone = replace(settings, chain=[endpoint], readers=[], direct=True)
-    async with open_mill(alone, log, transport=transport) as mill, trio.open_nursery() as watching:
+    async with open_mill(alone, sink, transport=transport) as mill, trio.open_nursery() as watching:
         for provider, query in canaries:
             if provider == endpoint.name:
                 mill.fetcher.add_canary(provider, query)

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from querymill.bench.relevance import Gold, from_cells, from_qrels
+from querymill.bench.gold import Gold, from_cells, from_qrels
 from querymill.config.endpoints import Endpoint
 from querymill.config.file import ConfigSource
 from querymill.config.settings import Settings, make_settings
@@ -25,12 +25,13 @@ from querymill.stages.urls import as_url
 
 DEFAULT_BUDGET_USD = 5
 QUERIES, QUERIES_FOR_A_LIMIT, QUERIES_UNDER_LOAD = 100, 2000, 5000
+TEXT_CHARS = 500
 REQUESTS_A_QUERY = 2  # the default cap leaves room for retries and 429s
 _UNJUDGED = {"answer": "gold answer", "url": "gold URL", "qrel": "relevant document in the qrels"}
 
 
 @dataclass(frozen=True, slots=True)
-class Terms:
+class BenchOptions:
     """The flags of `querymill bench` that `run` does not have."""
 
     queries: int | None = None
@@ -38,7 +39,7 @@ class Terms:
     gold_answer: str | None = None
     gold_urls: str | None = None
     qrels: Path | None = None
-    text_chars: int = 500
+    text_chars: int = TEXT_CHARS
     sample: bool = False
     seed: int | None = None
     find_limit: bool = False
@@ -60,11 +61,11 @@ class Terms:
         )
 
 
-def bench_settings(config: ConfigSource, keywords: Mapping[str, Any], terms: Terms) -> Settings:
+def bench_settings(config: ConfigSource, keywords: Mapping[str, Any], options: BenchOptions) -> Settings:
     """The settings with a budget, and with nothing that would spare a provider a query."""
     stated = make_settings(config, **keywords)
     table, budget = stated.table, DEFAULT_BUDGET_USD if stated.config.budget is None else stated.config.budget
-    if terms.find_limit or terms.load:  # only a rate that the user has stated is a ceiling
+    if options.find_limit or options.load:  # only a rate that the user has stated is a ceiling
         tables = stated.config.providers
         names = stated.config.chain or tables
         table = table | {"providers": {name: {"rate": "auto"} | tables.get(name, {}) for name in names}}
@@ -77,40 +78,49 @@ def bench_settings(config: ConfigSource, keywords: Mapping[str, Any], terms: Ter
     return settings
 
 
-class Trial:
+class BenchPlan:
     """Takes distinct queries from a list, as many as the caps allow."""
 
-    def __init__(self, settings: Settings, terms: Terms, source: object) -> None:
-        self.settings, self.terms = settings, terms
+    def __init__(self, settings: Settings, options: BenchOptions, source: object) -> None:
+        self.settings, self.options = settings, options
         self.warnings: list[str] = []
         self._passed_over = 0
-        usual = QUERIES_FOR_A_LIMIT if terms.find_limit else QUERIES if terms.compares else QUERIES_UNDER_LOAD
-        count = min(terms.queries or usual, terms.max_requests or terms.queries or usual)
-        named = {"answer": terms.gold_answer, "url": terms.gold_urls}
+        self._ids: set[str] = set()  # of the whole list, if there are qrels to match them
+        usual = (
+            QUERIES_FOR_A_LIMIT if options.find_limit else QUERIES if options.compares else QUERIES_UNDER_LOAD
+        )
+        count = min(options.queries or usual, options.max_requests or options.queries or usual)
+        named = {"answer": options.gold_answer, "url": options.gold_urls}
         columns = {kind: name for kind, name in named.items() if name is not None}
         source = str(files("querymill.queries") / "sample.txt") if source is None else source
         with open_source(source, **settings.reading, needed=[*columns.values()]) as rows:
-            distinct = self._choose(rows, count)
+            listed = iter(rows)
+            distinct = self._choose(listed, count)
+            if options.qrels:
+                self._ids.update(row.id for row in listed if row.id)
             self.description = rows.description
             self.warnings += rows.warnings
         if not distinct:
             raise InputError("The list has no query to benchmark with. Nothing was sent.")
 
-        wanted = list(islice(cycle(distinct), count)) if terms.find_limit else distinct
-        self.rows = self._affordable(wanted, 0) if terms.compares else []  # each is put to each provider
+        wanted = list(islice(cycle(distinct), count)) if options.find_limit else distinct
+        self.rows = self._affordable(wanted, 0) if options.compares else []  # each is put to each provider
         self.load_rows: list[Row] = []  # the most that each is offered under load
-        if terms.load:
-            most = min(QUERIES_UNDER_LOAD, terms.max_requests or QUERIES_UNDER_LOAD) if self.rows else count
+        if options.load:
+            most = min(QUERIES_UNDER_LOAD, options.max_requests or QUERIES_UNDER_LOAD) if self.rows else count
             self.load_rows = self._affordable(list(islice(cycle(distinct), most)), self.cost_usd)
         self.distinct = distinct[: len(self.rows or self.load_rows)]
         pages = max(endpoint.provider.pages(settings.options) for endpoint in settings.chain)
         usual_cap = REQUESTS_A_QUERY * pages * (len(self.rows) + len(self.load_rows))
-        self.max_requests = terms.max_requests or usual_cap
+        self.max_requests = options.max_requests or usual_cap
 
-        self.gold: list[Gold] = from_qrels(self.distinct, terms.qrels) if terms.qrels else []
+        self.gold: list[Gold] = []
+        if options.qrels:
+            self.gold, unshared = from_qrels(self.distinct, options.qrels, self._ids)
+            self.warnings += unshared
         for kind, name in columns.items():
             self.gold += from_cells(self.distinct, kind, rows.needed[name])
-        self.warnings += self._doubts(len(wanted))
+        self.warnings += self._warnings(len(wanted))
 
     @property
     def depth(self) -> int:
@@ -135,22 +145,24 @@ class Trial:
     def cost_at(self, endpoint: Endpoint) -> float:
         return sum(self._price(endpoint, row) for row in (*self.rows, *self.load_rows))
 
-    def _options(self, row: Row) -> Options:
+    def _search_options(self, row: Row) -> Options:
         return msgspec.structs.replace(self.settings.options, **row.options or {})
 
     def _price(self, endpoint: Endpoint, row: Row) -> float:
-        return endpoint.price(row.query, self._options(row)) or 0
+        return endpoint.price(row.query, self._search_options(row)) or 0
 
     def _searches(self, rows: Iterable[Row]) -> Iterator[tuple[str, Row]]:
         for row in rows:
+            if row.id and self.options.qrels:
+                self._ids.add(row.id)
             if row.problem or as_url(row.query):
                 self._passed_over += 1
             else:
-                yield search_key(row.query, self._options(row)), row
+                yield search_key(row.query, self._search_options(row)), row
 
     def _choose(self, rows: Iterable[Row], count: int) -> list[Row]:
         """A sample is the searches with the lowest seeded hashes, so a larger one holds a smaller."""
-        at_random, seed = self.terms.sample or self.terms.seed is not None, self.terms.seed or 0
+        at_random, seed = self.options.sample or self.options.seed is not None, self.options.seed or 0
         chosen: dict[bytes, Row] = {}
         for key, row in self._searches(rows):
             chosen.setdefault(blake2b(f"{seed} {key}".encode(), digest_size=16).digest(), row)
@@ -162,7 +174,7 @@ class Trial:
 
     def _affordable(self, rows: list[Row], promised_usd: float) -> list[Row]:
         budget = self.settings.config.budget or 0
-        for options in set(map(self._options, rows)):
+        for options in set(map(self._search_options, rows)):
             self.settings.require_prices(options)
         totals = accumulate(
             sum(self._price(endpoint, row) for endpoint in self.settings.chain) for row in rows
@@ -170,10 +182,10 @@ class Trial:
         count = sum(1 for _ in takewhile(lambda total: promised_usd + total <= budget + 1e-9, totals))
         if not count:
             what = "leaves nothing for --load" if promised_usd else "does not buy one query from each"
-            raise ConfigError(f"A budget of ${budget:g} {what}. Raise --budget.")
+            raise ConfigError(f"A budget of {money(budget)} {what}. Raise --budget.")
         return rows[:count]
 
-    def _doubts(self, wanted: int) -> Iterator[str]:
+    def _warnings(self, wanted: int) -> Iterator[str]:
         if self._passed_over:
             yield f"{self._passed_over:,} rows are passed over: they are URLs, or cannot be searched."
         if 0 < len(self.rows) < wanted:
@@ -185,6 +197,8 @@ class Trial:
                     f"{len(self.distinct) - judged:,} of {len(self.distinct):,} queries have no {what}, so "
                     "they are left unjudged."
                 )
+        if self.options.text_chars != TEXT_CHARS and self.options.gold_answer is None:
+            yield "--text-chars has no effect without --gold-answer."
         by_account = defaultdict[str, list[str]](list)
         for endpoint in self.settings.chain if self.rows else ():
             by_account[endpoint.keys[0].fingerprint].append(endpoint.name)
