@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 from support.chains import KEY, mock
-from support.wires import parameters, sent
+from support.wires import parameters, read, sent
 
 TOTAL, SIZE = 7, 2
 
@@ -22,10 +22,10 @@ def page_of(words, start):
     return {"results": hits}, start + SIZE if start + SIZE < TOTAL else None
 
 
-def urls(read, words="oak"):
+def urls(table, words="oak"):
     return [
         hit["url"].removeprefix(f"https://a.example/{words}/")
-        for hit in read("results")
+        for hit in table("results")
         if words in hit["url"]
     ]
 
@@ -39,9 +39,9 @@ def test_a_cursor_keeps_its_type_and_a_stopped_search_goes_on_from_it(run):
     settings |= {"first_cursor": "*", "extra_fields": {"price": "offer.price", "none": "lacking"}}
     with mock(lambda *each: (402, {}, {}) if len(seen) == 3 else answer(*each)) as (url, seen):
         run(["oak"], shop(url, **settings), "-n", 50, code=4)
-        read = run(["oak"], shop(url, **settings), "-n", 50)
+        table = run(["oak"], shop(url, **settings), "-n", 50)
     assert [sent(each)["after"] for each in seen] == ["*", [2, "id"], [4, "id"], [4, "id"], [6, "id"]]
-    assert [json.loads(hit["extra"]) for hit in read("results")] == [
+    assert [json.loads(hit["extra"]) for hit in table("results")] == [
         {"price": n, "none": None} for n in range(7)
     ]
 
@@ -60,12 +60,12 @@ def test_links_are_followed_with_the_key_which_is_never_stored(run, tmp_path, pl
     settings = {"api_key_env": "TEST_KEY", "query": {"q": "{query}", "token": "{key}"}}
     with mock(answer) as (url, seen):
         own = {"next_path": place} if "." in place else {}
-        read = run(["oak", "elm"], shop(url, **settings, **own), "-n", 5)
-    assert urls(read) == urls(read, "elm") == list("01234") and len(seen) == 6
+        table = run(["oak", "elm"], shop(url, **settings, **own), "-n", 5)
+    assert urls(table) == urls(table, "elm") == list("01234") and len(seen) == 6
     for request in seen:
         asked = parameters(request.url)
         assert (request.url.count("token="), asked["token"], asked.get("again", KEY)) == (1, KEY, KEY)
-    assert KEY not in repr(read("search_pages"))
+    assert KEY not in repr(table("search_pages"))
     assert not any(KEY.encode() in path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
 
 
@@ -77,14 +77,24 @@ def test_a_link_to_another_origin_or_to_the_same_page_is_not_followed(run):
             return page_of(asked["q"], 0)[0] | {"next": link}
 
         with mock(answer) as (url, seen):
-            read = run(["oak", "elm"], shop(url, api_key_env="TEST_KEY"), "-n", 50)
+            table = run(["oak", "elm"], shop(url, api_key_env="TEST_KEY"), "-n", 50)
     assert not strays and Counter(sent(each)["q"] for each in seen) == {"oak": 1, "elm": 2}
-    (oak,) = (row for row in read("queries") if row["query"] == "oak")
+    (oak,) = (row for row in table("queries") if row["query"] == "oak")
     assert oak["result_count"] == 2 and "another server" in oak["warnings"][0]
+
+
+def test_a_search_that_cannot_go_on_says_why():
+    full = page_of("oak", 0)[0]
+    for settings, body, why in (
+        ({}, full | {"next": "/2"}, "set page_size"),
+        ({"page_size": SIZE}, full, "no link"),
+    ):
+        found = read("custom", body, results="results", fields={}, **settings)
+        assert not found.more and why in found.warnings[0]
 
 
 def test_hits_without_a_url_stop_the_run_at_the_first_reply(run):
     with mock(lambda *_: {"results": [{"name": "Oak", "href": "https://a.example/"}]}) as (url, seen):
-        read = run([f"oak {n}" for n in range(50)], shop(url, concurrency=1), code=4)
-    assert len(seen) == 1 and not read("queries")
+        table = run([f"oak {n}" for n in range(50)], shop(url, concurrency=1), code=4)
+    assert len(seen) == 1 and not table("queries")
     assert 'url = "href"' in run.last.err and "base_url" not in run.last.err

@@ -1,4 +1,10 @@
-"""What each provider says on the wire, written from its documentation and not from our adapters."""
+"""What each provider says on the wire, written from its documentation and not from our adapters.
+
+One search with filters was also sent to a loopback server by both an adapter and its vendor's SDK, and the
+method, path, key header and body compared. exa-py 2.30.0, perplexityai 0.46.1, parallel-web 1.3.7 and
+linkup-sdk 0.24.0 were equal. Against tavily-python 0.8.5 we add `include_published_date`; against youdotcom
+3.6.0 and dataforseo-client 2.1.10 we leave out defaults and nulls; against serpapi 1.2.0 we add `.json`.
+"""
 
 import json
 from collections.abc import Callable

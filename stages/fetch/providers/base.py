@@ -110,7 +110,7 @@ class Found(Struct):
     hits: list[RawHit]
     cost_usd: float | None = None  # where the reply gives it
     more: bool = False  # the provider has, or may have, a next page
-    warnings: Sequence[str] = ()
+    warnings: Sequence[str] = ()  # each a fixed phrase, by which it is counted, then details in brackets
     features: Sequence[RawFeature] = ()
     offered: bool = False  # the reply itself says that there is a next page
     cursor: str | None = None  # what the request for the next page needs from this reply

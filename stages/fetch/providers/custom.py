@@ -36,7 +36,10 @@ from querymill.stages.urls import destination, is_opaque
 _OPTIONS = tuple(name for name, option in OPTIONS.items() if option.otherwise != "done")
 _PAGING = ("page", "page0", "offset", "cursor")
 _PLACEHOLDERS = ("query", "key", "count", *_PAGING, *_OPTIONS)
-_NEXT_PATHS = ("next", "next_url", "links.next", "_links.next.href", "paging.next", "pagination.next")
+_NEXT_PATHS = (
+    *("next", "next_url", "next_page", "nextLink", "@odata.nextLink"),
+    *("links.next", "_links.next.href", "meta.next", "paging.next", "pagination.next"),
+)
 _NEXT_IN_HEADER = re.compile(r"""<([^<>]*)>[^<]*?\brel="?[^",;]*\bnext\b""", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_NAME = re.compile(r"authorization|(^|[-_]|api)(key|token|secret)$", re.IGNORECASE)
@@ -165,24 +168,31 @@ class Custom(Provider):
         return [self._with_next_page(search, reply, data, found) if hits else found]
 
     def _with_next_page(self, search: Search, reply: Reply, data: object, found: Found) -> Found:
-        full = len(found.hits) >= self.per_page(search.options) > 0
         if self.settings.cursor_path:
             value = wire.pick(data, self.settings.cursor_path)
             cursor = wire.encode_json(value).decode() if value else None
-        elif not self._follows_links:
-            return replace(found, more=full)
-        elif not (link := self._next_link(reply, data)):
-            cursor = None
-            if full and not (self._has_had_a_link or search.page) and self.pages(search.options) > 1:
-                found.warnings = [
-                    f"{self.kind} gave a full page and no link to a next; it may have more hits"
-                ]
+        elif self._follows_links:
+            cursor, obstacle = self._link_to_follow(search, reply, data, len(found.hits))
+            wanted = self.count(search.options) - search.page * self.per_page(search.options)
+            if obstacle and len(found.hits) < wanted:
+                found.warnings = [f"{self.kind} may have more hits ({obstacle})"]
         else:
-            self._has_had_a_link = True
-            if not (cursor := self._own_link(search, link)) and self.pages(search.options) > search.page + 1:
-                found.warnings = [f"{self.kind} has its next page on another server, which is not followed"]
+            return replace(found, more=len(found.hits) >= self.per_page(search.options) > 0)
         more = cursor not in (None, search.cursor)
         return replace(found, more=more, offered=more, cursor=cursor if more else None)
+
+    def _link_to_follow(
+        self, search: Search, reply: Reply, data: object, hits: int
+    ) -> tuple[str | None, str]:
+        """The link to the next page; or None, with the reason if that may not be the end of the hits."""
+        if not (link := self._next_link(reply, data)):
+            doubtful = hits == self.page_size and not self._has_had_a_link and not search.page
+            return None, "its page is full, and has no link to a next" if doubtful else ""
+        self._has_had_a_link = True
+        if not self.page_size:
+            return None, "set page_size, and its link to the next page is followed"
+        own = self._own_link(search, link)
+        return own, "" if own else "its next page is on another server, to which nothing is sent"
 
     def _next_link(self, reply: Reply, data: object) -> str | None:
         if own := wire.listed(self.settings.next_path):
@@ -209,8 +219,8 @@ class Custom(Provider):
 
     def _without_results(self, data: object) -> Failure:
         message = wire.no_results(data, self.settings.results)
-        lists = lists_in(data, {"error", "errors", "detail", *(self.beside_hits or ())})
-        if self._has_had_hits or words(data) or not (other := next(lists, None)):
+        lists = lists_in(data, {"error", "errors", "detail", "details", *(self.beside_hits or ())})
+        if self._has_had_hits or wire.pick(data, "error") or not (other := next(lists, None)):
             return Failure("bad_response", message)
         path = shorten(other[0]) or "."
         return Failure("misconfigured", f'{message}. If "{path}" holds the hits, set results = "{path}".')

@@ -5,6 +5,7 @@ from typing import Any
 from urllib.parse import quote
 
 from msgspec import field
+from msgspec.structs import replace
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import declared, wire
@@ -123,3 +124,4 @@ class Elasticsearch(Provider):
 
 class OpenSearch(Elasticsearch):
     kind = "opensearch"
+    profile = replace(Elasticsearch.profile, verified=True)

@@ -50,6 +50,7 @@ class Wikipedia(Provider):
         max_rate="10/min",
         concurrency=3,
         max_concurrency=3,
+        verified=True,
         note="Wikipedia allows 200/min instead of 10/min once `contact` is set to your email address or URL.",
     )
 
