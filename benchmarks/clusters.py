@@ -13,7 +13,7 @@ from pathlib import Path
 
 import duckdb
 
-from querymill.sinks.folder.engine import union
+from querymill.sinks.folder.database import union
 from querymill.sinks.folder.schema import FORMAT_VERSION
 
 # The URL in slot n (0 to 11) of keyword k, and how many clusters that makes. A keyword has ten slots.

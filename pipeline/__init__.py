@@ -14,9 +14,9 @@ if TYPE_CHECKING:
     from querymill.api.streaming import stream
     from querymill.bench.figures import Scores
     from querymill.bench.runner import benchmark
-    from querymill.runs.accounts import quota
     from querymill.runs.export import export
     from querymill.runs.plan import Plan
+    from querymill.runs.quota import quota
     from querymill.runs.status import Status, status
     from querymill.runs.summary import Summary
     from querymill.stages.approval import Action
@@ -88,7 +88,7 @@ _MODULES = {
     "ask": "api.running",
     "benchmark": "bench.api",
     "export": "runs.export",
-    "quota": "runs.accounts",
+    "quota": "runs.quota",
     "report": "api.analysis",
     "resume": "api.running",
     "run": "api.running",

@@ -86,7 +86,7 @@ def status(
     """Say how far a run is, also while it is going."""
     from querymill.cli.wording import status_lines
     from querymill.runs.status import status
-    from querymill.sinks.folder.manifest import latest_snapshot
+    from querymill.sinks.folder.catalog import latest_snapshot
 
     found = status(folder)
     if as_json:

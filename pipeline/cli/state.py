@@ -89,8 +89,7 @@ def _show(rows: list[dict[str, Any]]) -> None:
 
 
 if TYPE_CHECKING:
-    from querymill.runs.accounts import Limit
-    from querymill.runs.usage import DayOfUse, Use
+    from querymill.runs.quota import DayOfUse, Limit, Use
 
 cache = typer.Typer(help="Look at the cache, or clear it.", no_args_is_help=True, rich_markup_mode=None)
 
@@ -103,9 +102,9 @@ def quota(
     as_json: flags.Json = False,
 ) -> None:
     """Show use, projected exhaustion, learned limits and pauses, by account and tenant."""
-    from querymill.runs import accounts
+    from querymill.runs.quota import quota as report_quota
 
-    report = accounts.quota(config, forget=forget)
+    report = report_quota(config, forget=forget)
     if as_json:
         print_json(report)
         return

@@ -20,8 +20,8 @@ from querymill.runs.job import config_of
 from querymill.runs.progress import Tally, Watcher
 from querymill.runs.questions import Fields, Questions, parse_fields
 from querymill.runs.session import Session, StopSignal, offload_for
+from querymill.sinks.folder.catalog import latest_snapshot
 from querymill.sinks.folder.database import connect
-from querymill.sinks.folder.manifest import latest_snapshot
 from querymill.sinks.folder.schema import AnswerRow
 from querymill.sinks.folder.writer import Folder, open_folder, view_folder
 from querymill.stages.ask.evidence import Evidence

@@ -22,8 +22,8 @@ from msgspec import Struct
 
 from querymill.config.file import ConfigSource, config_path, read_config
 from querymill.config.settings import SECRET, Settings, make_settings
+from querymill.sinks.folder.catalog import MANIFEST, latest_snapshot, not_a_run_folder, read_manifest
 from querymill.sinks.folder.database import connect
-from querymill.sinks.folder.manifest import NAME, latest_snapshot, not_a_run_folder, read_manifest
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.cache.settings import Freshness
 from querymill.stages.errors import ConfigError, DamageError, InputError, UsageError, read_error
@@ -125,7 +125,7 @@ def settings_for_resume(
 ) -> tuple[Settings, Path, object]:
     """The settings, the folder and the list to go on with. `queries` and `config` replace the job's own."""
     folder = latest_snapshot(folder)
-    if not (folder / NAME).exists():
+    if not (folder / MANIFEST).exists():
         raise not_a_run_folder(folder)
     job, places = _read_job(folder)
     if not job:
@@ -153,7 +153,7 @@ def settings_for_resume(
 
 def config_of(folder: Path, config: ConfigSource, warn: Callable[[str], None]) -> ConfigSource:
     """The config for `ask`: the one that is given, or else the folder's own, less its search providers."""
-    if not (folder / NAME).exists():
+    if not (folder / MANIFEST).exists():
         raise not_a_run_folder(folder)
     job = _read_job(folder)[0]
     if config is not None or config_path(None) or not job:

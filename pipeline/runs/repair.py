@@ -16,12 +16,19 @@ import pyarrow.compute as pc
 
 from querymill.sinks.folder.catalog import Stamp, editing, withdraw_database
 from querymill.sinks.folder.files import replace_file
+from querymill.sinks.folder.integrity import Damage, Survey
 from querymill.sinks.folder.journal import segment_path
-from querymill.sinks.folder.parts import part_name, parts, read_part, split_name, write_parts
-from querymill.sinks.folder.removal import ROW_TABLES, remove_from_segment
+from querymill.sinks.folder.parts import (
+    ROW_TABLES,
+    part_name,
+    parts,
+    read_part,
+    remove_from_segment,
+    split_name,
+    write_parts,
+)
 from querymill.sinks.folder.schema import SCHEMAS
 from querymill.sinks.folder.segment import is_sound, whole_lines
-from querymill.sinks.folder.survey import Damage, Survey
 from querymill.sinks.folder.writer import settle
 from querymill.stages.text import printable
 from querymill.stages.urls import as_url

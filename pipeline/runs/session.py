@@ -17,7 +17,7 @@ from querymill.runs.answer_table import refresh_answers
 from querymill.runs.progress import ProgressFile, Tally, Watcher
 from querymill.runs.resume import spent_usd
 from querymill.runs.summary import Summary, ThisRun
-from querymill.sinks.folder import database
+from querymill.sinks.folder.duckdb_file import build_database
 from querymill.sinks.folder.parts import convert_all
 from querymill.sinks.folder.schema import RunRow
 from querymill.sinks.folder.writer import Folder, Offload
@@ -134,7 +134,7 @@ class Session:
         except QuerymillError:  # it could not start, and must not cost the folder its database
             with suppress(OSError, StorageError):
                 convert_all(self.folder.path)
-                database.build(self.folder.path)
+                build_database(self.folder.path)
             raise
         self._watcher.progress(self.tally)
         with self.surviving_write_errors():
@@ -191,7 +191,7 @@ class Session:
             self.folder.record_run(self._row)
             if not self._row.command:  # the list may have changed; `ask` has seen to its own
                 refresh_answers(self.folder)
-            database.build(self.folder.path)
+            build_database(self.folder.path)
         summary.stop(self.troubles)
 
     @contextmanager

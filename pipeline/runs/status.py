@@ -13,9 +13,9 @@ import msgspec
 from querymill.runs.answer_table import count_answers
 from querymill.runs.progress import RATE_OVER_S, LiveFigures, read_progress
 from querymill.runs.summary import Summary
+from querymill.sinks.folder.catalog import latest_snapshot, not_a_run_folder, read_manifest
 from querymill.sinks.folder.database import connect, records
-from querymill.sinks.folder.lock import in_use
-from querymill.sinks.folder.manifest import latest_snapshot, not_a_run_folder, read_manifest
+from querymill.sinks.folder.files import in_use
 from querymill.stages.errors import read_error
 from querymill.stages.text import counted
 

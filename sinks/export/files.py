@@ -10,12 +10,12 @@ from pathlib import Path
 from filelock import FileLock
 
 from querymill.sinks.export import origin
-from querymill.sinks.folder import catalog, manifest
+from querymill.sinks.folder.catalog import CATALOG, DATABASE, MANIFEST, read_manifest
 from querymill.sinks.folder.schema import SCHEMAS
 from querymill.sinks.folder.snapshots import snapshots
 from querymill.stages.errors import StorageError, UsageError, cause_of
 
-_RECORD = (*SCHEMAS, "journal", origin.DIRECTORY, catalog.DATABASE, manifest.NAME, catalog.NAME)
+_RECORD = (*SCHEMAS, "journal", origin.DIRECTORY, DATABASE, MANIFEST, CATALOG)
 
 
 def check_output(output: Path, *folders: Path | None) -> None:
@@ -27,7 +27,7 @@ def check_output(output: Path, *folders: Path | None) -> None:
     for folder in map(Path.resolve, runs):
         if target == folder or any(target.is_relative_to(folder / name) for name in _RECORD):
             raise UsageError(f"{output}: is part of the run's own record. Give -o another file.")
-        if _is_list_of(folder.parent if folder.name == catalog.DATABASE else folder, target):
+        if _is_list_of(folder.parent if folder.name == DATABASE else folder, target):
             raise UsageError(
                 f"{output}: is the list that the run read, and would be lost. Give -o another file."
             )
@@ -35,7 +35,7 @@ def check_output(output: Path, *folders: Path | None) -> None:
 
 def _is_list_of(folder: Path, file: Path) -> bool:
     """The manifest has the list's path both in full and from the folder, as either may have been moved."""
-    for path in (manifest.read_manifest(folder) or {}).get("list", ()):
+    for path in (read_manifest(folder) or {}).get("list", ()):
         with suppress(OSError, TypeError, ValueError):
             if file.samefile(folder / path):
                 return True

@@ -1,5 +1,11 @@
-"""`parts.json`: which parts and journal segments a folder should have, and how to know each part."""
+"""The two JSON files that describe a run folder.
 
+The manifest, `querymill.json`, has its format and what it remembers between runs: search options, budget and
+job. The catalog, `parts.json`, lists the parts and journal segments that should be there, with their
+checksums, so that damage is noticed. It also has a spare copy of the manifest.
+"""
+
+import json
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -10,9 +16,52 @@ import msgspec
 from msgspec import Struct
 
 from querymill.sinks.folder.files import replace_file
-from querymill.stages.errors import DamageError
+from querymill.sinks.folder.schema import FORMAT_VERSION
+from querymill.stages.errors import DamageError, UsageError, check_format, read_error
 
-NAME = "parts.json"
+MANIFEST = "querymill.json"
+_DAY = "[0-9][0-9][0-9][0-9]-[0-9][0-9]-[0-9][0-9]"  # a snapshot's name
+
+
+def latest_snapshot(folder: Path) -> Path:
+    """The folder itself, unless it only holds snapshots."""
+    if (folder / MANIFEST).exists():
+        return folder
+    return max((manifest.parent for manifest in folder.glob(f"{_DAY}/{MANIFEST}")), default=folder)
+
+
+def not_a_run_folder(path: Path) -> UsageError:
+    if (latest := latest_snapshot(path)) != path:
+        return UsageError(
+            f'{path}: holds snapshots. Name one, such as {latest}. `sql` and `report` take all: "{path}/*"'
+        )
+    return UsageError(f"{path}: not a run folder. Give the DIR of `querymill run -o DIR`.")
+
+
+def read_manifest(folder: Path) -> dict[str, Any] | None:
+    path = folder / MANIFEST
+    try:
+        manifest: dict[str, Any] = json.loads(path.read_bytes())
+        check_format(folder, manifest["format"], FORMAT_VERSION)
+        if not (isinstance(manifest["id"], str) and isinstance(manifest.get("options", {}), dict)):
+            raise TypeError
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except OSError as error:
+        raise read_error(path, error) from None
+    except (ValueError, LookupError, TypeError, RecursionError):
+        raise DamageError(
+            f"{path}: is damaged. Restore it from a copy, or add --repair to `querymill run`."
+        ) from None
+    return manifest
+
+
+def write_manifest(folder: Path, manifest: dict[str, Any]) -> None:
+    text = json.dumps(manifest | {"format": FORMAT_VERSION}, indent=2)
+    replace_file(folder / MANIFEST, text.encode(), folder / "journal")
+
+
+CATALOG = "parts.json"
 DATABASE = "results.duckdb"
 OLD_DATABASE = "journal/previous.duckdb"  # where it waits, once it is behind the parts, to be added to
 
@@ -52,15 +101,15 @@ class Catalog(Struct, omit_defaults=True):
 
 def read_catalog(folder: Path) -> Catalog:
     try:
-        return msgspec.json.decode((folder / NAME).read_bytes(), type=Catalog)
+        return msgspec.json.decode((folder / CATALOG).read_bytes(), type=Catalog)
     except (FileNotFoundError, msgspec.DecodeError, UnicodeError):
         raise DamageError(
-            f"{folder / NAME}: is missing or damaged. Run the same command with --repair."
+            f"{folder / CATALOG}: is missing or damaged. Run the same command with --repair."
         ) from None
 
 
 def write_catalog(folder: Path, catalog: Catalog) -> None:
-    replace_file(folder / NAME, msgspec.json.encode(catalog), folder / "journal")
+    replace_file(folder / CATALOG, msgspec.json.encode(catalog), folder / "journal")
 
 
 @contextmanager

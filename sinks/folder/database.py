@@ -1,30 +1,30 @@
-"""DuckDB over run folders: views for reading at any time, also while a run writes.
+"""Reading run folders through DuckDB, at any time, also while a run writes.
 
-Every table is read in the shape that `SCHEMAS` gives: what an older folder lacks is empty or null.
+Each table is a view of the parts and of the journal, in the shape that `SCHEMAS` gives: what an older folder
+lacks is empty or null.
 """
 
+import re
 import tempfile
 import uuid
 from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
-from querymill.sinks.folder.catalog import DATABASE as NAME
-from querymill.sinks.folder.catalog import read_catalog
-from querymill.sinks.folder.engine import literal, open_duckdb, parquet, plain, union
-from querymill.sinks.folder.manifest import not_a_run_folder
+from querymill.sinks.folder.catalog import DATABASE, not_a_run_folder, read_catalog
+from querymill.sinks.folder.integrity import is_run_folder, survey
 from querymill.sinks.folder.parts import split_name
-from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
+from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS, TIME
 from querymill.sinks.folder.segment import read_segment
 from querymill.sinks.folder.snapshots import snapshots
-from querymill.sinks.folder.standalone import build
-from querymill.sinks.folder.survey import is_run_folder, survey
 from querymill.stages.errors import check_format, read_error
 from querymill.stages.text import storable
-
-__all__ = ["NAME", "add_tables", "build", "connect", "literal", "records", "select_parts"]
 
 
 def connect(folder: Path, *, small: bool = False) -> duckdb.DuckDBPyConnection:
@@ -78,7 +78,7 @@ def _sources(connection: duckdb.DuckDBPyConnection, folders: dict[str, Path]) ->
     for snapshot, path in folders.items():
         name = literal(storable(snapshot))
         if path.is_file() or not is_run_folder(path):
-            others = _stored(connection, path if path.is_file() else path / NAME)
+            others = _stored(connection, path if path.is_file() else path / DATABASE)
         else:
             found = survey(path)
             found.require_sound()
@@ -118,3 +118,73 @@ def _journaled(connection: duckdb.DuckDBPyConnection, segments: dict[int, bytes]
             connection.register(name := f"journal_{uuid.uuid4().hex}", rows)
             sources.append((table, name))
     return sources
+
+
+_ODD = re.compile(r"[*?\[\\\ud800-\udfff]")
+_SQL_TYPES: dict[pa.DataType, str] = {
+    pa.string(): "VARCHAR",
+    pa.int64(): "BIGINT",
+    pa.float64(): "DOUBLE",
+    pa.bool_(): "BOOLEAN",
+    pa.date32(): "DATE",
+    TIME: "TIMESTAMPTZ",
+}
+
+
+def open_duckdb(path: str, **settings: Any) -> duckdb.DuckDBPyConnection:
+    settings |= {"autoinstall_known_extensions": False, "storage_compatibility_version": "v1.0.0"}
+    connection = duckdb.connect(path, config=settings)
+    with suppress(duckdb.InvalidInputException):  # Jupyter without ipywidgets has no bar, and refuses this
+        connection.execute("SET enable_progress_bar = false")
+    return connection
+
+
+def is_odd(path: Path) -> bool:
+    """Whether DuckDB would read more into a path than is there. No escape works for all of these."""
+    return bool(_ODD.search(path.as_posix()))
+
+
+def plain(path: Path) -> Path:
+    """A path to the same place that DuckDB reads as it is."""
+    path = path.absolute()
+    return Path(_link(path).name, "link") if is_odd(path) else path
+
+
+@cache
+def _link(target: Path) -> "tempfile.TemporaryDirectory[str]":
+    """It lasts as long as the process."""
+    holder = tempfile.TemporaryDirectory(prefix="querymill-")
+    Path(holder.name, "link").symlink_to(target, target.is_dir())
+    return holder
+
+
+def parquet(paths: Iterable[Path], *, mixed: bool = True, filename: bool = False) -> list[str]:
+    """The source that reads these parts, if there are any.
+
+    If they may be of `mixed` formats, each query opens every one of them first.
+    """
+    files = ", ".join(literal(str(plain(path.parents[1]) / path.parent.name / path.name)) for path in paths)
+    options = f"hive_partitioning = false, union_by_name = {mixed}, filename = {filename}"
+    return [f"read_parquet([{files}], {options})"] if files else []
+
+
+def union(table: str, sources: list[str], more: str = "") -> str:
+    """The sources' rows, joined by name to a table of no rows that has every column."""
+    nulls = ", ".join(f'NULL::{_sql_type(field.type)} AS "{field.name}"' for field in SCHEMAS[table])
+    selects = [f"SELECT {nulls} WHERE false", *(f"FROM {source}" for source in sources)]
+    columns = ", ".join(f'"{name}"' for name in SCHEMAS[table].names)
+    return f"SELECT {columns}{more} FROM ({' UNION ALL BY NAME '.join(selects)})"
+
+
+def _sql_type(kind: pa.DataType) -> str:
+    if isinstance(kind, pa.ListType):
+        return f"{_sql_type(kind.value_type)}[]"
+    if isinstance(kind, pa.StructType):
+        fields = ", ".join(f'"{field.name}" {_sql_type(field.type)}' for field in kind)
+        return f"STRUCT({fields})"
+    return _SQL_TYPES[kind]
+
+
+def literal(text: str) -> str:
+    """Text as an SQL string, for the places that take no parameter."""
+    return "'" + text.replace("'", "''") + "'"

@@ -1,20 +1,27 @@
-"""Parquet parts: the record of a run. A part is named after its journal segment and replaced atomically."""
+"""Parquet parts, the record of a run: reading them, adding them, and taking rows out of them.
+
+A part is named after the journal segment that it came from. Each is written under another name, announced in
+the catalog and then renamed, so a reader or a crash never meets half of one.
+"""
 
 import os
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
+from msgspec import Struct
 
 from querymill.sinks.folder.catalog import Catalog, Stamp, editing, withdraw_database, write_catalog
 from querymill.sinks.folder.files import checksum, sync_directory
 from querymill.sinks.folder.journal import segments
 from querymill.sinks.folder.schema import SCHEMAS, columns_of
-from querymill.sinks.folder.segment import carry_over, read_segment
+from querymill.sinks.folder.segment import as_arrow, carry_over, read_segment
 from querymill.stages.errors import DamageError, read_error
 
 # Without a dictionary, so that a part's footer tells how much memory its rows take.
@@ -148,3 +155,77 @@ def convert_all(folder: Path) -> None:
     carry_over(waiting)
     for segment in waiting:
         convert(folder, segment, last=segment == waiting[-1])
+
+
+_GROUP_BYTES = 4 * 2**20
+
+
+class TableDraft:
+    """Streams into one file, which becomes the table's only part in one step. Until then nothing changes."""
+
+    def __init__(self, folder: Path, table: str) -> None:
+        self._folder = folder
+        self._table = table
+        self._path = folder / "scratch" / f"{uuid.uuid4().hex}.parquet"
+        self._file = self._path.open("wb", buffering=0)
+        self._writer = pq.ParquetWriter(
+            self._file, SCHEMAS[table], compression="zstd", use_dictionary=False, write_statistics=False
+        )
+        self._group: list[pa.Table] = []
+        self._group_bytes = 0
+
+    def add(self, rows: Sequence[Struct]) -> None:
+        if not rows:
+            return
+        self._group.append(table := as_arrow(self._table, rows))
+        self._group_bytes += table.get_total_buffer_size()
+        if self._group_bytes > _GROUP_BYTES:
+            self._flush()
+
+    def commit(self) -> None:
+        self._flush()
+        self._writer.close()
+        os.fsync(self._file.fileno())
+        self._file.close()
+        with installing(self._folder, {part_name(self._table, 0): self._path}):
+            pass
+
+    def close(self) -> None:
+        with closing(self._file):
+            self._writer.close()
+
+    def _flush(self) -> None:
+        if self._group_bytes:
+            self._writer.write_table(pa.concat_tables(self._group))
+        self._group, self._group_bytes = [], 0
+
+
+ROW_TABLES = ("results", "features", "errors", "queries")  # a row is in the parts of one number of these
+
+
+def remove_rows(folder: Path, ids: "pa.Array[Any]") -> None:
+    for path in parts(folder, "queries") if len(ids) else ():
+        if _holds(path, "query_id", ids):
+            remove_from_segment(folder, int(path.stem), ids)
+
+
+def remove_from_segment(folder: Path, number: int, ids: "pa.Array[Any]", but: Collection[str] = ()) -> None:
+    """`queries` changes last, so it still leads to whatever is left. Parts named in `but` are passed over."""
+    names = [name for table in ROW_TABLES if (name := part_name(table, number)) not in but]
+    changed = (name for name in names if (folder / name).exists() and _holds(folder / name, "query_id", ids))
+    write_parts(folder, ((name, _without(folder / name, "query_id", ids)) for name in changed))
+
+
+def remove_pages(folder: Path, urls: "pa.Array[Any]") -> None:
+    for path in parts(folder, "pages") if len(urls) else ():
+        if _holds(path, "canonical_url", urls):
+            write_parts(folder, [(f"pages/{path.name}", _without(path, "canonical_url", urls))])
+
+
+def _holds(path: Path, column: str, keys: "pa.Array[Any]") -> bool:
+    return bool(pc.any(pc.is_in(read_part(path, [column])[column], keys)).as_py())
+
+
+def _without(path: Path, column: str, keys: "pa.Array[Any]") -> pa.Table:
+    rows = read_part(path)
+    return rows.filter(pc.invert(pc.is_in(rows[column], keys)))

@@ -2,7 +2,8 @@
 
 The Parquet schema, the journal's JSON and the DuckDB table all derive from that struct. To add a column, add
 a field. To add a table, add a struct and a line in `TABLES`. Older folders show either as null or empty, and
-the next run into one brings its parts up to date.
+the next run into one brings its parts up to date. A release that changes a table raises `FORMAT_VERSION`, so
+that earlier ones refuse its folders.
 """
 
 import zlib

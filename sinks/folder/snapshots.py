@@ -6,7 +6,7 @@ import os
 from pathlib import Path
 
 from querymill.sinks.folder.catalog import DATABASE
-from querymill.sinks.folder.survey import is_run_folder
+from querymill.sinks.folder.integrity import is_run_folder
 from querymill.stages.errors import UsageError
 
 

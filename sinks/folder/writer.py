@@ -16,34 +16,36 @@ import duckdb
 import pyarrow as pa
 import trio
 
-from querymill.sinks.folder import lock
 from querymill.sinks.folder.catalog import (
+    CATALOG,
     DATABASE,
     Catalog,
     editing,
     read_catalog,
+    read_manifest,
     withdraw_database,
     write_catalog,
+    write_manifest,
 )
-from querymill.sinks.folder.draft import TableDraft
-from querymill.sinks.folder.files import sync_directory
+from querymill.sinks.folder.files import LOCK, locked, sync_directory
+from querymill.sinks.folder.integrity import Survey, is_run_folder, survey
 from querymill.sinks.folder.journal import Journal, segment_path, segments
-from querymill.sinks.folder.manifest import read_manifest, write_manifest
 from querymill.sinks.folder.parts import (
+    TableDraft,
     convert,
     convert_all,
     create_tables,
     open_part,
     part_name,
     read_part,
+    remove_pages,
+    remove_rows,
     split_name,
     write_parquet,
     write_parts,
 )
-from querymill.sinks.folder.removal import remove_pages, remove_rows
 from querymill.sinks.folder.schema import FINGERPRINT, FORMAT_VERSION, SCHEMAS, RunRow
 from querymill.sinks.folder.segment import as_arrow
-from querymill.sinks.folder.survey import Survey, is_run_folder, survey
 from querymill.stages.errors import UsageError, write_error
 
 SEGMENT_BYTES = 8 * 2**20
@@ -64,7 +66,7 @@ def open_folder(
     try:
         _check_place(path)
         path.mkdir(parents=True, exist_ok=True)
-        with lock.locked(path):
+        with locked(path):
             found = survey(path, for_writing=True) if is_run_folder(path) else _new(path)
             if not mend:
                 found.require_sound()
@@ -95,8 +97,8 @@ def view_folder(
 def _check_place(path: Path) -> None:
     if path.exists() and not path.is_dir():
         raise UsageError(f"{path}: is a file. Give -o a folder.")
-    if not is_run_folder(path) and not (path / lock.NAME).exists():
-        for name in ("journal", "scratch", "parts.json", DATABASE, *SCHEMAS):
+    if not is_run_folder(path) and not (path / LOCK).exists():
+        for name in ("journal", "scratch", CATALOG, DATABASE, *SCHEMAS):
             if (path / name).exists():
                 raise UsageError(f'{path}: holds "{name}" but is not a run folder. Give -o a new folder.')
 

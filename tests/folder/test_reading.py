@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.folders import row, select, write_run
 
-from querymill.sinks.folder import database, lock, writer
+from querymill.sinks.folder import database, writer
+from querymill.sinks.folder.files import in_use, locked
 from querymill.sinks.folder.parts import convert, scan
 from querymill.sinks.folder.schema import RunRow
 from querymill.stages.errors import StorageError, UsageError
@@ -60,18 +61,18 @@ def test_asking_for_a_writer_never_keeps_one_out(tmp_path):
 
     def ask():
         while not done.is_set():
-            lock.in_use(tmp_path)
+            in_use(tmp_path)
 
-    assert not lock.in_use(tmp_path) and not list(tmp_path.iterdir())
+    assert not in_use(tmp_path) and not list(tmp_path.iterdir())
     with ThreadPoolExecutor() as threads:
         threads.submit(ask)
         try:
             for _ in range(30):
-                with lock.locked(tmp_path):
-                    assert lock.in_use(tmp_path)
+                with locked(tmp_path):
+                    assert in_use(tmp_path)
         finally:
             done.set()
-    with lock.locked(tmp_path), pytest.raises(StorageError, match="another querymill"), lock.locked(tmp_path):
+    with locked(tmp_path), pytest.raises(StorageError, match="another querymill"), locked(tmp_path):
         pass
 
 

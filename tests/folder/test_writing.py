@@ -6,7 +6,9 @@ import duckdb
 import pytest
 from support.folders import attempt, row, select, write_run
 
-from querymill.sinks.folder import database, draft, segment, standalone, writer
+from querymill.sinks.folder import duckdb_file, parts, segment, writer
+from querymill.sinks.folder.catalog import DATABASE
+from querymill.sinks.folder.duckdb_file import build_database
 from querymill.sinks.folder.journal import Journal, segments
 from querymill.sinks.folder.schema import InputRow
 from querymill.stages.records import Failure, Feature, Page, RawReply, ReaderTry
@@ -24,36 +26,36 @@ def replace_inputs(folder, rows):
 
 
 def test_a_table_is_replaced_whole_or_not_at_all(tmp_path, monkeypatch):
-    monkeypatch.setattr(draft, "_GROUP_BYTES", 500)
-    monkeypatch.setattr(standalone, "_LOAD_BYTES", 1500)
+    monkeypatch.setattr(parts, "_GROUP_BYTES", 500)
+    monkeypatch.setattr(duckdb_file, "_LOAD_BYTES", 1500)
     numbers = "SELECT row_number FROM inputs"
     with writer.open_folder(tmp_path) as folder:
         for count in (200, 100):
             replace_inputs(folder, inputs(count))
-            assert not (tmp_path / database.NAME).exists()
-            database.build(tmp_path)
+            assert not (tmp_path / DATABASE).exists()
+            build_database(tmp_path)
         folder.draft("inputs").add(inputs(300))
-    for path in (tmp_path, tmp_path / database.NAME):
+    for path in (tmp_path, tmp_path / DATABASE):
         assert select(path, numbers) == [(number,) for number in range(1, 101)]
 
 
 def test_the_database_follows_a_list_that_grows_changes_and_is_reordered(tmp_path, monkeypatch):
-    monkeypatch.setattr(draft, "_GROUP_BYTES", 500)
-    monkeypatch.setattr(standalone, "_LOAD_BYTES", 1500)
+    monkeypatch.setattr(parts, "_GROUP_BYTES", 500)
+    monkeypatch.setattr(duckdb_file, "_LOAD_BYTES", 1500)
     rows = inputs(210)
     changed = [InputRow(1, "", "new", "query 1"), *rows[1:]]
     with writer.open_folder(tmp_path) as folder:
         for listed in (rows[:3], rows[:5], rows[:200], rows, changed, changed[::-1]):
             replace_inputs(folder, listed)
-            database.build(tmp_path)
-            stored = select(tmp_path / database.NAME, "SELECT row_number, label FROM inputs")
+            build_database(tmp_path)
+            stored = select(tmp_path / DATABASE, "SELECT row_number, label FROM inputs")
             assert stored == [(each.row_number, each.label) for each in listed]
 
 
 def test_the_database_takes_only_new_parts_unless_it_or_an_old_part_has_changed(tmp_path, monkeypatch):
-    loaded, stored = [], tmp_path / database.NAME
+    loaded, stored = [], tmp_path / DATABASE
 
-    def loads(paths, skip, real=standalone._loads):
+    def loads(paths, skip, real=duckdb_file._loads):
         loaded.extend(int(path.stem) for path in paths if path.parent.name == "queries")
         return real(paths, skip)
 
@@ -65,10 +67,10 @@ def test_the_database_takes_only_new_parts_unless_it_or_an_old_part_has_changed(
     empty = row("e", "ash", "")
     empty.result.features = [Feature("related_search", 1, "ashes")]
     write_run(tmp_path, [empty, row("f", "elm", Failure("server", "down"))])
-    monkeypatch.setattr(standalone, "_loads", loads)
+    monkeypatch.setattr(duckdb_file, "_loads", loads)
     with duckdb.connect(stored, read_only=True) as reader:
         with writer.open_folder(tmp_path):
-            database.build(tmp_path)
+            build_database(tmp_path)
         assert reader.sql("SELECT count(*) FROM queries").fetchall() == [(2,)]
     assert add(2) == ("ef2", [2])
     with duckdb.connect(stored) as meddler:
@@ -87,9 +89,9 @@ def test_a_failed_build_leaves_no_database_under_its_name(tmp_path, monkeypatch)
 
     write_run(tmp_path, [row("1", "ash", "x.org/1")])
     with monkeypatch.context() as patch, pytest.raises(Exception, match="Free some disk space"):
-        patch.setattr(standalone, "_loads", full)
+        patch.setattr(duckdb_file, "_loads", full)
         write_run(tmp_path, [row("2", "elm", "x.org/1")], run_id="second")
-    assert not (tmp_path / database.NAME).exists()
+    assert not (tmp_path / DATABASE).exists()
 
 
 def test_no_segment_grows_with_the_batch(tmp_path, monkeypatch):

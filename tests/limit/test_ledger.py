@@ -14,7 +14,7 @@ from support.command import querymill
 from support.servers import free_port, program, serving
 from support.virtual import Providers, error, hits, mill, statuses
 
-from querymill.runs.accounts import quota
+from querymill.runs.quota import quota
 from querymill.stages.errors import DamageError, UsageError
 from querymill.stages.limit.account import Account, Batching, Claim, Key, decode_usage
 from querymill.stages.limit.quota import Quota, Rules

@@ -11,6 +11,7 @@ from querymill.runs.progress import Watcher
 from querymill.runs.run import Run
 from querymill.sinks import sql
 from querymill.sinks.folder import database
+from querymill.sinks.folder.duckdb_file import build_database
 from querymill.sinks.folder.parts import convert_all
 from querymill.sinks.folder.schema import RunRow
 from querymill.sinks.folder.writer import open_folder
@@ -142,7 +143,7 @@ def write_run(path, rows=(), attempts=(), *, ended=True, pending=0, run_id="firs
             run.ended_at, run.summary = run.started_at, json.dumps({"queries_pending": pending})
             folder.record_run(run)
             if built:
-                database.build(path)
+                build_database(path)
     return path
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from querymill.sinks.folder import catalog, manifest
-from querymill.sinks.folder.catalog import Catalog, Stamp, read_catalog
+from querymill.sinks.folder.catalog import CATALOG, MANIFEST, Catalog, Stamp, read_catalog, read_manifest
 from querymill.sinks.folder.files import checksum
 from querymill.sinks.folder.journal import segment_path, segments
 from querymill.sinks.folder.migrations import has_catalog
@@ -61,7 +60,7 @@ class Survey:
 def is_run_folder(folder: Path) -> bool:
     """Also one that has lost its manifest."""
     try:
-        if (folder / manifest.NAME).exists():
+        if (folder / MANIFEST).exists():
             return True
         with suppress(DamageError, NotADirectoryError):
             return bool(read_catalog(folder).parts)
@@ -90,7 +89,7 @@ def survey(folder: Path, *, for_writing: bool = False) -> Survey:
 def _changes(folder: Path) -> list[object]:
     """Something that differs whenever a writer has moved on."""
     marks: list[object] = [_listed(folder), segments(folder / "journal")]
-    for name in (catalog.NAME, manifest.NAME):
+    for name in (CATALOG, MANIFEST):
         with suppress(FileNotFoundError):
             marks.append((folder / name).read_bytes())
     return marks
@@ -127,9 +126,9 @@ def _look(folder: Path, for_writing: bool) -> Survey:
             known = read_catalog(folder)
         except DamageError:
             if facts:
-                damage.append(Damage(catalog.NAME, "catalog", "is missing or cannot be read"))
+                damage.append(Damage(CATALOG, "catalog", "is missing or cannot be read"))
     if known and facts and known.manifest.get("id") != facts["id"]:
-        damage.append(Damage(manifest.NAME, "manifest", FOREIGN))
+        damage.append(Damage(MANIFEST, "manifest", FOREIGN))
     elif known and facts:
         known.manifest = facts
     found = Survey(
@@ -148,12 +147,12 @@ def _look(folder: Path, for_writing: bool) -> Survey:
 
 def _manifest(folder: Path, damage: list[Damage]) -> dict[str, Any] | None:
     try:
-        if facts := manifest.read_manifest(folder):
+        if facts := read_manifest(folder):
             return facts
         problem = MISSING
     except DamageError:
         problem = "cannot be read"
-    damage.append(Damage(manifest.NAME, "manifest", problem))
+    damage.append(Damage(MANIFEST, "manifest", problem))
     return None
 
 

@@ -15,7 +15,7 @@ from querymill.sinks.folder.catalog import (
     read_catalog,
     withdraw_database,
 )
-from querymill.sinks.folder.engine import is_odd, open_duckdb, parquet, union
+from querymill.sinks.folder.database import is_odd, open_duckdb, parquet, union
 from querymill.sinks.folder.files import checksum
 from querymill.sinks.folder.parts import open_part, split_name
 from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
@@ -24,7 +24,7 @@ _MEMORY_LIMITS = ("128MB", "512MB", "4GB")  # single values of many megabytes ne
 _LOAD_BYTES = 20 * 2**20
 
 
-def build(folder: Path) -> None:
+def build_database(folder: Path) -> None:
     """Bring `results.duckdb` level with the parts. A table is written again only if a part of it changed."""
     withdraw_database(folder)
     finished = folder / "scratch" / DATABASE
