@@ -64,7 +64,7 @@ def _plan_lines(plan: "AskPlan") -> list[str]:
     counts = [
         (done, "that need no request"),
         (plan.cached, "in the cache"),
-        (plan.not_searched, "whose searches are not done"),
+        (plan.not_searched, "whose searches or pages are not done"),
         (plan.beyond_limit, "beyond --limit"),
     ]
     rows = [
@@ -99,7 +99,8 @@ def _summary_lines(s: "AskSummary", out: Path) -> list[str]:
     if s.rows_beyond_limit:
         steps += [f"Leave out --limit to do the other {s.rows_beyond_limit:,}. These answers are reused."]
     if s.exit_code >= 4:
-        steps += ["Run the same command again to finish. Nothing that is recorded is bought again."]
+        more = " with a higher --budget" * ("budget" in s.pending_kinds)
+        steps += [f"To finish, buying nothing twice, give the same command again{more}."]
     if s.failures:
         steps += ["Add --retry-failed to ask again where it failed."]
     if any(counts.keys() & {"unsupported", "not_found"} for counts in s.answers.values()):

@@ -15,9 +15,9 @@ from duckdb import DuckDBPyConnection
 from querymill.sinks.export.columns import ColumnType
 from querymill.sinks.export.listing import AddedColumns, ListedRow
 from querymill.sinks.folder.database import connect
+from querymill.sinks.folder.parts import parts, read_part
 from querymill.sinks.folder.schema import AnswerRow
 from querymill.sinks.folder.writer import Folder
-from querymill.stages.research.prose import without_markup
 
 _CURRENT = "(\n{}\n)".format(files("querymill.queries").joinpath("ask/current.sql").read_text("utf-8"))
 _STATUS = "coalesce(finding.status, 'pending')"
@@ -44,12 +44,12 @@ def current_rows(db: DuckDBPyConnection) -> Iterator[list[AnswerRow]]:
 
 
 def refresh_answers(folder: Folder) -> None:
-    with connect(folder.path, small=True) as db:
-        if db.execute(_FIELDS).fetchall():
-            draft = folder.draft("answers")
+    if any(read_part(path, ["position"]).num_rows for path in parts(folder.path, "answers")):
+        draft = folder.draft("answers")
+        with connect(folder.path, small=True) as db:
             for rows in current_rows(db):
                 draft.add(rows)
-            draft.commit()
+        draft.commit()
 
 
 def count_answers(db: DuckDBPyConnection) -> dict[str, dict[str, int]]:
@@ -66,6 +66,8 @@ def answer_columns(db: DuckDBPyConnection) -> list[AddedColumns]:
 
 
 def _columns(name: str, kind: str, quoted: bool, position: int) -> AddedColumns:
+    from querymill.stages.research.prose import without_markup  # `status` has no time for it
+
     column, parse = _EXPORTED.get(kind, ("text", str))
     types: dict[str, ColumnType] = {name: column, f"{name}_status": "text", f"{name}_quote": "text"}
     types[f"{name}_source"] = "url"

@@ -33,7 +33,10 @@ from querymill.stages.pages.content import count_tokens
 from querymill.stages.records import Progress
 
 _USUAL_TOKENS_A_FIELD = 60  # a value and a sentence, in JSON
-_FAILURES = "SELECT reason, count(*) FROM answers WHERE status = 'failed' AND field IN ? GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3"
+_FAILURES = """
+SELECT reason, count(*) FROM answers WHERE status = 'failed' AND field IN ?
+GROUP BY 1 ORDER BY 2 DESC, 1 LIMIT 3
+"""
 _PENDING_IN_TRIAL = """
 SELECT count(DISTINCT row_number) FROM answers WHERE status = 'pending' AND field IN ? AND row_number <= ?
 """
@@ -71,6 +74,7 @@ class AskSummary:
     rows_beyond_limit: int
     failures: dict[str, int]  # the commonest reasons
     pending_reasons: list[str]
+    pending_kinds: list[str]  # the same in fixed words, such as "budget"
     interrupted: bool
     stopped: bool  # for a reason outside the rows, such as a full disk
     simulated: bool
@@ -87,6 +91,8 @@ class AskSummary:
 
 
 class Ask:
+    """`confirm` is shown the plan. `transport` and `clock` are for tests, as with a `Run`."""
+
     def __init__(
         self,
         out: Path,
@@ -128,19 +134,15 @@ class Ask:
             cache = hold(open_cache(settings, self._notify)) if settings.model else None
             questions = hold(closing(Questions(self.fields, settings, cache)))
             draft, names = folder.draft("answers"), {each.name for each in self.fields}
-            with connect(folder.path, small=True) as db:
+            with connect(folder.path) as db:
+                db.execute("SET threads = 1")  # each would hold a batch of whole pages
                 questions.load(db, str(self.out))
                 for rows in current_rows(db):
                     draft.add([row for row in rows if row.field not in names])
             plan = self._plan(questions, draft.add)
             if (budget := settings.config.budget) is not None:
+                _require_price(plan)
                 plan.budget_left_usd = max(0.0, budget - resume.spent_usd(folder))
-                if plan.cost_usd is None:
-                    raise ConfigError(
-                        f"The folder has a budget, but the price of {plan.model} is not known. Nothing was sent. "
-                        f'Under [models."{plan.model}"], set price = {{ input = 0.15, output = 0.60 }} to its USD '
-                        "for a million tokens; or lift the budget with --budget none."
-                    )
             if dry_run or not self._confirm(plan):
                 return plan
             self.sending = True
@@ -151,6 +153,7 @@ class Ask:
             return self._summarise(session, folder, plan)
 
     def _plan(self, questions: Questions, keep: Callable[[Sequence[AnswerRow]], None]) -> AskPlan:
+        """Go through the rows once, and give `keep` their answers, pending as yet."""
         chat, model = questions.chat, self.settings.model
         plan = AskPlan(model.name if model else None, [each.name for each in self.fields])
         most, some = 0.0, list[AnswerRow]()
@@ -212,7 +215,7 @@ class Ask:
             failures = dict(db.execute(_FAILURES, [plan.fields]).fetchall())
         if plan.not_searched:
             ending.pending_reasons.append(
-                "Some rows' searches are not done. Finish them with `querymill resume`."
+                "Some rows' searches or pages are not done. Finish them with `querymill resume`."
             )
         ending.stopped = bool(pending)
         session.finish(ending)
@@ -225,8 +228,18 @@ class Ask:
             rows_beyond_limit=plan.beyond_limit,
             failures=failures,
             pending_reasons=ending.pending_reasons,
+            pending_kinds=ending.pending_kinds,
             interrupted=self.interrupted,
             stopped=bool(session.troubles),
             simulated=bool(self.settings.model and self.settings.model.simulated),
             duration_s=ending.duration_s,
+        )
+
+
+def _require_price(plan: AskPlan) -> None:
+    if plan.cost_usd is None:
+        raise ConfigError(
+            f"There is a budget, but the price of {plan.model} is not known. Nothing was sent. Under "
+            f'[models."{plan.model}"], set price = {{ input = 0.15, output = 0.60 }} to its USD for a '
+            "million tokens; or lift the budget with --budget none."
         )

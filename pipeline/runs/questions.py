@@ -18,7 +18,7 @@ from msgspec.structs import replace
 
 from querymill.config.settings import Settings
 from querymill.sinks.export.columns import read_cells
-from querymill.sinks.export.listing import AddedColumns, ListedRow, Listing
+from querymill.sinks.export.listing import AddedColumns, ExportedSearch, ListedRow, Listing
 from querymill.sinks.export.origin import Origin
 from querymill.sinks.folder.schema import AnswerRow
 from querymill.sources.columns import locate
@@ -44,7 +44,12 @@ SELECT query_id, url, concat_ws(chr(10), title, text) FROM features
 WHERE kind NOT IN ('ad', 'related_search', 'corrected_query')
 """
 _REPLIES = """
-SELECT key, arg_max(status, finished_at), arg_max(evidence_tokens, finished_at) FROM model_replies GROUP BY key
+SELECT key, arg_max(status, finished_at), arg_max(evidence_tokens, finished_at)
+FROM model_replies GROUP BY key
+"""
+_PAGES_WANTED = """
+SELECT coalesce((settings ->> '$.pages.top')::INTEGER, 0) FROM runs WHERE command IS NULL
+ORDER BY started_at DESC LIMIT 1
 """
 _POSITIONS = "SELECT DISTINCT field, position FROM answers"
 
@@ -70,7 +75,7 @@ class RowQuestions(NamedTuple):
     answers: list[AnswerRow]  # one for each field, pending where it has a key
     task: Task
     beyond_limit: bool
-    searched: bool  # none of its searches is pending
+    searched: bool  # none of its searches or pages is pending
 
 
 class Questions:
@@ -93,6 +98,7 @@ class Questions:
                 f"{name}: has no record of its list, so there are no rows to ask about. Nothing was sent. "
                 "Give its `querymill run` command again, which buys nothing twice."
             )
+        (self._pages,) = db.execute(_PAGES_WANTED).fetchone() or (0,)
         names = list(listing.columns)
         wanted = [field.column for template in self._templates for field in template.fields]
         found = locate(
@@ -124,13 +130,20 @@ class Questions:
             parts = list(group)  # one for each combination of --each
             searches = [search for part in parts for search in part.searches]
             task = Task(searches[0].query_id, _evidence(parts))
-            searched = all(search.status != "pending" for search in searches)
+            searched = all(map(self._is_done, searches))
             beyond = limit is not None and count >= limit
             answers = list(self._answers(parts[0], task.evidence, searched))
             for field, answer in zip(self._fields, answers, strict=True):
                 if answer.key and not beyond:
                     self._add(task, answer.key, replace(field, question=answer.question))
             yield RowQuestions(answers, task, beyond, searched)
+
+    def _is_done(self, search: ExportedSearch) -> bool:
+        """To ask before its pages are in would be to pay twice."""
+        pages = search.hits[: self._pages]
+        return search.status != "pending" and all(
+            hit.text_source == "page" or hit.page_error for hit in pages
+        )
 
     def _answers(self, row: ListedRow, evidence: Evidence, searched: bool) -> Iterator[AnswerRow]:
         stored: Any = row.added[1][0][0]
@@ -145,11 +158,15 @@ class Questions:
                     texts.append(field_text(part, row.cells.get(column) if column else evidence.queries[0]))
                 question = " ".join(template.fill(texts).split())
             except ValueError as error:
-                finding = Finding("failed", reason=f"The cell {shown(part.column)} {error}")
+                finding = Finding(
+                    "failed", reason=f"The cell {shown(part.column)} {error}. Correct the list."
+                )
             if question is not None and not searched:
-                finding.reason = "Its searches are not all done."
+                finding.reason = "Its searches or pages are not all done."
             elif question is not None and not evidence.texts:
-                finding = Finding("not_found", reason="The row has no text.")
+                finding = Finding(
+                    "not_found", reason="The row has no text: its searches were empty or failed."
+                )
             yield AnswerRow(
                 row_number=row.number,
                 query_id=row.searches[0].query_id,

@@ -55,6 +55,7 @@ def complete(body: ChatBody) -> dict[str, Any]:
 
 def _answer(form: str, question: str, lines: list[tuple[str, str]]) -> dict[str, object]:
     asked = set(terms(question))
+    lines = [line for line in lines if len(line[1].split()) > 2]  # a title states nothing
     shared = {line: len(asked.intersection(terms(line[1]))) for line in lines}
     for url, sentence in sorted(filter(shared.get, lines), key=lambda line: -shared[line]):
         if (value := _value(form, url, sentence)) is not None:

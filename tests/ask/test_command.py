@@ -171,6 +171,19 @@ def test_each_type_comes_back_as_itself(world, tmp_path):
     assert "f5" in (out / "report.html").read_text(encoding="utf-8")
 
 
+def test_a_row_waits_for_its_pages(world, tmp_path):
+    # The guard refuses this hit's page without a request, which counts as having tried it.
+    world.url_of = lambda n: f"{world.url}/{n}"
+    out = world.search(tmp_path, [3, 4], "paged")
+    world.search(tmp_path, [3, 4], "paged", "--pages", 1, "--limit", 1)
+    ran = ask(out)
+    assert (ran.code, ran.json["answers"], world.log) == (
+        4,
+        {"founded": {"ok": 1, "pending": 1}},
+        [(3, ["founded"])],
+    )
+
+
 def test_with_no_model_each_query_is_answered_by_quotation(world, tmp_path):
     out = world.search(tmp_path, [7, 0])
     assert querymill("ask", out).code == 0

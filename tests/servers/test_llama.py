@@ -45,7 +45,6 @@ def test_the_protocol_works_and_every_value_in_a_cell_is_borne_out(tmp_path):
         ran = querymill("ask", out, "--model", "local", "-c", config, *fields, "--json")
     assert (ran.code, ran.json["requests"]) == (3, 4), ran.err
     rows = parquet(out, "SELECT row_number, status, value, quote, url, reason, cost_usd FROM {answers}")
-    print(*rows, sep="\n")
     assert any(status != "failed" for _, status, *_ in rows)  # so the schema was followed
     for n, status, value, quote, source, reason, cost_usd in rows:
         assert ("too long" in (reason or "")) == (n == 4) == (cost_usd == 0)

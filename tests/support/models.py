@@ -39,7 +39,7 @@ class World:
     def __init__(self):
         self.log, self.bodies = [], []
         self.reply = lambda n, fields: completion(truth(n, fields))
-        self.text = sentence
+        self.text, self.url_of = sentence, "https://firm{}.test/about".format
 
     def respond(self, path, body):
         if path != "/search":
@@ -48,7 +48,7 @@ class World:
             reply = self.reply(*asked(body))
             return reply if isinstance(reply, tuple) else (200, reply)
         n = int(number[0]) if (number := re.search(r"\d+", body["query"])) else 1
-        hit = {"url": f"https://firm{n}.test/about", "title": f"Firm {n}", "highlights": [self.text(n)]}
+        hit = {"url": self.url_of(n), "title": f"Firm {n}", "highlights": [self.text(n)]}
         return 200, {"results": [hit] if n else []}
 
     @contextmanager
@@ -92,12 +92,12 @@ class World:
         path.write_text(f"[providers.main]\n{search}\n[models.local]\n{lines}")
         return path
 
-    def search(self, directory, firms, out="out"):
+    def search(self, directory, firms, out="out", *more):
         """Search a sheet of these firms into a folder."""
         (directory / "firms.csv").write_text("Company,Note\n" + "".join(f"Firm {n},x\n" for n in firms))
         config = self.config(directory / "config.toml")
         ran = querymill(
-            "run", directory / "firms.csv", "-o", directory / out, "-c", config, "--query", "{Company}"
+            "run", directory / "firms.csv", "-o", directory / out, "-c", config, "--query", "{Company}", *more
         )
-        assert ran.code == 0, ran.err
+        assert ran.code in (0, 3), ran.err
         return directory / out
