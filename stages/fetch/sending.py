@@ -22,7 +22,7 @@ from querymill.stages.fetch.bottleneck import Cause, Workload
 from querymill.stages.fetch.jobs import CANARY, NEUTRAL, Job
 from querymill.stages.fetch.providers.base import Found, Provider, Search
 from querymill.stages.fetch.providers.queues import Receipt, queue_of
-from querymill.stages.fetch.providers.replies import build_request, read_reply
+from querymill.stages.fetch.providers.replies import UNREADABLE, build_request, read_reply
 from querymill.stages.fetch.retry import RetrySettings
 from querymill.stages.fetch.tickets import journaled
 from querymill.stages.http.connections import Connections
@@ -131,7 +131,7 @@ async def send(
         reply.headers = {**reply.headers, "link": redact(link, secret, 8)}
     try:
         result = read(request, reply)
-    except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError) as error:
+    except UNREADABLE as error:
         detail = f"it has no {error}" if isinstance(error, KeyError) else error
         why = f"HTTP {reply.status}, but not a reply of {provider.kind}'s: {detail}"
         return Exchange(Failure("bad_response", why), reply, possibly_billed=succeeded)

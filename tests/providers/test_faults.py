@@ -144,6 +144,12 @@ def test_a_field_that_dataforseo_refuses_is_traced_to_its_option(field, options,
     assert (failure.kind, failure.option) == ("misconfigured", option)
 
 
+def test_a_value_is_blamed_only_where_the_message_surely_quotes_it():
+    asked = search("tea", location="Atlantis", language="no", device="mobile")
+    for said, option in (("Atlantis is nowhere", "location"), ("There is no mobile server free", "")):
+        assert read("serpapi", {"error": said}, 400, asked).option == option
+
+
 def test_a_batch_is_not_blamed_for_a_value_that_only_some_of_it_has():
     serper, refusal = adapter("serper"), reply({"message": "Invalid location"}, 400)
     for places, expected in (("AA", ("misconfigured", "location")), ("AB", ("rejected", ""))):

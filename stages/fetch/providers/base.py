@@ -191,9 +191,8 @@ class Provider(ABC):
 
     def timeout(self, search: Search, usual_s: float) -> float:
         """How long to wait for the reply, where an ordinary request gets `usual_s`."""
-        return usual_s * (
-            _SLOW_TYPE_FACTOR if str(self.search_type(search.options)) in self.slow_types else 1
-        )
+        slow = str(self.search_type(search.options)) in self.slow_types
+        return usual_s * _SLOW_TYPE_FACTOR if slow else usual_s
 
     def pages(self, options: Options) -> int:
         """The most pages that a search with these options takes."""
@@ -293,10 +292,8 @@ class Provider(ABC):
         if 300 <= reply.status < 400:
             target = shorten(reply.headers.get("location", "nowhere").partition("?")[0])
             return Failure("rejected", f"HTTP {reply.status}: a redirect to {target}. Check base_url")
-        error = error_body(reply.body)
-        failure = self.explained(
-            by_status(reply.status, describe(reply.status, reply.body)), reply.status, error
-        )
+        usual, error = by_status(reply.status, describe(reply.status, reply.body)), error_body(reply.body)
+        failure = self.explained(usual, reply.status, error)
         return replace(failure, retry_after=wire.amount(wire.pick(error, "retryAfter")))
 
     def explained(self, failure: Failure, status: int = 200, error: object = None) -> Failure:

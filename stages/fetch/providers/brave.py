@@ -4,14 +4,7 @@ import re
 from collections.abc import Sequence
 
 from querymill.stages.fetch.providers import fitting, wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import ErrorRule
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists, without
 from querymill.stages.fetch.providers.wire import FeatureBlock

@@ -8,15 +8,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import fitting, wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    RawFeature,
-    RawHit,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, RawFeature, RawHit, Reply, Request, Search
 from querymill.stages.fetch.providers.batches import by_echo
 from querymill.stages.fetch.providers.failures import error_body, words
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, without

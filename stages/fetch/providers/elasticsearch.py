@@ -9,15 +9,7 @@ from msgspec.structs import replace
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import declared, wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    RawHit,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import ErrorRule, by_status, words
 from querymill.stages.records import Failure
 from querymill.stages.text import load_json

@@ -5,14 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import ErrorRule, page_failure, words
 from querymill.stages.fetch.providers.fitting import Conflict, SiteLists, without
 from querymill.stages.records import Failure, FailureKind, Options

@@ -6,15 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import fitting, wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    RawHit,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import ErrorRule, error_body, page_failure, words
 from querymill.stages.fetch.providers.fitting import SiteLists
 from querymill.stages.fetch.providers.wire import FeatureBlock

@@ -3,15 +3,7 @@
 from collections.abc import Sequence
 
 from querymill.stages.fetch.providers import fitting, wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    RawHit,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import ErrorRule, error_body
 from querymill.stages.text import load_json
 

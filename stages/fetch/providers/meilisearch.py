@@ -6,15 +6,7 @@ from urllib.parse import quote
 
 from querymill.stages.errors import ConfigError
 from querymill.stages.fetch.providers import declared, wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    RawHit,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
 from querymill.stages.fetch.providers.batches import by_echo
 from querymill.stages.fetch.providers.failures import ErrorRule
 from querymill.stages.records import Failure

@@ -3,14 +3,7 @@
 from collections.abc import Sequence
 
 from querymill.stages.fetch.providers import fitting, wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import ErrorRule
 from querymill.stages.fetch.providers.fitting import SiteLists
 from querymill.stages.text import load_json

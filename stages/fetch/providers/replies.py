@@ -266,8 +266,9 @@ def _mention(name: str, said: str) -> re.Match[str] | None:
 def _quotes(value: object, said: str) -> bool:
     """A value that could be a word of the message, such as the code "no", counts only in quotation marks."""
     for text in value if isinstance(value, tuple) else [value] if isinstance(value, str) else ():
-        pattern = r"""[`"']{0}[`"']""" if text.isalnum() else r"(?<!\w){0}(?!\w)"
-        if re.search(pattern.format(re.escape(text)), said, re.IGNORECASE):
+        plain_word = len(text) <= 3 or (text.isalpha() and text.islower())
+        pattern = r"""[`"']{0}[`"']""" if plain_word else r"(?<!\w){0}(?!\w)"
+        if re.search(pattern.format(re.escape(text)), said, re.IGNORECASE if plain_word else 0):
             return True
     return False
 

@@ -6,13 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Reply, Request, Search
 from querymill.stages.fetch.providers.batches import by_echo, in_place
 from querymill.stages.fetch.providers.failures import ErrorRule, by_status, words
 from querymill.stages.fetch.providers.google import GoogleService

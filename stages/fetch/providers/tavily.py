@@ -5,15 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers import fitting, wire
-from querymill.stages.fetch.providers.base import (
-    Found,
-    Profile,
-    Provider,
-    RawHit,
-    Reply,
-    Request,
-    Search,
-)
+from querymill.stages.fetch.providers.base import Found, Profile, Provider, RawHit, Reply, Request, Search
 from querymill.stages.fetch.providers.failures import ErrorRule, page_failure
 from querymill.stages.fetch.providers.fitting import Codes, Conflict, SiteLists, code_set, without
 from querymill.stages.fetch.providers.wire import FeatureBlock

@@ -105,10 +105,8 @@ class Wikipedia(Provider):
                 retry_after=5.0 if code == "maxlag" and "retry-after" not in reply.headers else None,
                 specific=code.startswith("cirrussearch-query-too-long"),
             )
-        site, path = (
-            self._site(searches[0]).removesuffix(_OTHER_SCRIPT),
-            wire.pick(data, "query.general.articlepath"),
-        )
+        site = self._site(searches[0]).removesuffix(_OTHER_SCRIPT)
+        path = wire.pick(data, "query.general.articlepath")
         articles = urljoin(site, path) if type(path) is str and "$1" in path else f"{site}/wiki/$1"
         hits = [_hit(articles, page) for page in wire.objects(data, "query.search")]
         self._script_found = True
