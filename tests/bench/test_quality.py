@@ -2,6 +2,7 @@ import random
 
 import pytest
 from support.command import querymill
+from support.guides import blocks, follow
 from support.servers import missing
 
 from querymill.bench.runner import benchmark
@@ -191,3 +192,19 @@ def test_a_mistake_is_refused_before_anything_is_sent(arena, flags, said):
     server = arena.engine("only", lambda query: [])
     ran = arena.bench(*flags)
     assert (ran.code, server.log) == (2, []) and said in ran.err
+
+
+def test_the_guide(arena, tmp_path, monkeypatch):
+    [questions], [commands] = (blocks("compare-providers.md", language) for language in ("csv", "sh"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("QUERYMILL_CONFIG", str(arena.config))
+    (tmp_path / "questions.csv").write_text(
+        questions + "".join(f"Is it {n}?,yes\n" for n in range(10)), "utf-8"
+    )
+    arena.engine("exa", lambda query: [page("x", "Yes: Viktor Sulcic, on May 19, 2004.")])
+    arena.engine("brave", lambda query: [page("x")])
+    _, ran, _ = follow(commands)
+    assert ran.out.startswith("exa leads on answer recall over 12 queries, with 1.000 against 0.000")
+    assert len(ran.out.splitlines()) < 12 and "exa leads" in (tmp_path / "trial/report.html").read_text(
+        "utf-8"
+    )
