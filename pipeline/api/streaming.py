@@ -56,9 +56,9 @@ async def stream(
     transport: httpx.AsyncBaseTransport | None = None,
     **keywords: Any,
 ) -> AsyncIterator[AsyncIterator[Result]]:
-    """Under asyncio or trio, give one `Result` for each row as it finishes, in any order, with no folder.
+    """Under asyncio or trio, give one `Result` for each search as it finishes, in any order, with no folder.
 
-    `queries` is anything that `run` takes, or an async iterable. At most `ahead` rows are searched that
+    `queries` is anything that `run` takes, or an async iterable. At most `ahead` searches are made that
     the caller has not yet received, so a slow reader slows the spending. The default is 256, and far more
     for a provider with a queue.
     """
@@ -69,34 +69,21 @@ async def stream(
     settings.require_keys()
     ahead = ahead or (QUEUED_WINDOW if any(queue_of(each.provider) for each in settings.chain) else 256)
     bridge = Bridge()
-    results = _Stream(
-        bridge,
-        queries,
-        settings.reading,
-        approve_on(bridge.caller, approve),
-        ahead,
-        settings.limit or math.inf,
-    )
-    async with bridge.open(results.pipeline(settings, transport_on(bridge.caller, transport))):
+    results = _Stream(bridge, queries, settings, approve_on(bridge.caller, approve), ahead)
+    async with bridge.open(results.pipeline(transport_on(bridge.caller, transport))):
         yield results
     results.raise_trouble()
 
 
 class _Stream(AsyncIterator[Result]):
     def __init__(
-        self,
-        bridge: Bridge,
-        queries: object,
-        reading: dict[str, Any],
-        approve: Approve | None,
-        ahead: int,
-        limit: float,
+        self, bridge: Bridge, queries: object, settings: Settings, approve: Approve | None, ahead: int
     ) -> None:
         self._bridge = bridge
         self._queries = queries
-        self._reading = reading
+        self._settings = settings
         self._approve = approve
-        self._limit = limit
+        self._limit = settings.limit or math.inf
         self._one_loop = isinstance(bridge.caller, TrioLoop)  # so nothing need cross the bridge
         self._room = trio.Semaphore(ahead)
         # The caller takes outcomes from here itself, so that a cancelled wait cannot lose one on the way.
@@ -125,9 +112,8 @@ class _Stream(AsyncIterator[Result]):
             raise trouble
 
     @asynccontextmanager
-    async def pipeline(
-        self, settings: Settings, transport: httpx.AsyncBaseTransport | None
-    ) -> AsyncIterator[None]:
+    async def pipeline(self, transport: httpx.AsyncBaseTransport | None) -> AsyncIterator[None]:
+        settings = self._settings
         sink = Handover(self._hand_over, Budget(settings.config.budget))
         ids = StreamIds(settings.options, settings.priority, _REMEMBERED_ROWS)
         with (
@@ -168,7 +154,7 @@ class _Stream(AsyncIterator[Result]):
                 await outbox.send(await approved(window, self._approve))
 
         async def send_items(items: AsyncIterable[object]) -> None:
-            read, count = search_reader(**self._reading), 0
+            read, count = search_reader(**self._settings.reading), 0
             async for item in items:
                 sending = partial(send, read(item))
                 await (sending() if self._one_loop else self._bridge.call(sending))
@@ -187,7 +173,7 @@ class _Stream(AsyncIterator[Result]):
                 self._trouble = error
 
     def _rows(self) -> Iterator[Row]:
-        with explaining_threads(), open_source(self._queries, **self._reading) as source:
+        with explaining_threads(), open_source(self._queries, **self._settings.reading) as source:
             yield from takewhile(lambda row: row.number <= self._limit, source)
         for warning in source.warnings:
             log.warning("%s", warning)

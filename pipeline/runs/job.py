@@ -54,10 +54,11 @@ def job_of(settings: Settings, path: Path | None, *, piped: bool, approved: bool
     config = settings.masked(settings.table)
     if (model := Path(settings.config.similar.model)).is_dir():  # the one path that a config can hold
         config["similar"] = config.get("similar", {}) | {"model": str(model.resolve())}
+    file = settings.config_path
     return Job(
         began_at=settings.began_at,
         config=config,
-        config_path=storable(str(settings.config_path.resolve())) if settings.config_path else None,
+        config_path=storable(str(file.resolve())) if file and file.is_file() else None,
         keywords=_as_stored(_without(settings.keywords, _FOR_ONE_RUN)),
         list_kind="file" if path else "pipe" if piped else "python",
         list_hash=_hash(path) if path else None,
@@ -145,7 +146,8 @@ def settings_for_resume(
         remembered.pop("limit", None)  # a trial is finished, or mended, before the rest is bought
     table = _remembered_config(folder, job, warn) if config is None else config
     settings = make_settings(table, began_at=job.began_at, **remembered | given)
-    if config is None:
+    if config is None:  # so the folder goes on remembering the same
+        settings.table = job.config
         settings.config_path = Path(job.config_path) if job.config_path else None
     settings.resuming = True
     return settings, folder, queries

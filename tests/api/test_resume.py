@@ -121,6 +121,7 @@ def test_a_changed_config_is_used_only_when_it_is_given():
     again = command("resume", "out")
     assert again.code == 4 and "c.toml has changed" in again.err
     assert command("resume", "out", "-c", "c.toml").code == 0
+    assert ["has changed" in command("resume", "out").err for _ in range(2)] == [False, False]
 
 
 def test_no_secret_is_stored_and_resume_takes_them_from_the_config_file(monkeypatch):
