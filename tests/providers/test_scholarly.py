@@ -3,10 +3,14 @@
 import json
 from datetime import UTC, date, datetime
 
+import httpx
 import pytest
+import trio
 from support.chains import mock
-from support.wires import WIRES, adapter, read, search, sent
+from support.virtual import Providers, settings
+from support.wires import BASE_URL, WIRES, adapter, read, search, sent
 
+import querymill
 from querymill.stages.records import Options
 from querymill.stages.validate import validate
 
@@ -168,6 +172,26 @@ def test_a_contact_selects_the_polite_pool_of_crossref():
     assert "mailto" not in asks("crossref")
     blocked = read("crossref", b"Blocked", 403)
     assert blocked.kind == "misconfigured" and "`contact`" in blocked.message
+
+
+@pytest.mark.parametrize(("stated", "per_second"), [({}, 3), ({"x-rate-limit-limit": "8"}, 8)])
+async def test_crossref_is_asked_as_fast_as_it_says_or_has_published(autojump_clock, stated, per_second):
+    times = []
+
+    def answer(request):
+        times.append(trio.current_time())
+        return httpx.Response(200, json=reply_of("crossref", PAPERS["crossref"]), headers=stated)
+
+    table = {"kind": "crossref", "base_url": BASE_URL, "contact": "me@a.example"}
+    config = settings(Providers(), a={}) | {"providers": {"a": table}}
+    async with (
+        querymill.Client(config=config, transport=httpx.MockTransport(answer)) as client,
+        trio.open_nursery() as nursery,
+    ):
+        for n in range(100):
+            nursery.start_soon(client.search, f"oak {n}")
+    assert max(sum(start <= each < start + 1 for each in times) for start in times) <= per_second
+    assert len(times) / (times[-1] - times[0]) > 0.85 * per_second
 
 
 def test_what_fails_crossref_s_validation_is_the_set_up():

@@ -1,7 +1,7 @@
 """Crossref: the works that publishers have registered a DOI for. It finds some work for nearly any text."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -55,6 +55,13 @@ class Crossref(Provider):
         self.error_rules.append(ErrorRule("misconfigured", (403,), advice=advice))
         if self._mailto:
             self.profile = replace(self.profile, lowest_rate="3/s", concurrency=3, note="")
+
+    def limit_headers(self, headers: Mapping[str, str]) -> Mapping[str, str]:
+        """Where a proxy has dropped them, the published limit stands in, so that it is not probed past."""
+        if self.settings.rate or not self.profile.lowest_rate:
+            return headers
+        published = self.profile.lowest_rate.removesuffix("/s")
+        return {"x-rate-limit-limit": published, "x-rate-limit-interval": "1s", **headers}
 
     def credentials(self, key: str | None) -> dict[str, str]:
         return {"user-agent": self._agent} | ({"crossref-plus-api-token": f"Bearer {key}"} if key else {})
