@@ -138,6 +138,7 @@ class Planner:
         """Count the rows into the plan, and spool those that are left to do."""
         state, by_options = self._state, Counter[Options]()
         spent_usd = 0.0  # on the searches that are begun
+        surcharge_usd = 0.0
         consult = self._cache if self._cache and not self._cache.is_empty() else None
         for chunk in in_windows(rows, _CHUNK):
             check()
@@ -160,6 +161,7 @@ class Planner:
                 if pages := state.search_pages.of(query.key):
                     plan.begun += 1
                     spent_usd += pages[-1].cost_usd
+            surcharge_usd += _surcharge(self._settings, to_buy)
             own = [query.options for query in to_buy if query.options is not self._settings.options]
             by_options.update(own)
             if len(own) < len(to_buy):  # hashing these for each row would be slow
@@ -168,7 +170,7 @@ class Planner:
                 _price(plan, self._settings, by_options)
         _price(plan, self._settings, by_options)
         if plan.cost_usd:
-            plan.cost_usd = max(0, plan.cost_usd - spent_usd)
+            plan.cost_usd = max(0, plan.cost_usd + surcharge_usd - spent_usd)
 
     def _take(self, plan: Plan, chunk: list[Row], *, filtered: bool) -> list[Query]:
         """Record these rows as part of the list, and return those that this run is to do."""
@@ -208,6 +210,17 @@ def _price(plan: Plan, settings: Settings, by_options: Counter[Options]) -> None
         if rate := sum(each.queries_per_second() or 0 for each in first):
             plan.duration_s = (plan.duration_s or 0) + count * first[0].provider.pages(options) / rate
     by_options.clear()
+
+
+def _surcharge(settings: Settings, searches: list[Query]) -> float:
+    """What their words add to the price of these searches, as `site:` does at some providers."""
+    if not settings.chain or not (dearer := (first := settings.chain[0]).provider.dearer_query):
+        return 0.0
+    return sum(
+        (first.price(query.text, query.options) or 0) - (first.price("", query.options) or 0)
+        for query in searches
+        if dearer.search(query.text)
+    )
 
 
 def _warn(plan: Plan, settings: Settings, options: Options) -> None:

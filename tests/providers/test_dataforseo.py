@@ -3,7 +3,8 @@
 from base64 import b64decode
 
 import pytest
-from support.wires import adapter, dataforseo, dataforseo_task, reply, search, sent
+from support.chains import FAST
+from support.wires import BASE_URL, adapter, dataforseo, dataforseo_task, reply, search, sent
 
 from querymill.stages.records import Options
 from querymill.stages.validate import validate, validate_features
@@ -63,6 +64,11 @@ def test_depth_is_billed_by_tens_and_ends_at_the_named_domains():
     price = adapter("dataforseo").price
     assert (price(search(num_results=25)), price(search("x site:a.example"))) == pytest.approx((0.006, 0.01))
     assert task(include_domains=("a.example",))["keyword"] == "q"
+
+
+def test_the_plan_counts_what_an_operator_adds_to_the_price(run):
+    run(["tea", "oak site:a.example"], {"dataforseo": {"base_url": BASE_URL, **FAST}}, "--dry-run", "--json")
+    assert run.last.json["cost_usd"] == pytest.approx(0.012)
 
 
 def test_the_whole_page_is_read():

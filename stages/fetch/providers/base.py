@@ -144,6 +144,7 @@ class Provider(ABC):
     # What it charges.
     list_price: float | None = None  # where it is the same for every page of every search
     billed_page: int | None = None  # the hits that one price buys, where it bills by the page
+    dearer_query: re.Pattern[str] | None = None  # finds what makes `price` depend on a query's words
     charge_path = ""  # where a reply states its charge
     credit_usd: float | None = None  # the list price of a credit, if it states credits and not dollars
 

@@ -84,6 +84,7 @@ class DataForSEO(QueuedProvider):
     max_results = 200
     billed_page = 10
     max_query_length = 700
+    dearer_query = _DEAR_OPERATOR
     charge_path = "cost"  # of the whole reply, and of each task
     beside_hits = ()
     profile = Profile(
