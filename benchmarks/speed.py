@@ -83,7 +83,7 @@ def mill(
     (work / "config.toml").write_text(
         f'{top}\n[providers.p]\n{table}\nrate = "unlimited"\napi_key_env = "KEY"\n{more}'
     )
-    command = ["run", work / "list.csv", "-o", work / "out", "-c", work / "config.toml", "--json"]
+    command = ["run", work / "list.csv", "-o", work / "out", "-c", work / "config.toml", "-n", 8, "--json"]
     measured = measure(
         [python, "-m", "querymill", *map(str, command), *["--dry-run"] * dry_run],
         KEY="benchmark-key",
