@@ -57,6 +57,7 @@ class Mill:
         nursery: trio.Nursery,
         *,
         cache: Cache | None,
+        has_folder: bool,
         make_dedup: Callable[[Callable[[list[Outcome]], None]], Dedup],
         make_fetcher: Callable[..., Fetcher],
         pages: Pages,
@@ -64,6 +65,7 @@ class Mill:
     ) -> None:
         self._config = settings.config
         self._sink, self._cache, self._nursery = sink, cache, nursery
+        self._has_folder = has_folder  # or else the cache keeps what is paid for and unfinished
         self._all_fed = self._all_searched = False
         self.dedup = make_dedup(self._deliver)
         self.fetcher = make_fetcher(self._bought, self.dedup.demand)
@@ -121,7 +123,11 @@ class Mill:
             fetcher.halt()
 
     async def _fetch(self, queries: Sequence[Query]) -> None:
-        self.fetcher.submit([query for query in queries if not isinstance(query, UrlQuery)])
+        searches = [query for query in queries if not isinstance(query, UrlQuery)]
+        if self._cache and not self._has_folder and any(map(self.fetcher.buys_in_parts, searches)):
+            for query, paid in await self._cache.unfinished(searches):
+                self.fetcher.restore(query, paid)
+        self.fetcher.submit(searches)
         for query in queries:
             if isinstance(query, UrlQuery):
                 self._nursery.start_soon(self._read, query)
@@ -139,6 +145,10 @@ class Mill:
         self._land(outcomes)
         if self._cache:
             self._cache.put(outcomes)
+        if self._cache and not self._has_folder:
+            for query in (each.query for each in outcomes if not isinstance(each.result, Answer)):
+                if paid := self.fetcher.unfinished(query):
+                    self._cache.put_unfinished(query, paid)
 
     def _land(self, outcomes: list[Outcome]) -> None:
         if again := self.dedup.land(outcomes):
@@ -259,6 +269,7 @@ async def open_mill(
                 sink,
                 nursery,
                 cache=cache,
+                has_folder=earlier_pages is not None,
                 make_dedup=partial(Dedup, capacity=capacity, memory=memory, find_similar=find_similar),
                 make_fetcher=partial(
                     Fetcher,

@@ -28,8 +28,8 @@ WHERE (ticket->>'void') IS NULL
 # A failed row keeps its pages, for --retry-failed.
 _OPEN_PAGES = "FROM search_pages ANTI JOIN (FROM queries WHERE status <> 'failed') USING (search_key)"
 _SCHEMA = """
-CREATE TABLE search_pages (search_key TEXT, fetched_at REAL, page INTEGER, body BLOB);
-CREATE INDEX search_pages_in_order ON search_pages (search_key, fetched_at, page);
+CREATE TABLE search_pages (search_key TEXT, attempts INTEGER, body BLOB);
+CREATE INDEX search_pages_in_order ON search_pages (search_key, attempts);
 """
 
 
@@ -52,7 +52,7 @@ class OpenPages:
             rows = db.sql(f"SELECT * REPLACE (epoch(fetched_at) AS fetched_at) {_OPEN_PAGES}")
             for batch in rows.to_arrow_reader(1000):
                 self._db.executemany(
-                    "INSERT INTO search_pages VALUES (:search_key, :fetched_at, :page, :body)",
+                    "INSERT INTO search_pages VALUES (:search_key, :attempts, :body)",
                     (row | {"body": msgspec.msgpack.encode(row)} for row in batch.to_pylist()),
                 )
 
@@ -60,7 +60,7 @@ class OpenPages:
         """In the order in which they were bought."""
         if not self.any:
             return []
-        select = "SELECT body FROM search_pages WHERE search_key = ? ORDER BY fetched_at, page"
+        select = "SELECT body FROM search_pages WHERE search_key = ? ORDER BY attempts"
         bodies = self._db.execute(select, [search_key])
         return [msgspec.msgpack.decode(body, type=SearchPage) for (body,) in bodies]
 

@@ -14,6 +14,7 @@ import trio
 from querymill.stages.cache.settings import CacheSettings, Freshness
 from querymill.stages.cache.store import CacheStore, Entry
 from querymill.stages.errors import StorageError, cause_of
+from querymill.stages.fetch.paging import Unfinished
 from querymill.stages.identity import differs_in_url_case, former_key
 from querymill.stages.records import Answer, ModelReply, Outcome, Page, Query
 
@@ -81,6 +82,7 @@ class Cache:
         self._now = now
         self._not_before = not_before
         self._empty = _digest(empty_scope, 8)
+        self._unfinished = _digest(f"unfinished {empty_scope}", 8)
         self._write_to = {name: _digest(each[0], 8) for name, each in scopes.items()}
         self._read_from = [(name, _digest(scope, 8)) for name, each in scopes.items() for scope in each]
         self._read_from += [(name, self._empty) for name in list(scopes)[-1:] if not skip_empty]
@@ -162,6 +164,19 @@ class Cache:
                 scope = self._write_to[answer.provider] if answer.hits else self._empty
                 self._keep(scope + bytes.fromhex(query.key), self._freshness.lifetime(query.text), answer)
 
+    async def unfinished(self, queries: Sequence[Query]) -> list[tuple[Query, Unfinished]]:
+        """The pages and tickets that were bought toward these searches, where they are still fresh."""
+        now, wanted = self._now(), {self._unfinished + bytes.fromhex(query.key): query for query in queries}
+        return [
+            (wanted[key], paid)
+            for key, entry in (await self._on_thread(self._get, list(wanted), now)).items()
+            if (paid := self._decoded(key, entry, Unfinished))
+            and self._is_fresh(wanted[key], paid.begun_at, now)
+        ]
+
+    def put_unfinished(self, query: Query, paid: Unfinished) -> None:
+        self._keep(self._unfinished + bytes.fromhex(query.key), self._freshness.lifetime(query.text), paid)
+
     async def page(self, name: str) -> Page | None:
         now = self._now()
         for key, entry in (await self._on_thread(self._get, [_digest(name, 20)], now)).items():
@@ -197,7 +212,7 @@ class Cache:
             with trio.CancelScope(shield=True):
                 await self._write()
 
-    def _keep(self, key: bytes, ttl: float, value: Answer | Page | ModelReply) -> None:
+    def _keep(self, key: bytes, ttl: float, value: msgspec.Struct) -> None:
         if ttl and self._store:
             now = self._now()
             entry = self._unwritten[key] = Entry(now, now + ttl, _encode(value))

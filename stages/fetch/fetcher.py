@@ -37,7 +37,7 @@ from querymill.stages.fetch.jobs import (
     most_urgent,
 )
 from querymill.stages.fetch.lane import Lane
-from querymill.stages.fetch.paging import EarlierPages, SavedPages, decoded, encoded
+from querymill.stages.fetch.paging import EarlierPages, SavedPages, Unfinished, decoded, encoded
 from querymill.stages.fetch.providers.base import Found, Search
 from querymill.stages.fetch.providers.queues import queue_of
 from querymill.stages.fetch.routing import step
@@ -148,6 +148,23 @@ class Fetcher:
                 job = step(job, Restored(page, decoded(page)), now, self._view)
             self._move(None, step(job, "submitted", now, self._view))
         self._flush()
+
+    def buys_in_parts(self, query: Query) -> bool:
+        """Whether this search can be paid for and still have no answer."""
+        return any(lane.collectors or lane.provider.pages(query.options) > 1 for lane in self.lanes)
+
+    def unfinished(self, query: Query) -> Unfinished | None:
+        """What was bought for a search that has ended with no answer."""
+        pages, tickets = self._saved.of(query.key, self._now()), self._tickets.get(query.key, [])
+        return Unfinished(pages, tickets) if pages or tickets else None
+
+    def restore(self, query: Query, paid: Unfinished) -> None:
+        """Have a search that is about to be submitted go on from what another process bought."""
+        if not self.unfinished(query):
+            for page in paid.pages:
+                self._saved.remember(page, self._now())
+            if paid.tickets:
+                self._tickets[query.key] = paid.tickets
 
     def add_canary(self, provider: str, query: Query) -> None:
         """This provider once had hits for this query, so it can serve as a canary until there are newer."""
@@ -364,19 +381,18 @@ class Fetcher:
             return
         progress = sent.at(lane.name)
         bought_at = sent.state.ticket.bought_at if isinstance(sent.state, Polling) else self._now()
-        self._saved.save(
-            SearchPage(
-                search_key=sent.key,
-                provider=lane.name,
-                params=lane.sender.params_hash,
-                page=progress.page,
-                sent_query=None if progress.text == sent.query.text else progress.text,
-                fetched_at=bought_at,
-                attempts=after.attempts,
-                cost_usd=after.cost_usd,
-                found=encoded(item),
-            )
+        page = SearchPage(
+            search_key=sent.key,
+            provider=lane.name,
+            params=lane.sender.params_hash,
+            page=progress.page,
+            sent_query=None if progress.text == sent.query.text else progress.text,
+            fetched_at=bought_at,
+            attempts=after.attempts,
+            cost_usd=after.cost_usd,
+            found=encoded(item),
         )
+        self._saved.save(page, self._now())
 
     def _hold_later_pages(self, job: Job) -> None:
         """Hold the price of the pages that a search has yet to buy, for as long as it stays in its lane."""
@@ -404,8 +420,10 @@ class Fetcher:
             self._jobs.pop(after.key, None)
             if isinstance(state.result, Answer):
                 self._saved.forget(after.key)
-            elif before and isinstance(before.state, Polling) and isinstance(state.result, Deferral):
-                self._tickets[after.key] = [before.state.ticket]  # for whoever asks for this search next
+            elif isinstance(state.result, Deferral):
+                polled = [before.state.ticket] if before and isinstance(before.state, Polling) else []
+                if tickets := [*after.tickets, *polled]:
+                    self._tickets[after.key] = tickets  # for whoever asks for this search next
             outcome = Outcome(after.query, state.result, "provider", state.provider, after.attempts)
             outcome.cost_usd = after.cost_usd
             self._outcomes.append(outcome)

@@ -2,6 +2,7 @@
 
 A page is saved when it arrives, unless it finishes its search. Whoever asks for that search later (a resumed
 run, a duplicate row, a client that tries again) starts from the saved pages and goes on with the next.
+A run keeps them in its folder. A stream or a client has none, and leaves them in the cache, as `Unfinished`.
 """
 
 import json
@@ -9,16 +10,28 @@ from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
 import msgspec
+from msgspec import Struct
 from msgspec.structs import replace
 
 from querymill.stages.fetch.providers.base import Found
-from querymill.stages.records import SearchPage, Write
+from querymill.stages.records import SearchPage, Ticket, Write
 from querymill.stages.validate import as_time
 
 MOST_BYTES = 32 * 2**20  # of pages in memory; the oldest go first
 KEPT_S = 3600  # in memory: a client that asks after a longer time wants a fresh answer
 
 EarlierPages: TypeAlias = Callable[[str], list[SearchPage]]  # by search key
+
+
+class Unfinished(Struct, frozen=True):
+    """What has been paid for toward a search that has no answer yet."""
+
+    pages: list[SearchPage]
+    tickets: list[Ticket]
+
+    @property
+    def begun_at(self) -> float:
+        return min([*(page.fetched_at for page in self.pages), *(each.bought_at for each in self.tickets)])
 
 
 def encoded(found: Found) -> str:
@@ -48,20 +61,27 @@ class SavedPages:
         self._write = write
         self._earlier = earlier
         self._pages: dict[str, list[SearchPage]] = {}
+        self._saved_at: dict[str, float] = {}
         self._size = 0
 
-    def save(self, page: SearchPage) -> None:
+    def save(self, page: SearchPage, now: float) -> None:
         self._write("search_pages", [page])
+        self.remember(page, now)
+
+    def remember(self, page: SearchPage, now: float) -> None:
         self._pages.setdefault(page.search_key, []).append(page)
+        self._saved_at[page.search_key] = now
         self._size += len(page.found)
         while self._size > MOST_BYTES:
             self.forget(next(iter(self._pages)))
 
     def of(self, search_key: str, now: float) -> list[SearchPage]:
-        if (own := self._pages.get(search_key)) and own[-1].fetched_at < now - KEPT_S:
+        if search_key in self._pages and self._saved_at[search_key] < now - KEPT_S:
             self.forget(search_key)
         pages = (self._earlier(search_key) if self._earlier else []) + self._pages.get(search_key, [])
         return pages and in_order(pages)
 
     def forget(self, search_key: str) -> None:
-        self._size -= sum(len(page.found) for page in self._pages.pop(search_key, ()))
+        if pages := self._pages.pop(search_key, None):
+            self._size -= sum(len(page.found) for page in pages)
+            del self._saved_at[search_key]

@@ -415,7 +415,7 @@ def _hold(job: Job, ticket: Ticket, now: float, view: View, *, inherited: bool =
     """An inherited task is asked for at once: if it was collected and then lost, no list shows it."""
     name, terms = ticket.provider, _terms(view.lanes[ticket.provider])
     if view.halted:
-        return _defer(job, view.halted)
+        return _defer(replace(job, tickets=(*job.tickets, ticket)), view.halted)
     if not ticket.id and not terms.list_rate:
         return _ticket_lost(job, name, _LOST, now, view)
     until = now + next_poll_s(terms, 0) if ticket.id else math.inf
@@ -528,7 +528,7 @@ def _route(job: Job, now: float, view: View, prefer: str | None = None, *, front
         return _conclude(job, now, view)
     if view.halted:
         return _defer(job, view.halted)
-    lane = min(lanes, key=lambda lane: (lane.away, not job.at(lane.name).page, lane.name != prefer))
+    lane = min(lanes, key=lambda lane: (lane.away, -job.at(lane.name).page, lane.name != prefer))
     if view.single_try and lane.away and not lane.probe_wanted:
         return _defer(job, Deferral("outage", f"{lane.name} is paused or not answering."))
     return replace(job, state=Queued(lane.name, now, front and bool(job.attempts)))

@@ -1,5 +1,6 @@
 """The failure table, row by row."""
 
+import json
 from collections import Counter
 from email.utils import formatdate
 from itertools import pairwise
@@ -316,3 +317,34 @@ class TestBatches:
         results = await mill(rows, providers, each={"kind": "serper", "batch_size": 64})
         assert [result.query for result in results if result.status != "ok"] == ["bad one"]
         assert len(providers.calls) <= 14
+
+
+def no_such_place(asked):
+    def answer(request):
+        items = body if isinstance(body := json.loads(request.content), list) else [body]
+        asked.extend(item.get("location") for item in items)
+        if any(item.get("location") == "Atlantis" for item in items):
+            return httpx.Response(400, json={"message": 'Invalid "location" parameter'})
+        found = [{"searchParameters": item, "organic": [{"link": "https://a.example/"}]} for item in items]
+        return httpx.Response(200, json=found if items is body else found[0])
+
+    return Providers(a=httpx.MockTransport(answer))
+
+
+@pytest.mark.parametrize("batch", [1, 10])
+async def test_a_refused_value_of_a_row_fails_only_the_rows_that_have_it(autojump_clock, batch):
+    rows = [
+        {"query": query, "place": "Leeds" if n % 20 else "Atlantis"} for n, query in enumerate(numbered(200))
+    ]
+    table = {"kind": "serper", "batch_size": batch, "concurrency": 1}
+    results = await mill(rows, no_such_place(asked := []), columns={"location": "place"}, a=table)
+    assert statuses(results) == {"ok": 190, "failed": 10}
+    assert all('location "Atlantis"' in result.error for result in results if result.status == "failed")
+    assert asked.count("Atlantis") <= (1 if batch == 1 else 5)  # a batch is halved to find the row
+
+
+async def test_a_refused_value_of_the_whole_run_stops_it(autojump_clock):
+    config = {"a": {"kind": "serper"}, "search": {"location": "Atlantis"}}
+    results = await mill(numbered(200), providers := no_such_place([]), **config)
+    assert statuses(results) == {"pending": 200} and len(providers.calls) <= 4
+    assert 'location "Atlantis"' in results[-1].error

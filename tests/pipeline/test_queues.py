@@ -215,3 +215,9 @@ def test_a_run_that_is_killed_at_random_moments_pays_for_each_task_once(tmp_path
     assert (ran.code, queue.paid) == (0, each_once(120))
     found = job.sql("SELECT query, url FROM {queries} JOIN {results} USING (query_id)")
     assert sorted(found) == sorted((query, link(query)) for query in numbered(120))
+
+
+async def test_the_empty_answers_of_an_outage_that_is_over_are_bought_again(autojump_clock):
+    queue = DataForSeoQueue(outcome=lambda keyword: 40102 if 20 <= len(queue.tasks) < 40 else 20000)
+    queue.add = lambda keyword, tag, add=queue.add: add(keyword, tag, 60 + 2 * len(queue.tasks))
+    assert statuses(await through(40, queue)) == {"ok": 40}
