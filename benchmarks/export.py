@@ -4,6 +4,7 @@ Every figure is for a whole process. --keep leaves the run folders in DIR, and u
 """
 
 import argparse
+import multiprocessing
 import os
 import resource
 import sys
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import xlsxwriter
 from speed import measure, mill
-from speed_server import instant, query
+from speed_server import BATCH, instant, query
 
 # What a user would write for the same rows. DuckDB has its default settings.
 PEER = """
@@ -29,7 +30,7 @@ duckdb.sql(f'''
 
 
 def million(work: Path, url: str) -> None:
-    mill(work, url, 1_000_000, batched=True)
+    mill(work, url, 1_000_000, batched=True, more="[search]\nnum_results = 8")
 
 
 def large(work: Path, url: str) -> None:
@@ -42,6 +43,13 @@ def large(work: Path, url: str) -> None:
 
 def workbook(work: Path, url: str) -> None:
     """An xlsx list of 100,000 rows and ten columns, as an Excel table with formats and formulas."""
+    writer = multiprocessing.Process(target=_write_list, args=[work])  # or its peak would count in ours
+    writer.start()
+    writer.join()
+    run(work, "list.xlsx", f'kind = "serper"\nbase_url = "{url}/batch"\nbatch_size = {BATCH}')
+
+
+def _write_list(work: Path) -> None:
     with xlsxwriter.Workbook(work / "list.xlsx") as book:
         sheet, money = book.add_worksheet(), book.add_format({"num_format": "#,##0.00"})
         names = ["query", *(f"note {n}" for n in range(4)), *(f"sum {n}" for n in range(5))]
@@ -50,12 +58,11 @@ def workbook(work: Path, url: str) -> None:
             sheet.write_row(n, 0, [query(n), *(f"note {k} on row {n}" for k in range(4))])
             sheet.write_row(n, 5, [n / k for k in (1, 2, 3, 4)], money)
             sheet.write_formula(n, 9, f"=2*F{n + 1}", money, 2 * n)
-    run(work, "list.xlsx", f'kind = "serper"\nbase_url = "{url}/batch"\nbatch_size = 100')
 
 
 def run(work: Path, name: str, provider: str) -> None:
     (config := work / "config.toml").write_text(
-        f'[providers.p]\n{provider}\nrate = "unlimited"\napi_key_env = "KEY"\n'
+        f'[search]\nnum_results = 8\n[providers.p]\n{provider}\nrate = "unlimited"\napi_key_env = "KEY"\n'
     )
     command = ["-m", "querymill", "run", work / name, "-o", work / "out", "-c", config, "--no-cache"]
     measure([sys.executable, *map(str, command)], KEY="benchmark-key", QUERYMILL_HOME=str(work / "home"))
@@ -86,5 +93,10 @@ if __name__ == "__main__":
                 file = Path(scratch, f"export.{suffix}")
                 show(f"{part}, {suffix}", "-m", "querymill", "export", work / "out", "-o", file)
                 file.unlink()
+            for flags in (["--pick", "website"], ["--plain"]) if part == "workbook" else ():
+                file = Path(scratch, "export.xlsx")
+                show(
+                    f"{part}, xlsx {flags[0]}", "-m", "querymill", "export", work / "out", "-o", file, *flags
+                )
             for top in (1, 8):
                 show(f"{part}, DuckDB, top {top}", "-c", PEER, work / "out", top, Path(scratch, "peer.csv"))
