@@ -251,7 +251,8 @@ def looks_like_markup(head: str) -> bool:
     start = head[:10_000].strip()
     first_line = start.partition("\n")[0].rstrip()
     ends_in_words = len(head) < 10_000 and not (start.endswith(">") or first_line.endswith(">"))
-    if not _TOPICS.search(start) and (ends_in_words or _WORDS_AFTER_ROOT.match(start)):
+    surely = _TOPICS.search(start) or re.match(r"<\?xml\s[^>]*>\s*<", start)
+    if not surely and (ends_in_words or _WORDS_AFTER_ROOT.match(start)):
         return False
     return bool(_MARKUP.match(start))
 

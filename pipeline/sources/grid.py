@@ -298,6 +298,9 @@ class _Grid:
         unnamed = [n for n in self._carried if not (self._header and names[n])]
         self._padding = [n for n in unnamed if self._kinds[n] == "empty"]
         self._measures = [n for n, its in enumerate(self._kinds) if its in _FIGURES and n != self._query]
+        # A sheet's table ends at its last name. Notes may stand further right, also in rows of their own.
+        own = [*roles.values(), *needed.values(), *(n for n, name in enumerate(names) if name)]
+        self._reach = max(own) + 1 if layout.header and not delimiter else None
         # In a file of tight commas, ", " after the query is a comma that belongs to it.
         after = self._query + 1
         rows = [first] if layout.header else block
@@ -332,6 +335,8 @@ class _Grid:
                 gap = not self._spaced
                 if gap and not any(self._is_note(cells) for _, cells in held):
                     yield from self._end(held)
+            elif not filled(cells[: self._reach]):
+                reading.warn("beside", f"{_shown(cells)} stands beside the table and was left out.", line)
             elif [cell.strip(_AROUND_NAMES + '"') for cell in cells] == self._header:
                 yield from self._end(held)
                 reading.warn("header again", "the header comes again and was left out.", line)

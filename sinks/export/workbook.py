@@ -241,7 +241,7 @@ class _Edit:
     def _with_cells(self, row: XmlRow, values: Sequence[object]) -> bytes:
         """The row's content, with new cells in the place of any that had only a style."""
         cells = list(self._xml.cells(row))
-        before = [cell for cell in cells if cell.column < self.area.left]
+        before = [cell for cell in cells if cell.column < self.area.left] or [XmlCell(0, b"", b"", 0, 0)]
         after = next((cell.start for cell in cells if cell.column > self.area.right), cells[-1].end)
         neighbours = (before[0].style, before[-1].style)
         new = "".join(

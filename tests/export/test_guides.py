@@ -1,14 +1,13 @@
-"""The commands of two guides, as they stand there, through a shell and the installed command."""
+"""The commands of two guides, as they stand there."""
 
-import os
 import re
-import subprocess
-import sysconfig
+import shlex
 from datetime import datetime
 from pathlib import Path
 
 import openpyxl
 import pyarrow.parquet as pq
+from support.command import querymill as command
 from support.workbooks import workbook
 
 GUIDES = Path(__file__).parents[2] / "docs/guides"
@@ -18,18 +17,11 @@ def blocks(guide, language):
     return re.findall(rf"```{language}\n(.*?)```", (GUIDES / guide).read_text(), re.DOTALL)
 
 
-def shell(line):
-    path = {"PATH": f"{sysconfig.get_path('scripts')}{os.pathsep}{os.environ['PATH']}"}
-    ran = subprocess.run(
-        f"set -e\n{line}",
-        shell=True,
-        env=os.environ | path,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        timeout=120,
-    )
-    assert ran.returncode == 0, ran.stderr.decode()
-    return ran.stderr.decode()
+def shell(block):
+    """Run each line, and return what they said."""
+    ran = [command(*shlex.split(line)[1:]) for line in block.splitlines()]
+    assert [each.err for each in ran if each.code] == []
+    return "".join(each.err for each in ran)
 
 
 def test_enrich_a_sheet(web):

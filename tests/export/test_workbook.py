@@ -139,7 +139,7 @@ def test_a_filter_takes_the_columns_in_and_an_export_can_be_run_again(web):
     assert book.active["E2"].hyperlink.target == book.active["J2"].hyperlink.target == f"{web.origin}/1"
 
 
-@pytest.mark.parametrize(("note_at", "first"), [("D2", "E"), ("I2", "C")])
+@pytest.mark.parametrize(("note_at", "first"), [("D2", "E"), ("I2", "C"), ("I5", "C"), ("D5", "C")])
 def test_what_stands_right_of_the_table_is_not_written_over(web, note_at, first):
     def noted(sheet):
         sheet[note_at] = "Note: call first"
@@ -149,6 +149,7 @@ def test_what_stands_right_of_the_table_is_not_written_over(web, note_at, first)
     querymill.export("out", "found.xlsx")
     sheet = openpyxl.load_workbook("found.xlsx").active
     assert sheet[note_at].value == "Note: call first"
+    assert querymill.export("out")["status"].to_pylist() == ["ok", "ok"]
     assert (sheet[f"{first}1"].value, sheet[f"{first}3"].value) == ("status", "ok")
 
 

@@ -97,8 +97,9 @@ def test_no_row_is_left_out_without_clear_evidence(read, content, queries):
         ("<a><b><c>x y</c><d>z w</d></b></a>", '"c", "d"'),
         ("<a>\n<q>x & y</q></a>", "XML is broken .*line 2"),
         ("<a><b>" * 1000, "nested"),
+        ('<?xml version="1.0"?><l><q>oak</q><q>cut sh', "XML is broken"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_guess_that_would_lose_much_is_refused(read, content, message):
     with pytest.raises(InputError, match=message):
