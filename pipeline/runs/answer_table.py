@@ -12,8 +12,7 @@ from typing import Any
 import msgspec
 from duckdb import DuckDBPyConnection
 
-from querymill.sinks.export.columns import ColumnType
-from querymill.sinks.export.listing import AddedColumns, ListedRow
+from querymill.sinks.export.listing import AddedColumns, ColumnType, ListedRow
 from querymill.sinks.folder.database import connect
 from querymill.sinks.folder.parts import parts, read_part
 from querymill.sinks.folder.schema import AnswerRow

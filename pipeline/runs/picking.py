@@ -6,8 +6,14 @@ from typing import Any, TypeAlias
 
 from duckdb import DuckDBPyConnection
 
-from querymill.sinks.export.columns import ColumnType
-from querymill.sinks.export.listing import AddedColumns, ExportedHit, ExportedSearch, ListedRow, Listing
+from querymill.sinks.export.listing import (
+    AddedColumns,
+    ColumnType,
+    ExportedHit,
+    ExportedSearch,
+    ListedRow,
+    Listing,
+)
 from querymill.sinks.export.text import free_name
 from querymill.stages.errors import UsageError
 from querymill.stages.pick.records import Evidence, Found, Pick, blank

@@ -17,8 +17,7 @@ from duckdb import DuckDBPyConnection
 from msgspec.structs import replace
 
 from querymill.config.settings import Settings
-from querymill.sinks.export.columns import read_cells
-from querymill.sinks.export.listing import AddedColumns, ExportedSearch, ListedRow, Listing
+from querymill.sinks.export.listing import AddedColumns, ExportedSearch, ListedRow, Listing, read_cells
 from querymill.sinks.export.origin import Origin
 from querymill.sinks.folder.schema import AnswerRow
 from querymill.sources.columns import locate

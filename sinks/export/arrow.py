@@ -9,8 +9,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from querymill.sinks.export.columns import ColumnType
 from querymill.sinks.export.layout import FlatRow
+from querymill.sinks.export.listing import ColumnType
 from querymill.sinks.export.text import as_string
 
 _BATCH_BYTES = 16 * 2**20  # as Python objects

@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from querymill.sinks.export.columns import ColumnType
-from querymill.sinks.export.listing import ExportedHit, ListedRow, Listing
+from querymill.sinks.export.listing import ColumnType, ExportedHit, ListedRow, Listing
 from querymill.sinks.export.text import free_name
 
 _PASSAGE_COLUMNS: dict[str, ColumnType] = {
