@@ -7,8 +7,15 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from querymill.sandbox import exa
-from querymill.sandbox.corpus import Canned, Corpus, doc_strings
+from querymill.sandbox.corpus import (
+    Canned,
+    ContentsBody,
+    Corpus,
+    SearchBody,
+    doc_strings,
+    page_results,
+    search_results,
+)
 from querymill.sandbox.limits import LIMIT_SETTINGS, Gate
 from querymill.sandbox.settings import SandboxSettings
 
@@ -96,10 +103,10 @@ class Sandbox:
             return self._error(401, "Invalid API key")
         try:
             if request.path == "/contents":
-                return self._contents(request, msgspec.json.decode(request.body, type=exa.ContentsBody))
+                return self._contents(request, msgspec.json.decode(request.body, type=ContentsBody))
             if request.path in _CHAT_PATHS:
                 return self._chat(now, request.body)
-            body = msgspec.json.decode(request.body, type=exa.SearchBody)
+            body = msgspec.json.decode(request.body, type=SearchBody)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             return self._error(400, f"Invalid request body: {error}")
         envelope = self._envelope(price := self.settings.price)
@@ -107,7 +114,7 @@ class Sandbox:
             now,
             body.query,
             price,
-            lambda: envelope | {"results": exa.search(self._corpus, request.origin, body)},
+            lambda: envelope | {"results": search_results(self._corpus, request.origin, body)},
         )
         reply.query = body.query
         return reply
@@ -161,8 +168,8 @@ class Sandbox:
 
         return SandboxReply(200, render() if settings.canned else render, headers, delay)
 
-    def _contents(self, request: SandboxRequest, body: exa.ContentsBody) -> SandboxReply:
-        results, statuses = exa.contents(self._corpus, request.origin, body)
+    def _contents(self, request: SandboxRequest, body: ContentsBody) -> SandboxReply:
+        results, statuses = page_results(self._corpus, request.origin, body)
         cost = self.settings.page_price * len(results)
         self.stats.pages += len(results)
         self.stats.cost_usd += cost

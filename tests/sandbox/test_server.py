@@ -15,7 +15,7 @@ from support.sandbox import sandbox
 from typer.testing import CliRunner
 
 from querymill.cli.sandbox import sandbox as command
-from querymill.sandbox import exa
+from querymill.sandbox import core
 from querymill.sandbox.process import ORIGIN, embedded
 from querymill.sandbox.server import serve
 from querymill.sandbox.settings import SandboxSettings
@@ -61,7 +61,7 @@ async def test_a_slow_search_delays_no_verdict(nursery, monkeypatch):
         assert finish.wait(60)
         return []
 
-    monkeypatch.setattr(exa, "search", stuck)
+    monkeypatch.setattr(core, "search_results", stuck)
     url = await nursery.start(serve, SandboxSettings(rate="1/h"))
     async with httpx.AsyncClient(base_url=url, timeout=60) as client, trio.open_nursery() as searches:
         searches.start_soon(lambda: client.post("/search", json={"query": "slow"}))
