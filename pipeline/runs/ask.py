@@ -76,7 +76,7 @@ class AskSummary:
     pending_reasons: list[str]
     pending_kinds: list[str]  # the same in fixed words, such as "budget"
     interrupted: bool
-    stopped: bool  # for a reason outside the rows, such as a full disk
+    stopped: bool  # before all was done, as by a budget or a full disk
     simulated: bool
     duration_s: float
 
@@ -217,7 +217,7 @@ class Ask:
             ending.pending_reasons.append(
                 "Some rows' searches or pages are not done. Finish them with `querymill resume`."
             )
-        ending.stopped = bool(pending)
+        ending.stopped = bool(pending or ending.pending_reasons)
         session.finish(ending)
         return AskSummary(
             answers={name: counts.get(name, {}) for name in plan.fields},
@@ -230,7 +230,7 @@ class Ask:
             pending_reasons=ending.pending_reasons,
             pending_kinds=ending.pending_kinds,
             interrupted=self.interrupted,
-            stopped=bool(session.troubles),
+            stopped=bool(ending.pending_reasons),
             simulated=bool(self.settings.model and self.settings.model.simulated),
             duration_s=ending.duration_s,
         )

@@ -10,7 +10,7 @@ import msgspec
 import trio
 
 from querymill.stages.ask.chat import Prompt
-from querymill.stages.ask.evidence import Evidence
+from querymill.stages.ask.evidence import Evidence, StoredText
 from querymill.stages.ask.fields import Field, check, reply_schema
 from querymill.stages.cache.stage import Cache
 from querymill.stages.fetch.fetcher import Fetcher
@@ -48,6 +48,14 @@ class Task:
         return msgspec.json.encode(Prompt(messages, reply_schema(fields))).decode()
 
 
+# Asked when a row keeps failing and no others are left, to tell whether the row or the model is at fault.
+_CANARY = Task(
+    "",
+    Evidence(["sky"], [StoredText(None, "The sky is blue.")], []),
+    {"": Field("colour", "text", "What colour is the sky?")},
+)
+
+
 @dataclass
 class Asking:
     """Works through `tasks`. With no `lane` there is no model, and each is answered by quotation.
@@ -66,6 +74,8 @@ class Asking:
     def __post_init__(self) -> None:
         lanes = [self.lane] if self.lane else []
         self.fetchers = [Fetcher([lane], self.context, self._land, lambda _: "normal") for lane in lanes]
+        for lane in lanes:
+            self.fetchers[0].add_canary(lane.name, Query("", _CANARY.prompt(200), Options()))
         self._most_held = sum(2 * each.policy.concurrency for lane in lanes for each in lane.accounts)
         self._held: dict[str, Task] = {}
         self._landed = trio.lowlevel.ParkingLot()
@@ -141,6 +151,6 @@ class Asking:
         self._has_answered |= any(finding.status != "failed" for finding in findings)
         self._failures += not self._has_answered
         if self._failures == FAILURES_TO_STOP and not self._has_answered:
-            why = f"The first {FAILURES_TO_STOP} replies all failed, so no more were bought. {findings[0].reason}."
+            why = f"The first {FAILURES_TO_STOP} replies all failed, so no more were bought."
             self.progress.deferrals.add(stop := Deferral("misconfigured", why))
             self.fetchers[0].halt(stop)

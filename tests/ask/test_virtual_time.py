@@ -1,4 +1,4 @@
-"""Under a limit on tokens a minute, in virtual time."""
+"""`ask` in virtual time: under a limit on tokens a minute, and with a model in trouble."""
 
 import json
 import random
@@ -32,6 +32,26 @@ def folder(tmp_path_factory):
         return world.search(directory, range(1, ROWS + 1))
 
 
+def ask(folder, serve, limit=None, **table):
+    table |= {"base_url": "http://model.invalid", "evidence_tokens": 5000}
+    config, keywords = {"state": "memory", "models": {"m": table}}, {"cache": False, "limit": limit}
+    transport, clock = httpx.MockTransport(serve), MockClock(autojump_threshold=0)
+    return Ask(folder, FOUNDED, "m", config, keywords, Quiet(), transport=transport, clock=clock).execute()
+
+
+@pytest.mark.parametrize(
+    ("failing", "status", "exit_code", "failed"),
+    [([2], 500, 3, 1), (range(9), 500, 4, 0), (range(9), 400, 4, 0)],
+)
+def test_only_a_row_that_fails_alone_is_blamed(folder, failing, status, exit_code, failed):
+    def serve(request):
+        n, fields = asked(json.loads(request.content))
+        return httpx.Response(status if n in failing else 200, json=completion(truth(n, fields)))
+
+    summary = ask(folder, serve, limit=4, model=f"{failing} {status}")
+    assert (summary.exit_code, summary.answers["founded"].get("failed", 0)) == (exit_code, failed)
+
+
 @pytest.mark.parametrize(
     ("enforcer", "counts_the_cap", "stated"),
     [("token-bucket", False, False), ("sliding-log", True, True)],
@@ -55,22 +75,7 @@ def test_most_of_the_limit_is_used_and_next_to_nothing_is_refused(folder, enforc
             return httpx.Response(429, headers=headers, json={"error": {"code": "rate_limit_exceeded"}})
         return httpx.Response(200, headers=headers, json=completion(truth(*asked(body)), usage=(read, 60)))
 
-    model = {
-        "base_url": "http://model.invalid",
-        "model": f"{enforcer} {counts_the_cap} {stated}",
-        "evidence_tokens": 5000,
-    }
-    config = {"state": "memory", "models": {"m": model | ({"token_rate": f"{LIMIT}/min"} if stated else {})}}
-    summary = Ask(
-        folder,
-        FOUNDED,
-        "m",
-        config,
-        {"cache": False},
-        Quiet(),
-        transport=httpx.MockTransport(serve),
-        clock=MockClock(autojump_threshold=0),
-    ).execute()
+    summary = ask(folder, serve, model=enforcer, token_rate=f"{LIMIT}/min" if stated else None)
     assert summary.answers == {"founded": {"ok": ROWS}}
     minutes = (counted[-1][0] - counted[0][0]) / 60
     assert sum(tokens for _, tokens in counted[:-1]) >= 0.85 * LIMIT * minutes

@@ -28,9 +28,9 @@ def completion(content, finish_reason="stop", usage=(300, 100), **message):
 
 
 def asked(body):
-    """The firm that a request is about, and its fields."""
+    """The firm that a request is about (0 for a canary), and its fields."""
     firm = re.search(r"found for: Firm (\d+)", body["messages"][-1]["content"])
-    return int(firm[1]), list(body["response_format"]["json_schema"]["schema"]["properties"])
+    return int(firm[1]) if firm else 0, list(body["response_format"]["json_schema"]["schema"]["properties"])
 
 
 class World:
