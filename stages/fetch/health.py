@@ -30,6 +30,7 @@ REJECTIONS_ONCE_PROVEN = 50
 NEVER_REACHED_S = 15
 MAX_COOLDOWN_S = 30
 LONGEST_WINDOW_S = 3600  # of a rate limit
+PROMPT_CANARY_S = 0.5  # one that takes longer, for its permit or in a queue, may have missed a short outage
 MANY = 0.15  # the share of queries failing, past which it is not "nearly all succeed"
 _MEMORY = 0.98  # what each answer leaves of the recent counts, which so cover about 50 answers
 _KNOWN_BAD = 0.1  # what the failure of a query that failed in an earlier run says about the provider
@@ -85,7 +86,6 @@ class Health:
 
     retry: RetrySettings
     hosted: bool = False  # it is sure to have hits for a neutral query
-    queued: bool = False  # a canary takes as long as any task, and an outage may be over by then
     streak: FailureStreak = field(default_factory=FailureStreak)
     proven: bool = False  # it has answered at least once
     answered_at: float = -math.inf  # when the newest request that it answered was sent
@@ -252,7 +252,7 @@ class Health:
         """Its empty answers were in doubt, and a request that was sent since has had hits."""
         if self._empty_outage:
             self._recovered(now)
-        elif self.queued or self._later_pages.length:  # there may have been an outage that is over
+        elif self._later_pages.length or now - self._suspect_since > PROMPT_CANARY_S:
             self.recheck_due = self.canary_due = True
         else:
             self.trust_empties()

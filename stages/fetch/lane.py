@@ -72,11 +72,8 @@ class Lane:
         self.accounts = accounts
         self.queue = Queue()  # retries and fallbacks; untried jobs wait in the chain's own queue
         self.begun = Queue()  # searches whose next page is due, and has its money held for it
-        self.health = Health(
-            context.retry,
-            hosted=self.provider.searches and not self.provider.profile.own_engine,
-            queued=queue_of(self.provider) is not None,
-        )
+        hosted = self.provider.searches and not self.provider.profile.own_engine
+        self.health = Health(context.retry, hosted)
         self.in_flight = 0  # drafts included
         self._context = context
         self._retired: Deferral | None = None
@@ -180,9 +177,7 @@ class Lane:
     def revive(self) -> None:
         if self.closed:
             self._retired, old = None, self.health
-            self.health = Health(
-                old.retry, old.hosted, old.queued, canaries=old.canaries, has_hits=old.has_hits
-            )
+            self.health = Health(old.retry, old.hosted, canaries=old.canaries, has_hits=old.has_hits)
         for account in self.accounts:
             for key in account.keys:
                 key.retired = None

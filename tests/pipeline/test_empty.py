@@ -5,6 +5,7 @@ import json
 import httpx
 import pytest
 import trio
+from support.paged import Paged, between, deep
 from support.virtual import Providers, empty, error, hits, mill, numbered, settings, statuses
 
 import querymill
@@ -47,6 +48,13 @@ async def test_a_provider_that_is_empty_from_the_start_is_down(autojump_clock, r
 async def test_rows_that_were_empty_from_the_start_are_asked_again(autojump_clock):
     providers = Providers(a=lambda query: empty() if trio.current_time() < 20 else hits(query))
     assert statuses(await mill(numbered(100), providers)) == {"ok": 100}
+
+
+@pytest.mark.parametrize("start", [0, 4.4, 6.6])
+async def test_an_outage_that_is_over_before_a_paced_canary_leaves_no_row_empty(autojump_clock, start):
+    serper = Paged(fault=between(start, start + 2, "empty"))
+    results = await mill(numbered(100), Providers(a=serper), **deep(10, rate="300/min", batch_size=10))
+    assert statuses(results) == {"ok": 100} and not all(each.true for each in serper.billed)
 
 
 async def test_a_list_with_no_hits_is_believed_after_one_canary_with_no_filters(autojump_clock):
