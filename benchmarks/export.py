@@ -64,7 +64,7 @@ def run(work: Path, name: str, provider: str) -> None:
     (config := work / "config.toml").write_text(
         f'[search]\nnum_results = 8\n[providers.p]\n{provider}\nrate = "unlimited"\napi_key_env = "KEY"\n'
     )
-    command = ["-m", "querymill", "run", work / name, "-o", work / "out", "-c", config, "--no-cache"]
+    command = ["-m", "querymill", "run", work / name, "-o", work / "out", "-c", config, "-n", 8, "--no-cache"]
     measure([sys.executable, *map(str, command)], KEY="benchmark-key", QUERYMILL_HOME=str(work / "home"))
 
 

@@ -16,6 +16,7 @@ from querymill.bench.gold import Gold, from_cells, from_qrels
 from querymill.config.endpoints import Endpoint
 from querymill.config.file import ConfigSource
 from querymill.config.settings import Settings, make_settings
+from querymill.runs.resume import kept_budget
 from querymill.sources import open_source
 from querymill.stages.errors import ConfigError, InputError, UsageError
 from querymill.stages.identity import search_key
@@ -61,10 +62,15 @@ class BenchOptions:
         )
 
 
-def bench_settings(config: ConfigSource, keywords: Mapping[str, Any], options: BenchOptions) -> Settings:
+def bench_settings(
+    config: ConfigSource, keywords: Mapping[str, Any], options: BenchOptions, out: Path | None
+) -> Settings:
     """The settings with a budget, and with nothing that would spare a provider a query."""
     stated = make_settings(config, **keywords)
-    table, budget = stated.table, DEFAULT_BUDGET_USD if stated.config.budget is None else stated.config.budget
+    table, budget = stated.table, stated.config.budget
+    if stated.budget is None and out:
+        budget = kept_budget(out)
+    budget = DEFAULT_BUDGET_USD if budget is None else budget
     if options.find_limit or options.load:  # only a rate that the user has stated is a ceiling
         tables = stated.config.providers
         names = stated.config.chain or tables

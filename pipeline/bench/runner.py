@@ -258,7 +258,8 @@ def benchmark(
     )
     check_keywords("benchmark", options, (*OPTIONS, *READING))
     keywords = options | {"providers": providers, "budget": budget}
-    plan = BenchPlan(bench_settings(config, keywords, own), own, source)
+    folder = None if out is None else Path(out)
+    plan = BenchPlan(bench_settings(config, keywords, own, folder), own, source)
     if dry_run:
         return Scores([], [], verdict=plan.caps(), warnings=plan.warnings)
-    return BenchRunner(plan, None if out is None else Path(out), Watcher()).execute()
+    return BenchRunner(plan, folder, Watcher()).execute()

@@ -109,7 +109,7 @@ def bench(
         step_seconds=step_seconds,
     )
     keywords |= flags.as_keywords({"providers": providers}) | {"budget": budget, "num_results": num_results}
-    plan = BenchPlan(bench_settings(config, keywords, options), options, file)
+    plan = BenchPlan(bench_settings(config, keywords, options, out), options, file)
     terminal = Terminal(ask=not yes, plans=False)
     terminal.inform(plan.description)
     for warning in plan.warnings:

@@ -40,7 +40,7 @@ class Inputs:
         self._edited = False
         self._extras = HashIndex(scratch)  # a digest of each finished row's other columns, as they are stored
         if len(parts(folder.path, "queries")) > 1:
-            with connect(folder.path, small=True) as db:
+            with connect(folder.path, small=True, tables=["queries"]) as db:
                 for batch in db.sql(_STORED_EXTRAS).to_arrow_reader(50_000):
                     self._extras.put(*(np.from_dlpack(column).astype(np.int64) for column in batch.columns))
 
@@ -94,7 +94,7 @@ class Inputs:
         )
 
     def _held(self) -> int:
-        with connect(self._folder.path, small=True) as db:
+        with connect(self._folder.path, small=True, tables=["inputs"]) as db:
             return int(db.execute("SELECT count(*) FROM inputs").fetchall()[0][0])
 
 

@@ -21,7 +21,7 @@ from querymill.runs.ids import DONE, NOT_DONE, REDO, RowIds
 from querymill.runs.index import as_number_sql
 from querymill.runs.memory import FolderAnswers
 from querymill.runs.paid import OpenPages, open_tickets
-from querymill.sinks.folder.catalog import read_catalog
+from querymill.sinks.folder.catalog import read_catalog, read_manifest
 from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import parts, scan
 from querymill.sinks.folder.writer import Folder
@@ -105,7 +105,7 @@ class FolderState:
     def unread_hits(self, trial: list[str] | None) -> Iterator[PageRequest]:
         """The top hits whose pages are still to be read. A `trial` is the ids of the only rows that count."""
         if self._top:
-            with connect(self.folder.path, small=True) as db:
+            with connect(self.folder.path, small=True, tables=("queries", "results", "pages")) as db:
                 db.execute(_UNREAD, {"top": self._top, "failed": self._redo_before["failed"], "trial": trial})
                 while rows := db.fetchmany(4096):
                     yield from (PageRequest(*row) for row in rows)
@@ -113,7 +113,7 @@ class FolderState:
     def count_unread(self, trial: list[str] | None) -> int:
         if not self._top:
             return 0
-        with connect(self.folder.path, small=True) as db:
+        with connect(self.folder.path, small=True, tables=("queries", "results", "pages")) as db:
             count = f"SELECT count(DISTINCT canonical_url) FROM ({_UNREAD})"
             return int(db.execute(count, {"top": self._top, "failed": 0, "trial": trial}).fetchall()[0][0])
 
@@ -126,7 +126,7 @@ class FolderState:
         for window in to_do:
             keys += (query.query_id for query in window if query.failed_before)
             urls.update(query.url for query in window if isinstance(query, UrlQuery))
-        with connect(self.folder.path, small=True) as db:
+        with connect(self.folder.path, small=True, tables=("queries", "results", "pages")) as db:
             failed = db.execute(_PAGES_TO_REDO, {"failed": self._redo_before["failed"]}).fetchall()
         pages = [url for (url,) in failed if url in urls]
         self.folder.describe({"retrying": self._retrying | asked})
@@ -165,14 +165,20 @@ def with_folder_settings(folder: Folder, settings: Settings) -> Settings:
         settings = replace(settings, options=msgspec.structs.replace(settings.options, whole_page=whole_page))
     if settings.budget is not None:
         return settings
-    if "budget_usd" in folder.manifest:
-        budget = folder.manifest["budget_usd"]
-    else:
-        with connect(folder.path, small=True) as db:
-            (budget,) = db.execute(_LATEST_BUDGET).fetchone() or (None,)
+    budget = kept_budget(folder.path)
     settings = replace(settings, config=msgspec.structs.replace(settings.config, budget=budget))
     settings.require_prices(settings.options)
     return settings
+
+
+def kept_budget(folder: Path) -> float | None:
+    """A folder of an earlier release has the budget of its latest run."""
+    manifest = read_manifest(folder) or {}
+    if "budget_usd" in manifest or not any(scan(folder, "runs", ["run_id"])):
+        return manifest.get("budget_usd")
+    with connect(folder, small=True, tables=["runs"]) as db:
+        [(budget,)] = db.execute(_LATEST_BUDGET).fetchall()
+    return None if budget is None else float(budget)
 
 
 def known_good(
@@ -183,7 +189,9 @@ def known_good(
     Older parts are left unread once there are some for each of `names`.
     """
     every = parts(folder.path, "queries")
-    with connect(folder.path, small=True) as db:
+    if not _has_searches(folder):
+        return []
+    with connect(folder.path, small=True, tables=()) as db:
         for paths in (every[-_LATEST_PARTS:], every):
             found = db.execute(_KNOWN_GOOD.format(select_parts(folder.path, "queries", paths))).fetchall()
             if paths == every or (names is not None and dict(found).keys() >= set(names)):

@@ -45,11 +45,12 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
         check_format(folder, manifest["format"], FORMAT_VERSION)
         if not (isinstance(manifest["id"], str) and isinstance(manifest.get("options", {}), dict)):
             raise TypeError
+        msgspec.convert(manifest.get("budget_usd"), float | None)
     except (FileNotFoundError, NotADirectoryError):
         return None
     except OSError as error:
         raise read_error(path, error) from None
-    except (ValueError, LookupError, TypeError, RecursionError):
+    except (msgspec.ValidationError, ValueError, LookupError, TypeError, RecursionError):
         raise DamageError(
             f"{path}: is damaged. Restore it from a copy, or add --repair to `querymill run`."
         ) from None

@@ -27,28 +27,35 @@ from querymill.stages.errors import check_format, read_error
 from querymill.stages.text import storable
 
 
-def connect(folder: Path, *, small: bool = False) -> duckdb.DuckDBPyConnection:
-    """An in-memory database with every table of a run folder, a `results.duckdb` or a glob, as a view."""
+def connect(
+    folder: Path, *, small: bool = False, tables: Iterable[str] = SCHEMAS
+) -> duckdb.DuckDBPyConnection:
+    """An in-memory database with the tables of a run folder, a `results.duckdb` or a glob, as views.
+
+    Each view takes some milliseconds to make, which naming only the `tables` that are needed saves.
+    """
     spill = Path(tempfile.gettempdir(), f"querymill-{uuid.uuid4().hex}")
     connection = open_duckdb(":memory:", temp_directory=str(spill))
     try:
         connection.execute("SET TimeZone = 'UTC'")
         if small:
             connection.execute("SET memory_limit = '256MB'; SET threads = 1")
-        add_tables(connection, folder, "memory")
+        add_tables(connection, folder, "memory", tables)
     except BaseException:
         connection.close()
         raise
     return connection
 
 
-def add_tables(connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str) -> None:
+def add_tables(
+    connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str, tables: Iterable[str] = SCHEMAS
+) -> None:
     """Make a folder's tables the views `catalog.queries` and so on. A glob's have the column `snapshot`."""
     try:
         several = snapshots(folder)
         sources = _sources(connection, several or {"": folder})
         connection.execute(f"ATTACH IF NOT EXISTS ':memory:' AS {catalog}")
-        for table in SCHEMAS:
+        for table in tables:
             select = union(table, sources[table], ", snapshot" if several else "")
             connection.execute(f"CREATE VIEW {catalog}.{table} AS {select}")
     except (duckdb.Error, OSError) as error:

@@ -24,8 +24,9 @@ from querymill.sinks.folder.schema import SCHEMAS, columns_of
 from querymill.sinks.folder.segment import as_arrow, carry_over, read_segment
 from querymill.stages.errors import DamageError, read_error
 
-# Without a dictionary, so that a part's footer tells how much memory its rows take.
-_FREE_TEXT = {"title", "snippet", "text", "body", "extra", "cells"}
+# These seldom repeat, so a dictionary would only cost time. Without one, a part's footer also tells how much
+# memory its rows take.
+_FREE_TEXT = {"title", "snippet", "text", "body", "extra", "cells", "found", "url", "canonical_url", "query"}
 
 
 def part_name(table: str, number: int) -> str:

@@ -47,6 +47,7 @@ def test_the_caps_hold_and_a_small_sample_has_no_rate(arena):
     assert (ran.code, dear["answered"], cheap["answered"]) == (0, 8, 8) and "buys 8 of 20" in ran.err
     assert (dear["cost_per_1000_usd"], cheap["cost_per_1000_usd"]) == pytest.approx((10, 2))
     assert dear["queries_per_second"] is None and "too small" in dear["queries_per_second_reason"]
+    assert [each["answered"] for each in arena.bench("--json").json["providers"]] == [8, 8]  # the cap holds
 
 
 def test_the_request_cap_counts_retries(arena):

@@ -1,6 +1,8 @@
 """Replaced tables, the growing `results.duckdb`, and the bounds in bytes."""
 
+import errno
 from datetime import UTC, datetime
+from types import SimpleNamespace
 
 import duckdb
 import pytest
@@ -125,3 +127,24 @@ def test_a_line_of_megabytes_is_read_as_a_short_one_is(tmp_path, monkeypatch):
     assert repr(long).replace("é!" * 500_000, "é!") == repr(short)
     monkeypatch.setattr(segment, "_LONGEST_LINE", 0)
     assert written("every line", "é!" * 500_000) == long
+
+
+def test_a_disk_that_stays_full_takes_no_request_and_keeps_answers_for_later(tmp_path):
+    def write(data):
+        if not room[0]:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        room[0] -= (size := min(room[0], len(data)))
+        return file.write(data[:size])
+
+    room, stops = [600], []
+    with writer.open_folder(tmp_path) as folder:
+        journal = folder.open_journal("run", lambda: stops.append(True))
+        file = journal._file
+        journal._file = SimpleNamespace(write=write, fileno=file.fileno, close=file.close)
+        taken = [journal.write("sent", [attempt(at, "a", "interrupted", cost=1)]) for at in range(3)]
+        assert (taken, stops) == ([True, False, False], [True])
+        journal.write("attempts", [attempt(0, "a", cost=1)])
+        journal.write_outcomes([row("a", "ash", "x.org/1")], 0)
+        room[0] = 10_000
+        journal.close()
+    assert select(tmp_path, "SELECT outcome, query FROM attempts, queries") == [("ok", "ash")]
