@@ -10,8 +10,10 @@ demo: .venv/.with-core
 	$(BIN)/querymill run queries/sample.txt -o build/demo -p sandbox
 	$(BIN)/querymill sql build/demo "SELECT query, title AS first_hit FROM queries JOIN results USING (query_id) WHERE rank = 1 ORDER BY lower(query) LIMIT 12"
 
+# The large servers come last and one at a time, as each takes a core to itself.
 test: .venv/.with-dev
-	$(BIN)/python -m pytest -n 3 --dist worksteal
+	$(BIN)/python -m pytest -n 3 --dist worksteal --ignore tests/servers
+	$(BIN)/python -m pytest tests/servers
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .
@@ -21,6 +23,7 @@ lint: .venv/.with-dev
 # Every figure in the docs. It needs nginx, redis-server and npm, and a quiet machine for about an hour.
 # AGAINST=PYTHON names the interpreter of another installation of querymill to compare with.
 # The page figures also need ARTICLES=FOLDER and KINDS=FOLDER; pages.py and pages_kinds.py say what goes in them.
+# Those for --pick need SITES=FILE, which pick.py describes.
 bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py $(if $(AGAINST),--against $(AGAINST))
@@ -32,6 +35,10 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/queues.py kills 12
 	$(BIN)/python benchmarks/clusters.py 100000 3
 	$(BIN)/python benchmarks/export.py
+ifdef SITES
+	$(BIN)/python benchmarks/pick.py $(SITES)
+	$(BIN)/python benchmarks/pick_scale.py $(SITES)
+endif
 ifdef ARTICLES
 	$(BIN)/python benchmarks/pages.py $(ARTICLES)
 	$(if $(KINDS),$(BIN)/python benchmarks/pages_kinds.py $(KINDS))
