@@ -86,7 +86,7 @@ class Asking:
         """Its rows come from the folder, once all their searches and pages are in."""
 
     def close(self) -> None:
-        pass
+        """It ends by itself, with its rows."""
 
     def stop(self) -> None:
         self._stopped = True
