@@ -144,14 +144,15 @@ class Fetcher:
             job = Job(query.key, query, self._demand(query) or query.priority, Queued(None, now), ref)
             if self._tickets:
                 job = replace(job, tickets=self._inherited_tickets(query))
-            for page in filter(self._can_use, self._saved.of(query.key, now)):
-                job = step(job, Restored(page, decoded(page)), now, self._view)
+            for page in self._saved.of(query.key, now):
+                if self._can_use(page):
+                    job = step(job, Restored(page, decoded(page)), now, self._view)
             self._move(None, step(job, "submitted", now, self._view))
         self._flush()
 
     def buys_in_parts(self, query: Query) -> bool:
         """Whether this search can be paid for and still have no answer."""
-        return any(lane.collectors or lane.provider.pages(query.options) > 1 for lane in self.lanes)
+        return any(lane.collectors or lane.sender.pages(query.options) > 1 for lane in self.lanes)
 
     def unfinished(self, query: Query) -> Unfinished | None:
         """What was bought for a search that has ended with no answer."""
@@ -249,7 +250,7 @@ class Fetcher:
             self.tell(job, Refused(lane.name, Failure("rejected", why, specific=True)))
         else:
             taken = self.tell(job, "taken")
-            if taken and lane.provider.pages(search.options) > 1:
+            if taken and lane.sender.pages(search.options) > 1:
                 self._funded[job.key] = lane, price_usd
                 self._hold_later_pages(taken)
             return taken
@@ -375,9 +376,9 @@ class Fetcher:
 
     def _save_page(self, lane: Lane, sent: Job, item: object, after: Job | None) -> None:
         """Keep a page of hits, unless it has given its row an answer."""
-        if not (isinstance(item, Found) and item.hits and after and lane.provider.searches):
+        if not after or (isinstance(after.state, Done) and isinstance(after.state.result, Answer)):
             return
-        if sent.key == CANARY or (isinstance(after.state, Done) and isinstance(after.state.result, Answer)):
+        if not (isinstance(item, Found) and item.hits and lane.provider.searches) or sent.key == CANARY:
             return
         progress = sent.at(lane.name)
         bought_at = sent.state.ticket.bought_at if isinstance(sent.state, Polling) else self._now()
@@ -399,7 +400,7 @@ class Fetcher:
         (lane, price_usd), state, pages = self._funded[job.key], job.state, 0
         page, buying = job.at(lane.name).page, isinstance(state, (InFlight, Polling))
         if buying or (page and isinstance(state, (Queued, BackingOff, Waiting)) and state.lane == lane.name):
-            pages = lane.provider.pages(job.query.options) - page - buying
+            pages = lane.sender.pages(job.query.options) - page - buying
         else:
             del self._funded[job.key]
         self._context.budget.hold((lane, job.key), pages * price_usd)

@@ -233,7 +233,7 @@ class Health:
             self.add_canary(sent, has_hits=has_hits)
         if not has_hits:
             (self._later_pages if progress.page else self._first_pages).length += 1
-        elif not self.empties_suspect:
+        elif (self._first_pages.length or self._later_pages.length) and not self.empties_suspect:
             self._end_empty_runs(believed=True)
 
     def _too_many_empties(self) -> bool:

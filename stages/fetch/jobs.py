@@ -104,6 +104,7 @@ class Progress(Struct, frozen=True, gc=False):
     warnings: tuple[str, ...] = ()
     throttles: int = 0
     max_batch: int | None = None  # halved each time that its batch is rejected or keeps failing
+    came_empty: bool = False  # this page has, and is in doubt or asked for again
     left: bool = False
     empty: bool = False  # it left because this provider found nothing
     suspect: bool = False  # its failure has been held against the provider already

@@ -306,7 +306,7 @@ class Lane:
             if funded := job.key == CANARY or router.is_funded(job):
                 covered = not claim.cost_usd or budget.covers(draft.cost_usd + claim.cost_usd, use_held=True)
             else:  # a search starts only if it can finish
-                cost_usd = claim.cost_usd * max(1, self.provider.pages(search.options) - search.page)
+                cost_usd = claim.cost_usd * max(1, self.sender.pages(search.options) - search.page)
                 covered = not cost_usd or budget.covers(draft.cost_usd + cost_usd)
             if not covered and (draft.jobs or budget.open_reservations):  # they may cost less than reserved
                 break

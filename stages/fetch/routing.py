@@ -191,7 +191,8 @@ def _restored(job: Job, page: SearchPage, found: Found, view: View) -> Job:
     if page.sent_query and not page.page:
         job = _simplified(job, name, page.sent_query)
     job = _with_page(job, name, found, page.fetched_at)
-    if _answer(job, name, view).hits or _wants_next_page(job, name, found, [], view):
+    more = found.more and page.page + 1 < view.lanes[name].provider.pages(job.query.options)
+    if more or _answer(job, name, view).hits:
         return _at_next_page(job, name, found).having(name, resumed=True)
     return _found_nothing(job, name, view)  # the filters left none of its hits
 
@@ -211,41 +212,33 @@ def _found(job: Job, lane: ProviderState, found: Found, sent_at: float, now: flo
     if not found.hits:
         return _empty_page(job, lane, sent_at, now, view)
     answer = _answer(job, name, view)
-    if _wants_next_page(job, name, found, answer.hits, view):
+    if not (found.more and _wants_more(job, lane, answer.hits)):
+        return _end(job, answer, name) if answer.hits else _no_more_pages(job, name, now, view)
+    if job.at(name).page + 1 < lane.provider.pages(options):
         return _route(_at_next_page(job, name, found), now, view, name)
-    full_page = len(found.hits) >= lane.provider.per_page(options)
-    if _is_short(job, lane, found, answer.hits) and (found.offered or job.at(name).page or full_page):
+    if found.offered or job.at(name).page or len(found.hits) >= lane.provider.per_page(options):
         counts = f"{len(answer.hits)} of {lane.provider.count(options)}; ask for more to buy another page"
         job = _warned(job, name, f"gave fewer hits than asked while more were on offer ({counts})")
-    elif answer.hits:
-        return _end(job, answer, name)
     return _no_more_pages(job, name, now, view)
 
 
 def _with_page(job: Job, lane: str, found: Found, fetched_at: float) -> Job:
     progress = job.at(lane)
-    return job.having(
-        lane,
+    progress = replace(
+        progress,
         hits=joined(progress.hits, found.hits),
         features=(*progress.features, *found.features),
         fetched_at=progress.fetched_at or fetched_at,
         warnings=(*progress.warnings, *found.warnings),
     )
+    return replace(job, progress=job.progress | {lane: progress})
 
 
-def _is_short(job: Job, lane: ProviderState, found: Found, hits: list[Hit]) -> bool:
-    """Whether the row wants more hits, and the provider may have them."""
+def _wants_more(job: Job, lane: ProviderState, hits: list[Hit]) -> bool:
     options = job.query.options
-    if lane.provider.keeps_whole_page(options):
+    if len(hits) >= lane.provider.count(options) or lane.provider.keeps_whole_page(options):
         return False
-    return found.more and len(hits) < lane.provider.count(options) and not _all_found(options.stop_at, hits)
-
-
-def _wants_next_page(job: Job, name: str, found: Found, hits: list[Hit], view: View) -> bool:
-    lane = view.lanes[name]
-    return _is_short(job, lane, found, hits) and job.at(name).page + 1 < lane.provider.pages(
-        job.query.options
-    )
+    return not _all_found(options.stop_at, hits)
 
 
 def _at_next_page(job: Job, lane: str, found: Found) -> Job:
@@ -267,6 +260,7 @@ def _empty_page(job: Job, lane: ProviderState, sent_at: float, now: float, view:
     """Either there is nothing (more) to find, or the provider is down and does not say so."""
     if not lane.can_test_empties:
         return _no_more_pages(job, lane.name, now, view)
+    job = job.having(lane.name, came_empty=True)
     cannot_wait = lane.closed or view.halted
     if sent_at < lane.recovered_at or (lane.empties_suspect and (lane.open or cannot_wait)):
         return _route(job, now, view, lane.name)

@@ -196,12 +196,6 @@ def feedback(
     return Feedback(permit, now, _VERDICTS.get(outcome, "unknown"), signals, size, tokens=tokens)
 
 
-def _unreadable(done: Exchange[Any], item: object) -> bool:
-    """Whether the provider took the search to have succeeded, and will bill it, though we have no answer."""
-    succeeded = done.reply is not None and 200 <= done.reply.status < 300
-    return succeeded and isinstance(item, Failure) and item.kind == "bad_response" and not item.cost_usd
-
-
 def _without_params(provider: Provider) -> Provider:
     plain = copy.copy(provider)
     plain.settings = replace(provider.settings, params={})
@@ -219,12 +213,19 @@ class Sender:
         self._queue = queue_of(provider)
         self._context = context
         self._highest_cost: dict[float, float] = {}  # the highest real cost seen for each list price
+        self._last_pages: tuple[Options | None, int] = None, 1
         self._refused: dict[tuple[str, object], str] = {}  # values of options, and what was said of each
 
     def search(self, job: Job, timeout_s: float | None = None) -> Search:
         progress = job.at(self.name)
         ref = job.ref[1] if job.ref and job.ref[0] == self.name else None
         return Search(progress.text, job.query.options, progress.page, ref, timeout_s, progress.cursor)
+
+    def pages(self, options: Options) -> int:
+        """The most pages that a search takes. Most rows share their options, so the last count is kept."""
+        if options is not self._last_pages[0]:
+            self._last_pages = options, self.provider.pages(options)
+        return self._last_pages[1]
 
     def refuse(self, search: Search) -> str | None:
         """Why the provider is sure to reject this search, if it is."""
@@ -256,25 +257,11 @@ class Sender:
         """None if the journal did not take the request, which is then not sent."""
         context, started = self._context, self._context.store.now()
         timeout = context.retry.timeout_after(max(job.timeouts for job in jobs))
-        timeout = max(self.provider.timeout(self.search(job), timeout) for job in jobs)
-        searches, canary = [self.search(job, timeout) for job in jobs], jobs[0].key == CANARY
-        attempt = Attempt(
-            attempt_id=os.urandom(10).hex(),
-            query_ids=[job.query.query_id for job in jobs if job.query.query_id],
-            provider=self.name,
-            purpose="probe" if canary else "search" if self.provider.searches else self.provider.purpose,
-            key_label=key.label,
-            account=account.id,
-            started_at=started,
-            waited_ms=max(0, started - jobs[0].queued_at) * 1000,
-            weight=permit.weight,
-            cost_usd=sum(claim.cost_usd for claim in claims),
-            outcome="interrupted",
-            possibly_billed=True,
-            pace=account.state.pacer.rate(account.policy),
-            in_flight=account.in_flight,
-            bound=bound,
-        )
+        searches = [self.search(job, timeout) for job in jobs]
+        if (needed := max(self.provider.timeout(search, timeout) for search in searches)) != timeout:
+            timeout, searches = needed, [self.search(job, needed) for job in jobs]
+        attempt = self._new_attempt(account, key, jobs, permit, started, bound)
+        attempt.cost_usd = reserved_usd = sum(claim.cost_usd for claim in claims)
         blanks = self._blank_tickets(attempt, key, jobs, searches, claims)
         attempt.tickets = journaled(blanks)
         if not context.write("sent", [attempt]):
@@ -282,70 +269,103 @@ class Sender:
                 account.settle(key, claim, permit, False, 0)
             account.report(feedback(permit, started, "unsent", Signals()))
             return None
-        identity = ""
-        if self.provider.settings.idempotency_header:
-            rows = (
-                attempt.attempt_id if canary else attempt.query_ids
-            )  # a replayed answer would prove nothing
-            identity = f"{context.scope} {rows} {[(s.text, s.page) for s in searches]}"
-        tags = [ticket.tag for ticket in blanks]
+
         provider = _without_params(self.provider) if jobs[0].query is NEUTRAL else self.provider
+        identity, tags = self._identity(attempt, jobs), [ticket.tag for ticket in blanks]
         done = await exchange(provider, self.connections, searches, key.secret, timeout, identity, tags)
         done = done.tidied(key.secret)
 
-        now = context.store.now()
-        signals = self.signals(done, now)
-        items = [done.result] * len(jobs) if isinstance(done.result, Failure) else done.result
-        items = [self.blame_option(job, item) for job, item in zip(jobs, items, strict=True)]
-        costs, attempt.possibly_billed = [], False
-        tickets: list[Ticket | None] = []
-        for job, item, search, claim in zip(jobs, items, searches, claims, strict=True):
-            if isinstance(item, Found) and not item.hits and not search.page and self.provider.searches:
-                attempt.empty_query_ids.append(job.query.query_id)
-            lost = self._may_be_queued(done, item)
-            attempt.possibly_billed |= (unsure := done.possibly_billed or lost or _unreadable(done, item))
+        now, costs = context.store.now(), []
+        result = done.result
+        items: list[Item] = [result] * len(jobs) if isinstance(result, Failure) else list(result)
+        attempt.possibly_billed = False
+        for at, (item, search, claim) in enumerate(zip(items, searches, claims, strict=True)):
+            unsure = False
+            if isinstance(item, Failure):
+                attempt.possibly_billed |= (unsure := self._may_be_billed(done, item))
+                items[at] = self.blame_option(jobs[at], item)
             costs.append(cost := self._cost(item, search, claim, unsure))
             account.settle(key, claim, permit, not isinstance(item, Failure) or unsure or cost > 0, cost)
-            if blanks:
-                ticket = replace(blanks[len(tickets)], cost_usd=cost)
-                if isinstance(item, Receipt):
-                    tickets.append(replace(ticket, id=item.id))
-                else:
-                    tickets.append(replace(ticket, bought_at=now) if lost and not canary else None)
-        context.budget.settle(attempt.cost_usd, sum(costs))
-
-        failures = [item for item in items if isinstance(item, Failure)]
-        failure = failures[0] if len(failures) == len(items) else None
-        attempt.outcome, attempt.message = (failure.kind, failure.message) if failure else ("ok", None)
-        attempt.cost_usd, attempt.tickets = sum(costs), journaled(tickets)
-        outcome = "ok" if failure and failure.specific else attempt.outcome
-        if canary and attempt.empty_query_ids:
-            attempt.outcome, attempt.empty_query_ids = "ok" if jobs[0].recheck else "empty", []
+        attempt.cost_usd = sum(costs)
+        context.budget.settle(reserved_usd, attempt.cost_usd)
+        tickets = [self._ticket(done, now, *each) for each in zip(blanks, items, costs, strict=False)]
+        attempt.tickets = journaled(tickets)
+        signals = self.signals(done, now)
+        outcome = self._note_outcome(attempt, jobs, searches, items)
         self.record(attempt, done, signals, key)
 
-        if any(each.kind == "rate_limited" for each in failures):
-            outcome = "rate_limited"
         tokens = items[0].tokens if isinstance(items[0], Found) else None
         account.report(
             feedback(permit, now, outcome, signals, len(done.reply.body) if done.reply else 0, tokens)
         )
-        if why := self._spent(key, failures, signals):
+        if why := self._spent(key, items, signals):
             account.retire(why, [key])
-        cut = done.stale or (not done.reply and now - started > timeout + SUSPENDED_S)
         return Completed(
             self.name,
             jobs,
             done,
             items,
             costs,
-            started,
-            min(now - started, timeout),
-            signals.retry_after_s,
-            attempt.http_status,
-            cut,
-            self.provider.searches,
+            sent_at=started,
+            latency_s=min(now - started, timeout),
+            retry_after=signals.retry_after_s,
+            status=attempt.http_status,
+            cut=done.stale or (not done.reply and now - started > timeout + SUSPENDED_S),
+            searches=self.provider.searches,
             tickets=tickets,
         )
+
+    def _new_attempt(
+        self, account: Account, key: Key, jobs: list[Job], permit: Permit, now: float, bound: Cause
+    ) -> Attempt:
+        """The request as it would stand if the process died before its reply."""
+        canary = jobs[0].key == CANARY
+        return Attempt(
+            attempt_id=os.urandom(10).hex(),
+            query_ids=[job.query.query_id for job in jobs if job.query.query_id],
+            provider=self.name,
+            purpose="probe" if canary else "search" if self.provider.searches else self.provider.purpose,
+            key_label=key.label,
+            account=account.id,
+            started_at=now,
+            waited_ms=max(0, now - jobs[0].queued_at) * 1000,
+            weight=permit.weight,
+            cost_usd=0,
+            outcome="interrupted",
+            possibly_billed=True,
+            pace=account.state.pacer.rate(account.policy),
+            in_flight=account.in_flight,
+            bound=bound,
+        )
+
+    def _identity(self, attempt: Attempt, jobs: list[Job]) -> str:
+        """What the idempotency key is made from. It is new wherever a replayed answer would prove nothing."""
+        if not self.provider.settings.idempotency_header:
+            return ""
+        progress = [job.at(self.name) for job in jobs]
+        fresh = jobs[0].key == CANARY or any(each.came_empty for each in progress)
+        rows = attempt.attempt_id if fresh else attempt.query_ids
+        return f"{self._context.scope} {rows} {[(each.text, each.page) for each in progress]}"
+
+    def _note_outcome(
+        self, attempt: Attempt, jobs: list[Job], searches: list[Search], items: list[Item]
+    ) -> str:
+        """Fill in how the request ended, and return what the limiter should make of it."""
+        failures = [item for item in items if isinstance(item, Failure)]
+        failure = failures[0] if len(failures) == len(items) else None
+        attempt.outcome, attempt.message = (failure.kind, failure.message) if failure else ("ok", None)
+        empty = [
+            job.query.query_id
+            for job, search, item in zip(jobs, searches, items, strict=True)
+            if isinstance(item, Found) and not item.hits and not search.page and self.provider.searches
+        ]
+        if jobs[0].key != CANARY:
+            attempt.empty_query_ids = empty
+        elif empty and not jobs[0].recheck:
+            attempt.outcome = "empty"
+        if any(each.kind == "rate_limited" for each in failures):
+            return "rate_limited"
+        return failure.kind if failure and not failure.specific else "ok"
 
     def record(
         self, attempt: Attempt, done: Exchange[Any], signals: Signals, key: Key, *, keep: bool = True
@@ -393,6 +413,21 @@ class Sender:
             for number, (job, search, claim) in enumerate(zip(jobs, searches, claims, strict=True))
         ]
 
+    def _ticket(
+        self, done: Exchange[Any], now: float, blank: Ticket, item: Item, cost_usd: float
+    ) -> Ticket | None:
+        """The claim to a task that the queue has, or may have."""
+        if isinstance(item, Receipt):
+            return replace(blank, cost_usd=cost_usd, id=item.id)
+        if blank.search_key != CANARY and self._may_be_queued(done, item):
+            return replace(blank, cost_usd=cost_usd, bought_at=now)
+        return None
+
+    def _may_be_billed(self, done: Exchange[Any], failure: Failure) -> bool:
+        succeeded = done.reply is not None and 200 <= done.reply.status < 300
+        unreadable = succeeded and failure.kind == "bad_response" and not failure.cost_usd
+        return done.possibly_billed or unreadable or self._may_be_queued(done, failure)
+
     def _may_be_queued(self, done: Exchange[Any], item: Found | Failure | Receipt) -> bool:
         """Whether a task that has no receipt is worth looking for in the ready list."""
         if not (self._queue and self._queue.terms.list_rate and isinstance(item, Failure)):
@@ -411,10 +446,10 @@ class Sender:
             return stated or (claim.cost_usd if possibly_billed else 0)
         return price if stated is None else stated
 
-    def _spent(self, key: Key, failures: list[Failure], signals: Signals) -> Deferral | None:
+    def _spent(self, key: Key, items: list[Item], signals: Signals) -> Deferral | None:
         """Why this key is of no more use, if so."""
         who = f"{self.name}: {key.label or 'the account'}"
-        for failure in failures:
+        for failure in [item for item in items if isinstance(item, Failure)]:
             if failure.kind == "auth":
                 return Deferral("auth", f"{who} was refused ({failure.message}). Check the key.")
             if failure.kind == "quota":

@@ -57,6 +57,18 @@ async def test_an_outage_that_is_over_before_a_paced_canary_leaves_no_row_empty(
     assert statuses(results) == {"ok": 100} and not all(each.true for each in serper.billed)
 
 
+async def test_an_idempotency_key_does_not_replay_the_empty_answers_of_an_outage(autojump_clock):
+    had_hits = {}
+
+    def answer(query):
+        key = providers.calls[-1].request.headers["idempotency-key"]
+        return hits(query) if had_hits.setdefault(key, not 3 < trio.current_time() < 20) else empty()
+
+    providers = Providers(a=answer)
+    table = {"rate": "10/s", "idempotency_header": "Idempotency-Key"}
+    assert statuses(await mill(numbered(60), providers, each=table)) == {"ok": 60}
+
+
 async def test_a_list_with_no_hits_is_believed_after_one_canary_with_no_filters(autojump_clock):
     providers = Providers(a=only_the_canary)
     config = {"search": {"include_domains": ["own.example"]}, "a": {"params": {"category": "pdf"}}}

@@ -1,16 +1,18 @@
 """Every job ends exactly once, in bounded time, whatever happens and in whatever order."""
 
+import math
 import queue
 from collections import Counter
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import httpx
+import pytest
 import trio
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 from support.queues import DataForSeoQueue, Line
-from support.virtual import Providers, empty, error, hits
+from support.virtual import Providers, empty, error, hits, numbered
 from trio.testing import MockClock
 
 from querymill.stages.fetch.fetcher import Fetcher
@@ -27,7 +29,7 @@ from querymill.stages.limit.budget import Budget
 from querymill.stages.limit.quota import Rules
 from querymill.stages.limit.rates import Policy, Rate
 from querymill.stages.limit.store import MemoryStore
-from querymill.stages.records import PRIORITIES, Failure, Options, Query
+from querymill.stages.records import PRIORITIES, Answer, Deferral, Failure, Options, Query
 
 LONGEST_S = 6 * 3600  # for two providers, each of which may throttle for an hour and max_pause
 
@@ -58,15 +60,20 @@ class Chain:
         self.providers = Providers(**{host: self.answerer(host) for host in hosts})
         self.tasks = DataForSeoQueue(3, self.task_code)
         self.queries, self.outcomes, self.budget = [], [], Budget(budget)
+        self.room = math.inf  # for requests, in the journal
         retry = RetrySettings(max_retries=retries, ceiling=60, timeout=10, max_pause=600)
         context = Context(
-            MemoryStore(), Rules(), self.budget, retry, self.ignore, self.ignore, 0.02, False, ""
+            MemoryStore(), Rules(), self.budget, retry, self.write, self.ignore, 0.02, False, ""
         )
         lanes = [self.lane(host, context) for host in hosts]
         self.fetcher = Fetcher(lanes, context, self.outcomes.extend, self.demand, spread=spread)
 
     def ignore(self, *_):
-        return True
+        pass
+
+    def write(self, table, rows):
+        self.room -= table == "sent"
+        return self.room >= 0
 
     def answerer(self, host):
         def answer(query):
@@ -205,6 +212,18 @@ class Jobs(RuleBasedStateMachine):
         finally:
             self.orders.put(None)
             self.thread.shutdown()
+
+
+async def test_a_request_that_the_journal_refuses_is_not_sent(autojump_clock):
+    chain = Chain("a", budget=1, spread=False, retries=3)
+    chain.room = 3
+    async with trio.open_nursery() as nursery:
+        await nursery.start(chain.fetcher.run)
+        chain.fetcher.submit([Query(name, name, Options(), name) for name in numbered(10)])
+        await trio.sleep(60)
+        nursery.cancel_scope.cancel()
+    assert Counter(type(outcome.result) for outcome in chain.outcomes) == {Answer: 3, Deferral: 7}
+    assert (len(chain.providers.calls), chain.budget.spent_usd) == (3, pytest.approx(0.03))
 
 
 TestJobs = Jobs.TestCase
