@@ -60,6 +60,8 @@ def gains_and_losses(data: ReportData) -> str:
         return note("No position moved.")
     now = (gains + losses)[0]["snapshot"]
     earlier = ", ".join(dict.fromkeys(each["compared_with"] for each in gains + losses))
+    if sites == 1:  # it need not be named in each row
+        gains, losses = ([each | {"site": None} for each in moves] for moves in (gains, losses))
     both = _moves("Biggest gains", gains, "gain") + _moves("Biggest losses", losses, "loss")
     return note(f"In {now}, against each search's last fresh answer ({earlier}).") + pair(both)
 
