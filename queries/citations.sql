@@ -10,6 +10,7 @@ WITH cited AS (
     FROM (SELECT *, '' AS snapshot FROM features)
     JOIN basket USING (snapshot, query_id) JOIN searches USING (snapshot, query_id)
     WHERE kind IN ('answer_box', 'ai_overview', 'ai_overview_source')
+      AND coalesce(title, text, url) IS NOT NULL  -- what an overview that was not loaded cites is not known
     GROUP BY ALL
 ), ranked AS (
     SELECT snapshot, query_id, domain, min(coalesce(position, rank)) AS best

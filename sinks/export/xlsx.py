@@ -157,8 +157,9 @@ def write_xlsx(path: Path, names: Sequence[str], rows: Values) -> list[str]:
     check_size(0, len(names))
     with tempfile.TemporaryDirectory(prefix="querymill-", ignore_cleanup_errors=True) as scratch:
         book = xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True, "tmpdir": scratch})
-        sheet, rows = _Sheet(book, names), iter(rows)
-        first = list(islice(rows, MEASURED))
+        first = list(islice(rows := iter(rows), MEASURED))
+        numeric = {at for row in first for at, value in enumerate(row) if type(value) in (int, float)}
+        sheet = _Sheet(book, names, numeric)
         for row in chain(first, rows):
             sheet.add(row)
         sheet.finish(widths(names, first))
@@ -180,14 +181,17 @@ def _close_archive(error: OSError) -> None:
 
 
 class _Sheet:
-    def __init__(self, book: Any, names: Sequence[str]) -> None:
+    def __init__(self, book: Any, names: Sequence[str], numeric: set[int]) -> None:
         self.limits = Limits()
         self._book, self._sheet = book, book.add_worksheet("Results")
         self._row = 0
         self._styles: dict[tuple[object, ...], Any] = {(_GENERAL, False, False, False): None}
         self._sheet.set_default_row(_ROW_HEIGHT)
-        header = book.add_format({"bold": True, "bg_color": "#E7ECF2", "bottom": 1, "num_format": _TEXT})
+        look = {"bold": True, "bg_color": "#E7ECF2", "bottom": 1, "num_format": _TEXT}
+        over_text = book.add_format(look)
+        over_numbers = book.add_format(look | {"align": "right", "indent": 2})  # clear of the filter button
         for column, name in enumerate(names):
+            header = over_numbers if column in numeric else over_text
             self._sheet.write_string(0, column, self.limits.fit(1, column + 1, name).value or "", header)
 
     def add(self, values: Sequence[object]) -> None:

@@ -205,6 +205,15 @@ def test_positions_over_snapshots(tmp_path, show):
     assert page.evaluate("document.documentElement.scrollWidth") == 375
 
 
+def test_many_small_snapshots_give_the_same_figures(known, tmp_path):
+    for n in range(20):
+        shutil.copytree(known, tmp_path / str(n), ignore=shutil.ignore_patterns("*.duckdb"))
+    with connect(tmp_path / "*") as connection:
+        data = ReportData(connection, str, {"domain": "x.org"})
+        assert (data.totals["queries"], data.totals["requests"], data.totals["latest"]) == (140, 180, "19")
+        assert [each["mean_position"] for each in data.trend("x.org")] == [1.5] * 20
+
+
 def test_a_glob_with_no_domain_named_and_nothing_fresh(tmp_path):
     write_snapshot(tmp_path / "<b>週", 0, [search("ash", "x.org/")])
     write_snapshot(tmp_path / "2", 1, [search("ash", "x.org/", source="cache")])

@@ -201,7 +201,7 @@ def test_citations(tmp_path):
         search("Ash", "x.org/9", features=overview, source="duplicate"),
         search("elm", "y.org/9", features=[("answer_box", "", "x.org/4"), ("ad", "", "z.org/1")]),
         search("oak", "", features=overview[:1]),
-        search("yew", "x.org/9"),
+        search("yew", "x.org/9", features=[("ai_overview", None, None)]),
     ]
     write_snapshot(tmp_path / "week9", 0, rows)
     write_snapshot(tmp_path / "week10", 7, [search("ash", "", features=overview[3:], source="cache")])
