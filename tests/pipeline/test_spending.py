@@ -93,7 +93,7 @@ async def test_a_client_gets_its_quota_back_the_next_day(autojump_clock):
 @pytest.mark.parametrize(("count", "warned"), [(120, False), (121, True)])
 async def test_a_day_20_percent_over_the_baseline_warns_once(autojump_clock, caplog, count, warned):
     await mill(numbered(count), Providers(), each={"quota": "3000/month"})
-    assert caplog.text.count("over the daily baseline") == warned
+    assert caplog.text.count("the daily baseline") == warned
 
 
 async def test_tiers_keep_to_their_shares(autojump_clock):
