@@ -28,7 +28,8 @@ WITH cited AS (
                count(*) FILTER (source = 'cache') / size
            ]) AS value
     FROM points
-    LEFT JOIN (SELECT point, count(DISTINCT (snapshot, query_id)) AS with_either FROM cited GROUP BY point) USING (point)
+    LEFT JOIN (SELECT point, count(DISTINCT (snapshot, query_id)) AS with_either FROM cited GROUP BY point)
+        USING (point)
     CROSS JOIN examples
     LEFT JOIN (FROM cited LEFT JOIN ranked USING (snapshot, query_id, domain)) USING (point, domain)
     GROUP BY point, domain, size, with_either
@@ -46,7 +47,8 @@ SELECT nullif(snapshot, '') AS snapshot,
        added, dropped, left_out, linked
 FROM linked('measured') JOIN coverage USING (nth) JOIN examples USING (domain)
 LEFT JOIN (
-    SELECT snapshot, domain, min(query) AS example_query, arg_min(url, (query, url)) AS example_url FROM cited GROUP BY ALL
+    SELECT snapshot, domain, min(query) AS example_query, arg_min(url, (query, url)) AS example_url
+    FROM cited GROUP BY ALL
 ) own USING (snapshot, domain)
 WHERE round(answered * figures['cited']) > 0
 ORDER BY nth, searches DESC, domain;

@@ -5,14 +5,16 @@
 WITH firsts AS (
     SELECT min(nth) AS nth, search,
            unnest(arg_min(
-               {snapshot: snapshot, query: query, url: url, title: title, published_at: published_at, rank: rank}, (nth, rank)
+               {snapshot: snapshot, query: query, url: url, title: title, published_at: published_at, rank: rank},
+               (nth, rank)
            ))
     FROM (SELECT *, '' AS snapshot FROM results) JOIN searches USING (snapshot, query_id)
     GROUP BY search, rtrim(regexp_replace(canonical_url, '^https?://(www\.)?', ''), '/')
 ), wanted AS (
     SELECT CASE WHEN name IN (SELECT snapshot FROM snapshots) OR name IS NULL THEN name
                 WHEN name = 'latest' THEN (SELECT arg_max(snapshot, nth) FROM snapshots)
-                ELSE error(format('--set snapshot: there is none called "{}". Give a folder''s name, or latest.', name)) END AS name
+                ELSE error(format('--set snapshot: there is none called "{}". Give a folder''s name, or latest.', name)) END
+           AS name
     FROM (SELECT getvariable('snapshot')::VARCHAR AS name)
 )
 SELECT nullif(snapshot, '') AS snapshot, query, url, title, published_at

@@ -11,9 +11,11 @@ WITH earlier AS (
     FROM query_table(coalesce(getvariable('other') || '.', '') || 'searches') WHERE answered
 ), pairs AS (
     SELECT later.snapshot, later.nth, later.query_id, later.query, later.provider, later.location, later.device,
-           earlier.snapshot AS earlier_snapshot, earlier.query_id AS earlier_id, least(later.depth, earlier.depth) AS depth,
+           earlier.snapshot AS earlier_snapshot, earlier.query_id AS earlier_id,
+           least(later.depth, earlier.depth) AS depth,
            later.reused AND coalesce(later.fetched_at <= earlier.fetched_by, true)
-               AND (later.query_id, later.source, later.fetched_by) <> (earlier.query_id, earlier.source, earlier.fetched_by)
+               AND (later.query_id, later.source, later.fetched_by)
+                   <> (earlier.query_id, earlier.source, earlier.fetched_by)
                AS cached
     FROM searches later JOIN earlier USING (family)
     WHERE later.answered
@@ -25,7 +27,8 @@ WITH earlier AS (
 ), ranks_before AS (
     SELECT pairs.snapshot, pairs.query_id, page, position AS rank_before,
            (hits.snapshot, hits.query_id, url) IN (
-               SELECT (snapshot, query_id, url) FROM query_table(coalesce(getvariable('other') || '.', '') || 'sightings')
+               SELECT (snapshot, query_id, url)
+               FROM query_table(coalesce(getvariable('other') || '.', '') || 'sightings')
            ) AS was_tracked
     FROM pairs JOIN query_table(coalesce(getvariable('other') || '.', '') || 'placings') hits
         ON hits.snapshot = earlier_snapshot AND hits.query_id = earlier_id

@@ -5,7 +5,8 @@
 -- under `not_checked`, which have no fresh answer to that search.
 WITH latest AS (
     SELECT search, site, place, min(position) AS best_position, min(depth) FILTER (state = 'fresh') AS depth,
-           unnest(arg_max({query: query, location: location, device: device, country: country, language: language}, nth)),
+           unnest(arg_max({query: query, location: location, device: device,
+                           country: country, language: language}, nth)),
            max(nth) = max(max(nth)) OVER () AS listed,
            if(listed, arg_max(movement, nth), 'dropped') AS movement,
            if(listed, arg_max_null(change, nth), NULL) AS change,
@@ -28,7 +29,8 @@ WITH latest AS (
     )
     USING min(position)
 )
-SELECT latest.query, latest.location, latest.device, latest.site AS domain, across.* EXCLUDE (search_of_row, site_of_row),
+SELECT latest.query, latest.location, latest.device, latest.site AS domain,
+       across.* EXCLUDE (search_of_row, site_of_row),
        latest.change, latest.movement, latest.best_position, latest.url, latest.depth, gaps.not_checked,
        latest.country, latest.language
 FROM latest

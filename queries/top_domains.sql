@@ -3,7 +3,8 @@
 -- Duplicate rows are left out, so that repeating a query does not promote its hits. A rank is the provider's
 -- own position, or 1 for a featured snippet. Over several snapshots, a query counts once in each.
 WITH answered AS (
-    SELECT snapshot, query_id FROM (SELECT *, '' AS snapshot FROM queries) WHERE source <> 'duplicate' AND status <> 'failed'
+    SELECT snapshot, query_id FROM (SELECT *, '' AS snapshot FROM queries)
+    WHERE source <> 'duplicate' AND status <> 'failed'
 ), places AS (
     SELECT domain, count(*) AS hits, min(position) AS best_rank
     FROM placings SEMI JOIN answered USING (snapshot, query_id)

@@ -5,7 +5,8 @@ WITH on_its_host AS MATERIALIZED (
     FROM placings JOIN tracked ON ends_with('.' || domain, '.' || host)
 ), addresses AS (
     -- The path with no final slash, and the parameters.
-    SELECT *, regexp_replace(coalesce(try(url_decode(page)), page), '^[^/]*//[^/?]*([^?]*?)/*(\?|$)', '\1\2') AS address,
+    SELECT *,
+           regexp_replace(coalesce(try(url_decode(page)), page), '^[^/]*//[^/?]*([^?]*?)/*(\?|$)', '\1\2') AS address,
            split_part(address, '?', 1) AS page_path
     FROM on_its_host WHERE is_page OR path <> ''
 )

@@ -11,9 +11,11 @@ WITH cells AS (
 ), numbers AS (
     SELECT *, upper(regexp_replace(cell, '^<|[\s\pZ''’]', '', 'g')) AS digits,
            CASE WHEN coalesce(digits, '') IN ('', '-', '--', '–', '—', 'N/A', 'NA') THEN NULL
-                WHEN regexp_full_match(digits, '[1-9]\d{0,2}([,.]\d{2,3})*[,.]\d{3}') THEN translate(digits, ',.', '')::DOUBLE
+                WHEN regexp_full_match(digits, '[1-9]\d{0,2}([,.]\d{2,3})*[,.]\d{3}') THEN
+                    translate(digits, ',.', '')::DOUBLE
                 WHEN regexp_full_match(digits, '\d{1,15}([,.]\d+)?[KM]?') THEN
-                    translate(digits, ',KM', '.')::DOUBLE * CASE digits[-1] WHEN 'K' THEN 1e3 WHEN 'M' THEN 1e6 ELSE 1 END
+                    translate(digits, ',KM', '.')::DOUBLE
+                    * CASE digits[-1] WHEN 'K' THEN 1e3 WHEN 'M' THEN 1e6 ELSE 1 END
                 ELSE error(format(
                     '--set volume: "{}" has "{}" under {}, which is not one number.', left(query, 80), left(cell, 40), name
                 )) END AS volume
@@ -28,6 +30,6 @@ WITH cells AS (
     )) END
 )
 SELECT snapshot, query_id,
-       if(coalesce(getvariable('like_for_like')::BOOLEAN, true), arg_max(volume, nth) OVER (PARTITION BY search), volume)
-           AS volume
+       if(coalesce(getvariable('like_for_like')::BOOLEAN, true),
+          arg_max(volume, nth) OVER (PARTITION BY search), volume) AS volume
 FROM searches JOIN own USING (snapshot, query_id);
