@@ -54,6 +54,7 @@ def test_names_parameters_and_flags_still_exist():
     assert sorted(set(PINNED.read_text().splitlines()) - surface()) == []
 
 
+@LATEST
 def test_configs_still_load(facts):
     for text in facts["configs"]:
         table = tomllib.loads(text)
@@ -61,6 +62,7 @@ def test_configs_still_load(facts):
         assert load_config(table)
 
 
+@LATEST
 def test_json_keeps_its_fields(facts, run):
     assert facts["plan"].keys() <= run("new", "--dry-run").json.keys()
     assert facts["summary"].keys() <= run("finished").json.keys()

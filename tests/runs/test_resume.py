@@ -21,7 +21,7 @@ from querymill.runs.session import Session, StopSignal
 from querymill.sinks.folder.writer import open_folder
 from querymill.sources import open_source
 from querymill.stages.errors import UsageError
-from querymill.stages.records import Options, Progress, Query, RawReply
+from querymill.stages.records import Options, Page, Progress, Query, RawReply
 
 CENT = {"cost": 0.01}
 
@@ -186,3 +186,15 @@ class TestDepth:
         assert run("new", ["ash"]) == ([("ash", "a", 10, 10, 0)], ["ash"])
         with pytest.raises(UsageError, match='num_results was "a whole page" and is now 8'):
             run("new", ["ash"], num_results=8)
+
+
+def test_a_run_whose_pages_mostly_fail_exits_3(tmp_path):
+    def exit_code(*statuses):
+        with open_folder(out := tmp_path / "".join(statuses)) as folder:
+            journal = folder.open_journal("run")
+            urls = {f"https://site.example/query-{n}": status for n, status in enumerate(statuses)}
+            journal.write("pages", [Page(url, url, status) for url, status in urls.items()])
+            journal.close()
+        return virtual_run(out, numbered(len(statuses)), Providers(), pages={"top": 1}).exit_code
+
+    assert (exit_code("ok", "failed"), exit_code("ok", "failed", "failed")) == (0, 3)
