@@ -13,18 +13,20 @@ import msgspec
 from querymill.runs.answer_table import count_answers
 from querymill.runs.progress import RATE_OVER_S, LiveFigures, read_progress
 from querymill.runs.summary import Summary
-from querymill.sinks.folder.catalog import latest_snapshot, not_a_run_folder, read_manifest
+from querymill.sinks.folder.catalog import latest_snapshot, not_a_run_folder
 from querymill.sinks.folder.database import connect, records
 from querymill.sinks.folder.files import in_use
 from querymill.stages.errors import read_error
 from querymill.stages.text import counted
 
 _LATEST_RUN = """
-SELECT run_id, epoch(started_at) AS started_at, summary, (settings ->> '$.budget')::DOUBLE AS budget
+SELECT run_id, epoch(started_at) AS started_at, summary
 FROM runs WHERE command IS NULL ORDER BY runs.started_at DESC LIMIT 1
 """
 _DONE_BY_RUN = "SELECT count(*), epoch(max(finished_at)) FROM queries WHERE run_id = ?"
-_LATEST_OF_ALL = "SELECT command, run_id, summary FROM runs ORDER BY started_at DESC LIMIT 1"
+_LATEST_OF_ALL = """
+SELECT command, run_id, summary, (settings ->> '$.budget')::DOUBLE FROM runs ORDER BY started_at DESC LIMIT 1
+"""
 _READS = 3
 
 
@@ -63,15 +65,12 @@ def _read(folder: Path, alive: bool) -> Status:
     progress = read_progress(folder)
     with connect(folder) as db:
         db.execute("SET memory_limit = '256MB'")
-        command, run_id, summary = db.execute(_LATEST_OF_ALL).fetchone() or (None, None, None)
+        command, run_id, summary, budget = db.execute(_LATEST_OF_ALL).fetchone() or (None,) * 4
         answers = count_answers(db)
         found = _read_searches(db, progress, alive and not (command and not summary))
-    found.answers = answers
+    found.answers, found.budget_usd = answers, budget
     if command and found.state != "running":
         _add_asking(found, summary, progress if progress and progress.run_id == run_id else None, alive)
-        found.budget_usd = (
-            (read_manifest(folder) or {}).get("budget_usd") if folder.is_dir() else found.budget_usd
-        )
     return found
 
 
@@ -88,14 +87,10 @@ def _add_asking(found: Status, summary: str | None, progress: LiveFigures | None
     else:
         found.state, found.asking, found.rate, found.time_left_s = "running", True, None, None
         if progress:
-            found.rate, found.waiting_for, found.bound = (
-                round(progress.rate, 3),
-                progress.waiting_for,
-                progress.bound,
-            )
-            found.time_left_s = (
-                round(sum(progress.left.values()) / progress.rate, 1) if progress.rate else None
-            )
+            found.waiting_for, found.bound = progress.waiting_for, progress.bound
+            found.rate = round(progress.rate, 3)
+            if progress.rate:
+                found.time_left_s = round(sum(progress.left.values()) / progress.rate, 1)
 
 
 def _read_searches(db: duckdb.DuckDBPyConnection, progress: LiveFigures | None, alive: bool) -> Status:
@@ -137,7 +132,6 @@ def _read_searches(db: duckdb.DuckDBPyConnection, progress: LiveFigures | None, 
 
 def _add_timing(found: Status, run: dict[str, Any], done: int, last_at: float | None) -> None:
     found.started_at = datetime.fromtimestamp(run["started_at"], UTC)
-    found.budget_usd = run["budget"]
     if last_at and last_at > run["started_at"]:
         found.duration_s = round(last_at - run["started_at"], 3)
         found.rate = round(done / (last_at - run["started_at"]), 3)
