@@ -86,7 +86,7 @@ _MODULES = {
     "Summary": "runs.summary",
     "arun": "api.running",
     "ask": "api.running",
-    "benchmark": "bench.api",
+    "benchmark": "bench.runner",
     "export": "runs.export",
     "quota": "runs.quota",
     "report": "api.analysis",
