@@ -121,6 +121,8 @@ class Mill:
             stage.stop()
         for fetcher in self.fetchers:
             fetcher.halt()
+        if self._cache and not self._has_folder:  # the pipeline may be cancelled before its next write
+            self._cache.flush()
 
     async def _fetch(self, queries: Sequence[Query]) -> None:
         searches = [query for query in queries if not isinstance(query, UrlQuery)]
@@ -299,7 +301,9 @@ async def serve(
 
     async with trio.open_nursery() as nursery:
         nursery.start_soon(flow)
-        yield to_mill
-        to_mill.close()
-        mill.stop()
+        try:
+            yield to_mill
+        finally:
+            to_mill.close()
+            mill.stop()
         nursery.cancel_scope.relative_deadline = CLOSING_GRACE_S

@@ -77,5 +77,11 @@ def drop_used_pages(folder: Path) -> None:
     )
 
 
+def count_begun(db: DuckDBPyConnection) -> int:
+    """How many searches have pages and no outcome."""
+    begun = "SELECT count(DISTINCT search_key) FROM search_pages ANTI JOIN queries USING (search_key)"
+    return int(db.execute(begun).fetchall()[0][0])
+
+
 def _has_open_pages(db: DuckDBPyConnection) -> bool:
     return bool(db.execute(f"SELECT 1 {_OPEN_PAGES} LIMIT 1").fetchall())

@@ -11,6 +11,7 @@ import duckdb
 import msgspec
 
 from querymill.runs.answer_table import count_answers
+from querymill.runs.paid import count_begun
 from querymill.runs.progress import RATE_OVER_S, LiveFigures, read_progress
 from querymill.runs.summary import Summary
 from querymill.sinks.folder.catalog import latest_snapshot, not_a_run_folder
@@ -120,6 +121,8 @@ def _read_searches(db: duckdb.DuckDBPyConnection, progress: LiveFigures | None, 
         found.state = "finished"
     elif not found.pending_reasons and not found.queries_beyond_limit:
         found.pending_reasons = ["They have not been searched yet."]
+    if found.queries_pending and not alive and (begun := count_begun(db)):
+        found.pending_reasons.append(f"The pages bought so far are kept, for {counted(begun, 'search')}.")
     if found.queries_beyond_limit:
         found.pending_reasons.append(
             f"The trial's --limit leaves {counted(found.queries_beyond_limit, 'search')}."

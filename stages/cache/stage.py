@@ -212,6 +212,11 @@ class Cache:
             with trio.CancelScope(shield=True):
                 await self._write()
 
+    def flush(self) -> None:
+        """Write what has been put. It blocks."""
+        if self._unwritten:
+            self._written(*self._put(self._take()))
+
     def _keep(self, key: bytes, ttl: float, value: msgspec.Struct) -> None:
         if ttl and self._store:
             now = self._now()
@@ -219,7 +224,7 @@ class Cache:
             self._unwritten_bytes += len(entry.body)
             self._dirty.set()
             if self._unwritten_bytes > MOST_UNWRITTEN_BYTES:  # the loop waits, which holds purchases back
-                self._written(*self._put(self._take()))
+                self.flush()
 
     def _waiting(self, keys: list[bytes]) -> dict[bytes, Entry]:
         return {key: entry for key in keys if (entry := self._unwritten.get(key))}

@@ -2,6 +2,7 @@
 
 import httpx
 import pytest
+import trio
 from support.folders import select, virtual_run
 from support.paged import Paged, deep
 from support.queues import DataForSeoQueue, Line
@@ -22,11 +23,14 @@ async def test_a_stream_goes_on_from_the_pages_that_an_earlier_one_left():
     assert ([len(result.hits) for result in results], serper.bill) == ([40] * 5, 0.02)
 
 
-async def test_a_client_collects_the_task_that_an_earlier_one_left():
+async def test_a_stream_collects_the_task_of_a_client_that_was_cancelled():
     queue, table = DataForSeoQueue(0.3), {"kind": "dataforseo", "mode": "queue"}
-    async with client(Line(queue), a=table, **CACHED) as searcher:
-        with pytest.raises(querymill.DeadlineExceeded):
-            await searcher.search("oak", deadline=0.15)
+    with trio.CancelScope() as scope:
+        async with client(Line(queue), a=table, **CACHED) as searcher:
+            with pytest.raises(querymill.DeadlineExceeded):
+                await searcher.search("oak", deadline=0.6)
+            scope.cancel()
+            await trio.sleep_forever()
     assert queue.paid == {"oak": 1}
     assert statuses(await mill(["oak"], Line(queue), a=table, **CACHED)) == {"ok": 1}
     assert queue.paid == {"oak": 1}

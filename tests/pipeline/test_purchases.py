@@ -10,6 +10,8 @@ from support.folders import select, virtual_run
 from support.paged import PRICE, Paged, deep
 from support.virtual import SEEDS, Providers, numbered
 
+import querymill
+
 WANTED = 40
 
 
@@ -107,6 +109,19 @@ def test_a_deep_job_costs_its_list_price_however_it_is_stopped(tmp_path):
     assert (summary.queries_succeeded, summary.cost_usd, serper.bill) == (50, pytest.approx(0.5), 0.5)
     assert select(tmp_path, "SELECT DISTINCT result_count, round(cost_usd, 6) FROM queries") == [(100, 0.01)]
     assert not select(tmp_path, "FROM search_pages")
+
+
+def test_status_tells_of_begun_searches_and_a_repair_buys_only_their_lost_pages(tmp_path):
+    serper, rows = Paged(), numbered(8)
+    config = deep(50, rate="10/s", batch_size=1, concurrency=1)
+    virtual_run(tmp_path, rows, Providers(a=serper), stop_at=1.5, **config)
+    assert "The pages bought so far are kept, for 1 search." in querymill.status(tmp_path).pending_reasons
+    begun = len(serper.billed) % 5
+    max((tmp_path / "search_pages").iterdir()).write_bytes(b"spoilt")
+    assert (
+        virtual_run(tmp_path, rows, Providers(a=serper), keywords={"repair": True}, **config).exit_code == 0
+    )
+    assert serper.repeats() == begun > 0
 
 
 def test_a_row_whose_second_page_failed_is_retried_from_that_page(tmp_path):
