@@ -62,7 +62,7 @@ NO_PROVIDER = Deferral(
     "-p wikipedia needs no key, and -p sandbox is a simulated one to try things on.",
 )
 REJECTIONS_FOR_A_CANARY = 3  # at the end of a list
-_TIMING_CANARY = Query("", NEUTRAL.text, NEUTRAL.options)  # it keeps `params`, which may set the task's speed
+_TIMING_CANARY = Query("", "weather", NEUTRAL.options)  # sent with `params`, which may set a task's speed
 
 
 class Fetcher:

@@ -26,7 +26,8 @@ from querymill.stages.records import (
 )
 
 CANARY = "canary"  # the key of a job that is no row's
-NEUTRAL = Query("", "weather", Options())  # any hosted provider has hits for it, if sent with no `params`
+# The web, an encyclopedia, a scholarly index and the sandbox all have hits for it, if sent with no `params`.
+NEUTRAL = Query("", "information", Options())
 
 # What a job wants to know of its provider, which has given it:
 Doubt: TypeAlias = Literal[

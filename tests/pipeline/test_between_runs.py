@@ -76,5 +76,5 @@ def test_an_older_folder_answers_only_the_url_that_it_was_bought_for(tmp_path, f
 
 
 def test_the_summary_says_when_every_answer_was_empty(tmp_path):
-    providers = Providers(a=lambda query: hits(query) if query == "weather" else empty())
+    providers = Providers(a=lambda query: hits(query) if query == "information" else empty())
     assert "All 9 answered searches came back empty" in virtual_run(tmp_path, numbered(9), providers).notes[0]

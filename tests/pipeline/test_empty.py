@@ -16,7 +16,7 @@ def nothing(query):
 
 
 def only_the_canary(query):
-    return hits(query) if query == "weather" else empty()
+    return hits(query) if query == "information" else empty()
 
 
 async def test_a_row_stays_pending_if_the_budget_ends_before_its_fallback(autojump_clock):
@@ -73,7 +73,7 @@ async def test_a_list_with_no_hits_is_believed_after_one_canary_with_no_filters(
     providers = Providers(a=only_the_canary)
     config = {"search": {"include_domains": ["own.example"]}, "a": {"params": {"category": "pdf"}}}
     assert statuses(await mill(numbered(200), providers, **config)) == {"empty": 200}
-    (canary,) = [json.loads(call.request.content) for call in providers.calls if call.query == "weather"]
+    (canary,) = [json.loads(call.request.content) for call in providers.calls if call.query == "information"]
     assert not {"includeDomains", "category"} & canary.keys()
     assert len(providers.calls) == 201
 

@@ -138,10 +138,10 @@ def test_a_row_whose_second_page_failed_is_retried_from_that_page(tmp_path):
 
 
 def test_a_fallback_that_had_to_wait_is_asked_later_and_nothing_is_bought_twice(tmp_path):
-    first, second = Paged(lambda query: 10 * (query == "weather")), Paged(fault=lambda query, page: 401)
+    first, second = Paged(lambda query: 10 * (query == "information")), Paged(fault=lambda query, page: 401)
     rows, config = numbered(12), deep(10)
     assert virtual_run(tmp_path, rows, Providers(a=first, b=second), **config).exit_code == 4
     second.fault = lambda query, page: None
     assert virtual_run(tmp_path, rows, Providers(a=first, b=second), **config).queries_succeeded == 12
-    assert sorted(each.query for each in first.billed) == sorted([*rows, "weather"])
+    assert sorted(each.query for each in first.billed) == sorted([*rows, "information"])
     assert second.bill == 0.012

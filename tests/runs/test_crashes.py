@@ -123,10 +123,10 @@ def test_an_empty_answer_is_not_bought_again_when_its_fallback_was_still_due(job
                 "--format",
                 "json",
             )
-            until(lambda: (ran := querymill(*count)).code == 0 and ran.json == [{"n": 10}])
+            until(lambda: (ran := querymill(*count)).code == 0 and ran.json == [{"n": 11}])
         job.provider(first.url, spare.format(second.url))
         assert querymill(*arguments).json["answered_by"] == {"spare": 10}
-        assert first.stats()["billed"] == 10
+        assert first.stats()["billed"] == 10 + 1  # and one canary
 
 
 def test_a_second_signal_exits_at_once(job):
