@@ -78,8 +78,8 @@ class Picker:
 
     def tally(self) -> str:
         counts = ", ".join(f"{self.counts[each]:,} {each}" for each in ("high", "medium", "low", "blank"))
-        unsure = self.counts["medium"] + self.counts["low"]
-        return f"{self.name or 'Picks'}: {counts}." + f" Check the {unsure:,} below high." * (unsure > 0)
+        unsure = self.counts.total() - self.counts["high"]
+        return f"{self.name or 'Picks'}: {counts}." + f" To check: {unsure:,}." * (unsure > 0)
 
     def _template(self, labels: list[str | None]) -> str | None:
         """Where the folder's one search has no name, NAME only names the columns."""

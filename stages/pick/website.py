@@ -40,6 +40,7 @@ FITTED = {
 UNFITTED = {"knowledge panel": 5.0, "email": 5.0, "details": 1.5, "other searches": 1.0, "parked": -8.0}
 WEIGHTS = FITTED | UNFITTED
 _OPENING = 400  # characters of a text that say whose page it is
+_WORTH_A_LOOK = -4  # the least score of a runner-up
 _HIGH, _MEDIUM = 0.7, 0.55  # the least chance for each confidence
 
 # A pick is `high` only with one of the first group, which tie the site to this very organisation.
@@ -52,7 +53,7 @@ _PROOFS = {
     "domain has the name": "the domain has part of the name",
 }
 _SUPPORT = {
-    "details": "it shows the row's other details",
+    "details": "the row's details fit",
     "other searches": "the row's other searches agree",
     "country": "the country fits",
     "home page": "a home page",
@@ -91,7 +92,7 @@ class Site(NamedTuple):
 
 def pick_website(evidence: Evidence, weights: Mapping[str, float] = WEIGHTS) -> Pick:
     scored = sorted(((site.score(weights), site) for site in sites(evidence)), key=lambda each: -each[0])
-    rivals = [site for score, site in scored if score > 0 or not site.is_third_party]
+    rivals = [site for score, site in scored if score > (0 if site.is_third_party else _WORTH_A_LOOK)]
     if not rivals:
         return blank("only directories and other sites' pages")
     score, best = scored[0]
@@ -99,12 +100,12 @@ def pick_website(evidence: Evidence, weights: Mapping[str, float] = WEIGHTS) -> 
         return blank("no site fits the name well enough", rivals[0].home_page)
     chance = math.exp(score) / (1 + sum(math.exp(each) for each, _ in scored))
     proofs = [reason for name, reason in _PROOFS.items() if best.signals[name]]
-    reasons = [*proofs, *(reason for name, reason in _SUPPORT.items() if best.signals[name])][:3]
+    reasons = [*proofs, *(reason for name, reason in _SUPPORT.items() if best.signals[name])][:2]
     confidence: Confidence = (
         "high" if chance >= _HIGH and proofs else "medium" if chance >= _MEDIUM else "low"
     )
     if not proofs:
-        reasons = [*(reasons or ["ranked well"]), "but the name does not fit well"]
+        reasons = [*(reasons or ["ranked well"]), "but not the name"]
     elif confidence != "high" and scored[1:] and scored[1][0] > 0:
         reasons.append("but another site fits too")
     other = rivals[1].home_page if rivals[1:] else None
@@ -169,7 +170,7 @@ def _signals(name: Name, registered: str, hits: list[Found], evidence: Evidence)
         "depth": min(*(path.rstrip("/").count("/") for path in paths), 3) / 3,
         "domain is the name": whole,
         "domain shortens the name": shortened,
-        "domain has the name": share > 0.55 and not (whole or shortened or missing),
+        "domain has the name": share > (0.85 if missing else 0.55) and not (whole or shortened),
         "name in domain": share,
         "title is the name": any(
             name.likeness(part) > 0.9 for hit in fronts for part in title_parts(hit.title)

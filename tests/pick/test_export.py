@@ -72,8 +72,8 @@ def test_the_first_job_of_the_readme(asked):
         done = command(*shlex.split(line, comments=True))
         assert done.code == 0, done.err
     assert done.err.splitlines()[-2:] == [
-        "site: 2 high, 0 medium, 0 low, 1 blank.",
-        "linkedin: 1 high, 0 medium, 0 low, 2 blank.",
+        "site: 2 high, 0 medium, 0 low, 1 blank. To check: 1.",
+        "linkedin: 1 high, 0 medium, 0 low, 2 blank. To check: 2.",
     ]
     header, *rows = openpyxl.load_workbook("companies-found.xlsx").active.values
     columns = dict(zip(header, zip(*rows, strict=True), strict=True))
