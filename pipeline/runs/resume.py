@@ -43,17 +43,20 @@ SELECT {as_number_sql("query_id")},
             THEN part ELSE 0 END
 FROM ({{}})
 """
-# An empty answer is not believed if a later canary failed too, or if it is from before a --retry-empty.
+# An empty answer is not believed if it is from before a --retry-empty, or if a canary failed while it may
+# have been waiting for evidence: within minutes, or within the time that a canary takes in a queue.
 _EMPTY_AT = """
 SELECT query_id, list(provider)
 FROM (
-    SELECT unnest(empty_query_ids) AS query_id, provider FROM attempts
-    LEFT JOIN (
-        SELECT provider, max(started_at) AS doubted_at FROM attempts
-        WHERE purpose = 'probe' AND outcome <> 'ok' GROUP BY ALL
-    ) USING (provider)
-    WHERE (doubted_at IS NULL OR started_at > doubted_at)
-      AND run_id NOT IN (SELECT run_id FROM runs WHERE epoch(started_at) < $empty)
+    SELECT unnest(empty_query_ids) AS query_id, provider
+    FROM (FROM attempts WHERE len(empty_query_ids) > 0) AS empty
+    WHERE run_id NOT IN (SELECT run_id FROM runs WHERE epoch(started_at) < $empty) AND NOT EXISTS (
+        FROM attempts AS canary
+        WHERE canary.purpose = 'probe' AND canary.outcome <> 'ok'
+          AND canary.run_id = empty.run_id AND canary.provider = empty.provider
+          AND epoch(canary.started_at) - epoch(empty.started_at)
+              BETWEEN 0 AND if(empty.purpose = 'poll', 3600, 300)
+    )
 ) GROUP BY ALL
 """
 _PAGES_TO_REDO = "SELECT canonical_url FROM pages WHERE status = 'failed' AND epoch(finished_at) < $failed"

@@ -7,7 +7,7 @@ import shutil
 import pytest
 import trio
 from support.folders import select, virtual_run
-from support.paged import PRICE, Paged, deep
+from support.paged import PRICE, Paged, between, deep
 from support.virtual import SEEDS, Providers, numbered
 
 import querymill
@@ -145,3 +145,14 @@ def test_a_fallback_that_had_to_wait_is_asked_later_and_nothing_is_bought_twice(
     assert virtual_run(tmp_path, rows, Providers(a=first, b=second), **config).queries_succeeded == 12
     assert sorted(each.query for each in first.billed) == sorted([*rows, "information"])
     assert second.bill == 0.012
+
+
+def test_a_later_outage_casts_no_doubt_on_the_empty_answers_of_long_before(tmp_path):
+    first = Paged(lambda query: 10 * (query != "rare"), between(400, math.inf, "empty"))
+    second, rows = Paged(fault=lambda query, page: 401), ["oak", "rare", *numbered(20)]
+    config = deep(10, rate="2/min", batch_size=1)
+    assert virtual_run(tmp_path, rows, Providers(a=first, b=second), **config).exit_code == 4
+    first.fault = second.fault = lambda query, page: None
+    summary = virtual_run(tmp_path, rows, Providers(a=first, b=second), **config)
+    assert summary.answered_by == {"a": 21, "b": 1}
+    assert [each.query for each in first.billed].count("rare") == 1
