@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from querymill.runs.index import HashIndex, as_number_sql, as_numbers
 from querymill.sinks.export.origin import Origin, forget_origin, keep_origin
-from querymill.sinks.folder.database import connect
+from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import part_name, parts, read_part, write_parts
 from querymill.sinks.folder.schema import InputRow
 from querymill.sinks.folder.writer import Folder
@@ -20,7 +20,7 @@ from querymill.stages.sqlite import Scratch, as_json
 _GROUP_ROWS = 1024  # a stream's rows come a few at a time, and are gathered
 _STORED_EXTRAS = f"""
 SELECT {as_number_sql("query_id")}, ('0x' || md5(extra)[:8])::UINTEGER | 1
-FROM queries WHERE extra IS NOT NULL
+FROM ({{}}) WHERE extra IS NOT NULL
 """
 _EDITS_OF = "SELECT query_id, extra FROM json_each(?) JOIN edits ON query_id = value"
 
@@ -39,9 +39,10 @@ class Inputs:
         self._db = scratch.add("CREATE TABLE edits (query_id TEXT PRIMARY KEY, extra TEXT);")
         self._edited = False
         self._extras = HashIndex(scratch)  # a digest of each finished row's other columns, as they are stored
-        if len(parts(folder.path, "queries")) > 1:
-            with connect(folder.path, small=True, tables=["queries"]) as db:
-                for batch in db.sql(_STORED_EXTRAS).to_arrow_reader(50_000):
+        if len(held := parts(folder.path, "queries")) > 1:
+            stored = _STORED_EXTRAS.format(select_parts(folder.path, "queries", held))
+            with connect(folder.path, small=True, tables=()) as db:
+                for batch in db.sql(stored).to_arrow_reader(50_000):
                     self._extras.put(*(np.from_dlpack(column).astype(np.int64) for column in batch.columns))
 
     def add(self, rows: Sequence[Row], ids: Sequence[str], finished: Sequence[int] = ()) -> None:

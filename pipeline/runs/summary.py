@@ -9,6 +9,7 @@ from duckdb import DuckDBPyConnection
 
 from querymill.sinks.folder.database import connect, records
 
+_TABLES = ("inputs", "queries", "attempts", "errors", "pages")
 # One pass over the rows, which may be millions.
 _COUNTS = """
 CREATE TEMP TABLE counts AS
@@ -133,7 +134,7 @@ class Summary:
 
         `all_listed` says that no row is of an earlier list alone, which takes long to find out.
         """
-        with connect(folder, small=True) as db:
+        with connect(folder, small=True, tables=_TABLES) as db:
             self.read(db, all_listed=all_listed)
 
     def read(self, db: DuckDBPyConnection, *, all_listed: bool = False) -> None:

@@ -8,7 +8,7 @@ import re
 import tempfile
 import uuid
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -28,7 +28,7 @@ from querymill.stages.text import storable
 
 
 def connect(
-    folder: Path, *, small: bool = False, tables: Iterable[str] = SCHEMAS
+    folder: Path, *, small: bool = False, tables: Collection[str] = SCHEMAS
 ) -> duckdb.DuckDBPyConnection:
     """An in-memory database with the tables of a run folder, a `results.duckdb` or a glob, as views.
 
@@ -40,7 +40,8 @@ def connect(
         connection.execute("SET TimeZone = 'UTC'")
         if small:
             connection.execute("SET memory_limit = '256MB'; SET threads = 1")
-        add_tables(connection, folder, "memory", tables)
+        if tables:
+            add_tables(connection, folder, "memory", tables)
     except BaseException:
         connection.close()
         raise
@@ -48,7 +49,7 @@ def connect(
 
 
 def add_tables(
-    connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str, tables: Iterable[str] = SCHEMAS
+    connection: duckdb.DuckDBPyConnection, folder: Path, catalog: str, tables: Collection[str] = SCHEMAS
 ) -> None:
     """Make a folder's tables the views `catalog.queries` and so on. A glob's have the column `snapshot`."""
     try:
