@@ -164,7 +164,7 @@ class Mill:
 
 def _lane(endpoint: Endpoint, context: Context, transport: httpx.AsyncBaseTransport | None) -> Lane:
     provider, groups = endpoint.provider, endpoint.groups
-    name = f"{endpoint.name} pages" if not provider.searches and provider.kind != "chat" else endpoint.name
+    name = endpoint.name if provider.searches or provider.purpose == "ask" else f"{endpoint.name} pages"
     accounts = [
         Account(
             f"{name} ({keys[0].label})" if len(groups) > 1 else name,

@@ -18,7 +18,7 @@ from querymill.api.bridge import Bridge, approve_on, transport_on
 from querymill.api.loops import Loop
 from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
-from querymill.config.settings import check_keywords, make_settings
+from querymill.config.settings import Age, Dollars, check_keywords, make_settings
 from querymill.config.state import open_cache
 from querymill.mill import Mill, open_mill, serve
 from querymill.runs.feed import approved
@@ -51,7 +51,6 @@ from querymill.stages.urls import canonical
 
 REVIVE_EVERY_S = 60  # a key that was refused, or a provider that was down, is tried again so often
 _REMEMBERED_HITS = 10_000
-CLIENT_KEYWORDS = ("budget", "cache", "max_age", "retry_empty", *OPTIONS)
 
 Method = TypeVar("Method", bound=Callable[..., Coroutine[Any, Any, Any]])
 
@@ -87,14 +86,20 @@ class Client:
         providers: str | Sequence[str] | None = None,
         *,
         config: ConfigSource = None,
+        budget: Dollars | None = None,
+        cache: bool = True,
+        max_age: Age | None = None,
+        retry_empty: bool = False,
         approve: Approve | None = None,
         transport: httpx.AsyncBaseTransport | None = None,
-        **keywords: Any,
+        **options: Any,
     ) -> None:
-        check_keywords("Client", keywords, CLIENT_KEYWORDS)
-        self._setup = make_settings(config, providers=providers, **keywords)
-        self._setup.require_keys()
-        self._budget = Budget(self._setup.config.budget)
+        """`options` are search options, such as `num_results`, for searches that give none of their own."""
+        check_keywords("Client", options, OPTIONS)
+        options |= {"budget": budget, "cache": cache, "max_age": max_age, "retry_empty": retry_empty}
+        self._settings = make_settings(config, providers=providers, **options)
+        self._settings.require_keys()
+        self._budget = Budget(self._settings.config.budget)
         self._approve = approve
         self._transport = transport
         self._bridge: Bridge | None = None
@@ -204,10 +209,10 @@ class Client:
         sink = Handover(self._hand_over, self._budget)
         approve, transport = approve_on(caller, self._approve), transport_on(caller, self._transport)
         self._revive_at = -math.inf
-        with open_cache(self._setup, sink.notify, skip_empty=self._setup.retry_empty) as cache:
+        with open_cache(self._settings, sink.notify, skip_empty=self._settings.retry_empty) as cache:
             async with (
                 open_mill(
-                    self._setup, sink, cache=cache, approve=approve, transport=transport, bounded=False
+                    self._settings, sink, cache=cache, approve=approve, transport=transport, bounded=False
                 ) as mill,
                 serve(mill) as to_mill,
             ):
@@ -226,11 +231,11 @@ class Client:
         check_keywords("A search", changes, OPTIONS)
         try:
             given = {name: value for name, value in changes.items() if value is not None}
-            today, whole_page = datetime.now(UTC).date(), self._setup.options.whole_page
-            options = checked_options(self._setup.config.search | given, today, billed_by_page=whole_page)
+            today, whole_page = datetime.now(UTC).date(), self._settings.options.whole_page
+            options = checked_options(self._settings.config.search | given, today, billed_by_page=whole_page)
         except ValueError as error:
             raise errors.UsageError(f"{error}.") from None
-        self._setup.require_prices(options)
+        self._settings.require_prices(options)
         return options
 
     async def _search(
@@ -256,7 +261,7 @@ class Client:
                 correlation_id=correlation_id,
             )
         )
-        if not self._setup.chain and not isinstance(query, UrlQuery):
+        if not self._settings.chain and not isinstance(query, UrlQuery):
             raise errors.ConfigError(NO_PROVIDER.message)
         await approved([query], self._approve_here)
         self._waiting[query.query_id], reply = trio.open_memory_channel[Outcome](1)

@@ -1,4 +1,4 @@
-"""`querymill.run`, `arun` and `resume`: a list into a folder.
+"""`querymill.run`, `arun`, `resume` and `ask`: the calls that spend money into a folder.
 
 The run has a thread of its own, so that it can be called inside any event loop. It does not read the list
 itself: `run` reads it on the caller's thread, and `arun` on a spare one, or on the caller's loop if it is
@@ -7,7 +7,7 @@ async. So a list that hangs cannot hold up a stop.
 
 import os
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -22,16 +22,18 @@ import duckdb
 from querymill.api.bridge import approve_on, explaining_threads
 from querymill.api.loops import Loop, in_thread, running_loop, settling
 from querymill.config.file import ConfigSource
-from querymill.config.settings import KEYWORDS, Settings, check_keywords
-from querymill.runs.ask import Ask, AskSummary
-from querymill.runs.job import RESUME_KEYWORDS, settings_for_resume, settings_for_run
+from querymill.config.settings import KEYWORDS, Age, Dollars, Settings, check_keywords, without_defaults
+from querymill.runs import job
+from querymill.runs.ask import Ask, AskPlan, AskSummary
 from querymill.runs.plan import Plan
 from querymill.runs.progress import Watcher
 from querymill.runs.questions import Fields
 from querymill.runs.run import Run
+from querymill.runs.status import status
 from querymill.runs.summary import Summary
 from querymill.sinks.folder.database import connect
 from querymill.sources import RowSource, open_source
+from querymill.sources.templates import Templates
 from querymill.stages.approval import Approve
 from querymill.stages.batch import WINDOW_SIZE
 from querymill.stages.errors import UsageError, log
@@ -51,55 +53,140 @@ def run(
     queries: object,
     out: str | os.PathLike[str] | None = None,
     *,
+    providers: str | Sequence[str] | None = None,
     config: ConfigSource = None,
+    templates: Templates | None = None,
+    pages: int | None = None,
+    budget: Dollars | None = None,
+    limit: int | None = None,
+    dry_run: bool = False,
+    cache: bool = True,
+    max_age: Age | None = None,
+    snapshot: bool = False,
+    retry_failed: bool = False,
+    retry_empty: bool = False,
+    repair: bool = False,
     approve: Approve | None = None,
-    **keywords: Any,
+    **options: Any,
 ) -> RunResult | Any:  # `Any` stands for a dry run's `Plan`, which other callers should not have to rule out
     """Search for every query, write the run folder `out`, and return its summary and a DuckDB connection.
 
-    `queries` is a path, an iterable of strings or mappings, or an Arrow, pandas or polars table. The
-    keywords are the command's flags, such as `providers`, `budget`, `templates` and `num_results`. The same
-    call resumes. Failed and pending searches are counted in the summary and raise nothing. The work runs on
-    a thread of its own, so this may be called from Jupyter or inside any event loop.
+    `queries` is a path, an iterable of strings or mappings, or an Arrow, pandas or polars table. `options`
+    are the command's other flags: search options such as `num_results` and `country`, and those that say how
+    the list is read, such as `columns` and `each`. The same call resumes. Failed and pending searches are
+    counted in the summary and raise nothing. The work runs on a thread of its own, so this may be called
+    from Jupyter or inside any event loop.
 
     With `dry_run` nothing is sent or written, and the `Plan` is returned.
     """
-    return _invocation(queries, out, config, approve, keywords).block()
+    options |= {"providers": providers, "templates": templates, "pages": pages, "budget": budget}
+    options |= {"limit": limit, "dry_run": dry_run, "cache": cache, "max_age": max_age, "snapshot": snapshot}
+    options |= {"retry_failed": retry_failed, "retry_empty": retry_empty, "repair": repair}
+    return _invocation(queries, out, config, approve, options).block()
 
 
 async def arun(
     queries: object,
     out: str | os.PathLike[str] | None = None,
     *,
+    providers: str | Sequence[str] | None = None,
     config: ConfigSource = None,
+    templates: Templates | None = None,
+    pages: int | None = None,
+    budget: Dollars | None = None,
+    limit: int | None = None,
+    dry_run: bool = False,
+    cache: bool = True,
+    max_age: Age | None = None,
+    snapshot: bool = False,
+    retry_failed: bool = False,
+    retry_empty: bool = False,
+    repair: bool = False,
     approve: Approve | None = None,
-    **keywords: Any,
+    **options: Any,
 ) -> RunResult | Any:
     """`run`, to be awaited under asyncio or trio. `queries` may also be an async iterable.
 
     When cancelled, it first lets the requests in flight land in the folder. The same call resumes.
     """
-    return await _invocation(queries, out, config, approve, keywords).wait()
+    options |= {"providers": providers, "templates": templates, "pages": pages, "budget": budget}
+    options |= {"limit": limit, "dry_run": dry_run, "cache": cache, "max_age": max_age, "snapshot": snapshot}
+    options |= {"retry_failed": retry_failed, "retry_empty": retry_empty, "repair": repair}
+    return await _invocation(queries, out, config, approve, options).wait()
 
 
 def resume(
     out: str | os.PathLike[str],
     *,
     queries: object = None,
+    providers: str | Sequence[str] | None = None,
     config: ConfigSource = None,
+    budget: Dollars | None = None,
+    dry_run: bool = False,
+    retry_failed: bool = False,
+    retry_empty: bool = False,
+    repair: bool = False,
     approve: Approve | None = None,
-    **keywords: Any,
 ) -> RunResult | Any:
     """Finish the run in the folder `out`, which remembers its list, options, providers and budget.
 
-    `queries` is needed if the list was no file, or has moved or changed. The keywords are `providers`,
-    `budget`, `retry_failed`, `retry_empty`, `repair` and `dry_run`. The result is that of `run`.
+    `queries` is needed if the list was no file, or has moved or changed. The result is that of `run`.
+    An unfinished `ask` is finished too, and the summary is then the folder's `Status`, with its `answers`.
     """
-    check_keywords("resume", keywords, RESUME_KEYWORDS)
-    settings, folder, queries = settings_for_resume(
-        Path(out), queries, config, keywords, approved=bool(approve), warn=log.warning
-    )
-    return _Invocation(settings, queries, folder, approve).block()
+    retries = {"retry_failed": retry_failed, "retry_empty": retry_empty, "repair": repair}
+    keywords = without_defaults({"providers": providers, "budget": budget, "dry_run": dry_run, **retries})
+    folder = job.run_folder(Path(out))
+    asks = job.asks_to_resume(folder, config, keywords, log.warning)
+    if not job.only_asks_are_left(folder, queries, keywords):
+        settings, queries = job.settings_for_resume(
+            folder, queries, config, keywords, approved=bool(approve), warn=log.warning
+        )
+        result = _Invocation(settings, queries, folder, approve).block()
+        if not asks or isinstance(result, Plan) or result.summary.exit_code >= 4:
+            return result
+        result.db.close()
+    for settings, fields in asks:
+        if isinstance(asked := _ask(settings, fields, folder), AskPlan):
+            return asked
+        if asked.exit_code >= 4:
+            break
+    return RunResult(status(folder), connect(folder))
+
+
+def ask(
+    out: str | os.PathLike[str],
+    fields: Fields = None,
+    *,
+    model: str | None = None,
+    config: ConfigSource = None,
+    budget: Dollars | None = None,
+    limit: int | None = None,
+    dry_run: bool = False,
+    cache: bool = True,
+    max_age: Age | None = None,
+    retry_failed: bool = False,
+    keep_raw: bool | None = None,
+) -> AskSummary | Any:
+    """Fill columns from what the folder `out` holds for each row, into its table `answers`.
+
+    `fields` are texts such as "founded:integer=When was {Company} founded?", or a mapping from the part
+    before the equals sign to the question. With none, each row's query is answered; with no `model`, by
+    quotation. With `dry_run` nothing is sent, and the plan is returned.
+    """
+    keywords = {"budget": budget, "limit": limit, "dry_run": dry_run, "cache": cache, "max_age": max_age}
+    keywords |= {"retry_failed": retry_failed, "keep_raw": keep_raw}
+    folder = job.run_folder(Path(out))
+    return _ask(job.settings_for_ask(folder, config, model, keywords), fields, folder)
+
+
+def _ask(settings: Settings, fields: Fields, folder: Path) -> AskPlan | AskSummary:
+    asking = Ask(settings, fields, folder, Watcher())
+    running = in_thread("ask", asking.execute)
+    try:
+        return running.result()
+    finally:
+        asking.interrupt()  # after Ctrl-C
+        wait([running])
 
 
 def _invocation(
@@ -114,32 +201,8 @@ def _invocation(
             'A run needs a folder to write to, as in querymill.run(queries, "out"). Nothing was sent.'
         )
     check_keywords("run", keywords, KEYWORDS)
-    settings, folder = settings_for_run(Path(out), config, keywords)
+    settings, folder = job.settings_for_run(Path(out), config, keywords)
     return _Invocation(settings, queries, folder, approve)
-
-
-def ask(
-    out: str | os.PathLike[str],
-    fields: Fields = None,
-    *,
-    model: str | None = None,
-    config: ConfigSource = None,
-    **keywords: Any,
-) -> AskSummary | Any:
-    """Fill columns from what the folder `out` holds for each row, into its table `answers`.
-
-    `fields` are texts such as "founded:integer=When was {Company} founded?", or a mapping from the part
-    before the equals sign to the question. With none, each row's query is answered; with no `model`, by
-    quotation. The keywords are `budget`, `limit`, `retry_failed`, `cache`, `max_age`, `keep_raw`, and
-    `dry_run`, which returns the plan.
-    """
-    asking = Ask(Path(out), fields, model, config, keywords, Watcher())
-    running = in_thread("ask", asking.execute)
-    try:
-        return running.result()
-    finally:
-        asking.interrupt()  # after Ctrl-C
-        wait([running])
 
 
 class _Invocation:

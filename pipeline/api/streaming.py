@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections import deque
-from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
 from functools import partial
 from itertools import takewhile
@@ -17,13 +17,14 @@ from querymill.api.bridge import Bridge, approve_on, explaining_threads, transpo
 from querymill.api.loops import TrioLoop
 from querymill.api.results import Handover, Result, result_of
 from querymill.config.file import ConfigSource
-from querymill.config.settings import READING, Settings, check_keywords, make_settings
+from querymill.config.settings import READING, Age, Dollars, Settings, check_keywords, make_settings
 from querymill.config.state import open_cache
 from querymill.mill import QUEUED_WINDOW, open_mill, serve
 from querymill.runs.feed import RowPump, approved
 from querymill.runs.ids import StreamIds
 from querymill.runs.memory import RecentAnswers, open_similar
 from querymill.sources import open_source, search_reader
+from querymill.sources.templates import Templates
 from querymill.stages.approval import Approve
 from querymill.stages.errors import UsageError, log
 from querymill.stages.fetch.providers.queues import queue_of
@@ -32,40 +33,37 @@ from querymill.stages.options import OPTIONS
 from querymill.stages.records import Outcome, Query, Row
 
 _REMEMBERED_ROWS = 100_000
-STREAM_KEYWORDS = (
-    "providers",
-    "budget",
-    "cache",
-    "max_age",
-    "retry_empty",
-    "limit",
-    "priority",
-    "similar",
-    *OPTIONS,
-    *READING,
-)
+STREAM_KEYWORDS = (*OPTIONS, *READING, "priority", "similar")
 
 
 @asynccontextmanager
 async def stream(
     queries: object,
     *,
+    providers: str | Sequence[str] | None = None,
     config: ConfigSource = None,
+    templates: Templates | None = None,
+    budget: Dollars | None = None,
+    limit: int | None = None,
+    cache: bool = True,
+    max_age: Age | None = None,
+    retry_empty: bool = False,
     approve: Approve | None = None,
     ahead: int | None = None,
     transport: httpx.AsyncBaseTransport | None = None,
-    **keywords: Any,
+    **options: Any,
 ) -> AsyncIterator[AsyncIterator[Result]]:
     """Under asyncio or trio, give one `Result` for each search as it finishes, in any order, with no folder.
 
     `queries` is anything that `run` takes, or an async iterable. At most `ahead` searches are made that
     the caller has not yet received, so a slow reader slows the spending. The default is 256, and far more
-    for a provider with a queue.
+    for a provider with a queue. `options` are search options, and those that say how the list is read.
     """
     if ahead is not None and ahead < 1:
         raise UsageError(f"ahead is {ahead}; it must be 1 or more.")
-    check_keywords("stream", keywords, STREAM_KEYWORDS)
-    settings = make_settings(config, **keywords)
+    check_keywords("stream", options, STREAM_KEYWORDS)
+    options |= {"providers": providers, "templates": templates, "budget": budget, "limit": limit}
+    settings = make_settings(config, cache=cache, max_age=max_age, retry_empty=retry_empty, **options)
     settings.require_keys()
     ahead = ahead or (QUEUED_WINDOW if any(queue_of(each.provider) for each in settings.chain) else 256)
     bridge = Bridge()

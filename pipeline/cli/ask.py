@@ -12,6 +12,8 @@ from querymill.cli.output import print_json
 from querymill.stages.text import counted, duration, money
 
 if TYPE_CHECKING:
+    from querymill.cli.terminal import Terminal
+    from querymill.config.settings import Settings
     from querymill.runs.ask import AskPlan, AskSummary
 
 _FIELD_HELP = (
@@ -35,26 +37,36 @@ def ask(
     **keywords: Any,
 ) -> None:
     """Fill columns from what a folder holds for each row, each value with its quote and source."""
-    from querymill.cli.terminal import Terminal, supervise
-    from querymill.runs.ask import Ask, AskPlan
+    from querymill.cli.terminal import Terminal
+    from querymill.runs.job import run_folder, settings_for_ask
 
-    terminal = Terminal(ask=not yes)
+    folder = run_folder(folder)
+    settings = settings_for_ask(folder, config, model, keywords)
+    result, code = carry_out(settings, field, folder, Terminal(ask=not yes), as_json)
+    if as_json:
+        print_json(result)
+    raise typer.Exit(code)
+
+
+def carry_out(
+    settings: "Settings", fields: list[str] | None, folder: Path, terminal: "Terminal", as_json: bool
+) -> tuple["AskPlan | AskSummary", int]:
+    """Ask, and tell the user how it went. Returns the result and the exit code."""
+    from querymill.cli.terminal import supervise
+    from querymill.runs.ask import Ask, AskPlan
 
     def confirm(plan: AskPlan) -> bool:
         terminal.show(_plan_lines(plan), stdout=False)
         return not plan.requests or plan.most_usd == 0 or terminal.agrees()
 
-    asking = Ask(folder, field, model, config, keywords, terminal, confirm)
-    result, dry_run = supervise(asking, terminal), asking.settings.dry_run
-    if as_json:
-        print_json(result)
+    result = supervise(Ask(settings, fields, folder, terminal, confirm), terminal)
     if isinstance(result, AskPlan):
-        if dry_run and not as_json:
+        if settings.dry_run and not as_json:
             terminal.show(_plan_lines(result), stdout=True)
         terminal.inform("Nothing was sent.")
-        raise typer.Exit(0 if dry_run else 4)
-    terminal.show(_summary_lines(result, asking.out), stdout=not as_json)
-    raise typer.Exit(result.exit_code)
+        return result, 0 if settings.dry_run else 4
+    terminal.show(_summary_lines(result, folder), stdout=not as_json)
+    return result, result.exit_code
 
 
 def _plan_lines(plan: "AskPlan") -> list[str]:
@@ -84,7 +96,7 @@ def _plan_lines(plan: "AskPlan") -> list[str]:
 
 
 def _summary_lines(s: "AskSummary", out: Path) -> list[str]:
-    from querymill.cli.wording import aligned, answer_rows
+    from querymill.cli.wording import aligned, answer_rows, how_to_finish
 
     folder = shlex.quote(str(out))
     rows = answer_rows(s.answers)
@@ -99,8 +111,7 @@ def _summary_lines(s: "AskSummary", out: Path) -> list[str]:
     if s.rows_beyond_limit:
         steps += [f"Leave out --limit to do the other {s.rows_beyond_limit:,}. These answers are reused."]
     if s.exit_code >= 4:
-        more = " with a higher --budget" * ("budget" in s.pending_kinds)
-        steps += [f"To finish, buying nothing twice, give the same command again{more}."]
+        steps += [how_to_finish(out, s.pending_kinds)]
     if s.failures:
         steps += ["Add --retry-failed to ask again where it failed."]
     if any(counts.keys() & {"unsupported", "not_found"} for counts in s.answers.values()):

@@ -1,12 +1,13 @@
 """`querymill run`, `resume` and `status`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
+import msgspec
 import typer
 from typer import Argument, Option
 
-from querymill.cli import flags
+from querymill.cli import ask, flags
 from querymill.cli.output import print_json
 from querymill.stages.text import printable
 
@@ -29,7 +30,8 @@ def run(
     from querymill.runs.job import settings_for_run
 
     settings, out = settings_for_run(out, config, keywords)
-    _carry_out(settings, file, out, Terminal(ask=not yes), as_json)
+    result, code = _carry_out(settings, file, out, Terminal(ask=not yes), as_json)
+    _end(result, code, as_json)
 
 
 @flags.shared("providers", "budget", "dry_run", "retry_failed", "retry_empty", "repair")
@@ -46,16 +48,28 @@ def resume(
     as_json: flags.Json = False,
     **keywords: Any,
 ) -> None:
-    """Finish a run, with the list, options, providers and budget that its folder remembers."""
+    """Finish a run or an `ask`, with the list, options, providers and budget that its folder remembers."""
     from querymill.cli.terminal import Terminal
-    from querymill.runs.job import settings_for_resume
+    from querymill.runs import job
+    from querymill.runs.ask import AskSummary
+    from querymill.runs.status import status
 
-    terminal = Terminal(ask=not yes)
-    settings, folder, queries = settings_for_resume(folder, file, config, keywords, warn=terminal.warn)
-    _carry_out(settings, queries, folder, terminal, as_json)
+    terminal, folder, code = Terminal(ask=not yes), job.run_folder(folder), 0
+    asks = job.asks_to_resume(folder, config, keywords, terminal.warn)
+    if not job.only_asks_are_left(folder, file, keywords):
+        settings, queries = job.settings_for_resume(folder, file, config, keywords, warn=terminal.warn)
+        result, code = _carry_out(settings, queries, folder, terminal, as_json)
+    for settings, fields in asks:
+        if code < 4:
+            asked, ended = ask.carry_out(settings, fields, folder, terminal, as_json)
+            result, code = status(folder) if isinstance(asked, AskSummary) else asked, max(code, ended)
+    _end(result, code, as_json)
 
 
-def _carry_out(settings: "Settings", queries: object, out: Path, terminal: "Terminal", as_json: bool) -> None:
+def _carry_out(
+    settings: "Settings", queries: object, out: Path, terminal: "Terminal", as_json: bool
+) -> tuple[object, int]:
+    """Run, and tell the user how it went. Returns the plan or the summary, and the exit code."""
     from querymill.cli.terminal import supervise
     from querymill.runs.job import resume_command
     from querymill.runs.plan import Plan
@@ -68,16 +82,18 @@ def _carry_out(settings: "Settings", queries: object, out: Path, terminal: "Term
     with open_source(queries, **settings.reading) as source:
         result = supervise(Run(settings, source, out, terminal), terminal, advice)
     if isinstance(result, Plan):
-        if as_json:
-            print_json(result, searches=result.searches)
-        elif settings.dry_run:
+        if settings.dry_run and not as_json:
             terminal.show_plan(result, stdout=True)
         terminal.inform("Nothing was sent.")
-        raise typer.Exit(0 if settings.dry_run else 4)
+        return msgspec.to_builtins(result) | {"searches": result.searches}, 0 if settings.dry_run else 4
     terminal.show_summary(result, out, stdout=not as_json)
+    return result, result.exit_code
+
+
+def _end(result: object, code: int, as_json: bool) -> NoReturn:
     if as_json:
         print_json(result)
-    raise typer.Exit(result.exit_code)
+    raise typer.Exit(code)
 
 
 def status(

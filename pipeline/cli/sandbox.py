@@ -4,7 +4,7 @@ from functools import partial
 from typing import Annotated
 
 import msgspec
-from typer import Option
+from typer import Context, Option
 
 from querymill.sandbox.settings import Dialect, EnforcerName, SandboxSettings
 from querymill.stages.errors import UsageError
@@ -16,6 +16,7 @@ _fault = partial(Option, rich_help_panel="Faults")
 
 
 def sandbox(
+    context: Context,
     host: Annotated[str, Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, Option(min=0, max=65535, help="The port; 0 picks a free one.")] = 8377,
     rate: Annotated[str, _limit(help='The limit: N/s, N/3s, N/min, N/h or "unlimited".')] = _DEFAULT.rate,
@@ -50,7 +51,7 @@ def sandbox(
     seed: Annotated[int, Option(help="The seed of latencies and faults.")] = 0,
 ) -> None:
     """Serve a simulated search provider and language model, behind a rate limit."""
-    flags = {name: value for name, value in locals().items() if name in SandboxSettings.__struct_fields__}
+    flags = {name: context.params[name] for name in SandboxSettings.__struct_fields__}
     try:
         settings = msgspec.convert(flags, SandboxSettings)
     except msgspec.ValidationError as error:

@@ -1,10 +1,11 @@
 """Plans, progress and summaries as lines of text."""
 
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from querymill.runs.job import resume_command
+from querymill.runs.job import resume_command, unfinished_asks
 from querymill.runs.progress import Tally
 from querymill.runs.status import Status
 from querymill.runs.summary import Summary, ThisRun
@@ -168,7 +169,8 @@ def status_lines(s: Status, folder: Path) -> list[str]:
     rows += [("pending", reason) for reason in s.pending_reasons]
     began = f", begun {s.started_at.astimezone():%F %T}" if s.started_at else ""
     steps = [] if s.state == "running" else _how_to_go_on(s, folder)
-    if s.state != "running" and any("pending" in counts for counts in s.answers.values()):
+    pending = any("pending" in counts for counts in s.answers.values())
+    if pending and s.state != "running" and not unfinished_asks(folder):
         steps += ["To fill in the pending answers, give their `querymill ask` command again."]
     return [f"{s.state.title()}{began}{' (simulated provider)' * s.simulated}", *aligned(rows), *steps]
 
@@ -197,27 +199,30 @@ def _done_by(run: ThisRun) -> str:
     return f"{searches}, {counted(run.requests, 'request')}, {money(run.cost_usd)}"
 
 
+def _again(folder: Path, flags: str = "") -> str:
+    if command := resume_command(folder):
+        return f"{command} {flags}".strip()
+    return "start the same run again" + (f", with {flags}" if flags else "")
+
+
+def how_to_finish(folder: Path, pending_kinds: Collection[str] = ()) -> str:
+    return f"To finish, buying nothing twice: {_again(folder, '--budget USD' * ('budget' in pending_kinds))}"
+
+
 def _how_to_go_on(s: Summary, folder: Path) -> list[str]:
     """The commands that do what is left. A command ends its line, so that it can be copied."""
-
-    def again(flags: str = "") -> str:
-        if command := resume_command(folder):
-            return f"{command} {flags}".strip()
-        return "start the same run again" + (f", with {flags}" if flags else "")
-
     steps = []
-    if s.exit_code >= 4:
-        out_of_money = "budget" in s.pending_kinds
-        steps += [f"To finish, buying nothing twice: {again('--budget USD' * out_of_money)}"]
+    if s.exit_code >= 4 or unfinished_asks(folder):
+        steps += [how_to_finish(folder, s.pending_kinds)]
     elif s.queries_beyond_limit:
         rest = resume_command(folder) or "start the same run again, without --limit"
         steps += [f"To do the other {s.queries_beyond_limit:,}, and keep these answers: {rest}"]
     if s.queries_failed:
         steps += [f'See the failures: querymill sql {shlex.quote(str(folder))} "FROM errors"']
         if s.errors_by_kind.keys() - {"bad_input"}:
-            steps += [f"Try them again: {again('--retry-failed')}"]
+            steps += [f"Try them again: {_again(folder, '--retry-failed')}"]
     if s.pages_failed > s.pages_ok:
         errors = '"SELECT error, count(*) FROM pages GROUP BY ALL"'
         steps += [f"Most pages failed. See why: querymill sql {shlex.quote(str(folder))} {errors}"]
-        steps += [] if s.queries_failed else [f"Try them again: {again('--retry-failed')}"]
+        steps += [] if s.queries_failed else [f"Try them again: {_again(folder, '--retry-failed')}"]
     return steps

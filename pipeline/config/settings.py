@@ -14,7 +14,7 @@ from datetime import UTC, date, datetime, timedelta
 from hashlib import blake2b
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import msgspec
 
@@ -41,7 +41,6 @@ CONFIG_KEYS = {
     "similar": "similar.enabled",
 } | {name: f"search.{name}" for name in OPTIONS}
 KEYWORDS = (*CONFIG_KEYS, *READING, *SWITCHES)
-ASK_KEYWORDS = ("budget", "limit", "dry_run", "retry_failed", "cache", "max_age", "keep_raw")
 
 # What a Python caller is told if one of these is of another type. The config's own keys have their types.
 _TYPES: dict[str, tuple[Any, str]] = {
@@ -52,6 +51,8 @@ _TYPES: dict[str, tuple[Any, str]] = {
     **dict.fromkeys(("header", "cache", *SWITCHES[1:]), (int, "True or False")),
 }
 
+Age: TypeAlias = float | str | timedelta  # seconds, or as in "6h"
+Dollars: TypeAlias = float | Literal["none"]
 SECRET = "[key]"  # stands for a value that must not be stored
 _SECRET_WORD = "(key|token|secret|password|authorization|auth|cookie|credentials?|signature)"
 _SECRET_NAME = re.compile(f"{_SECRET_WORD}$", re.IGNORECASE)
@@ -151,10 +152,19 @@ def check_keywords(function: str, keywords: Iterable[str], known: Collection[str
             )
 
 
+def without_defaults(keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """The keywords that were given: not None, and no switch that is off."""
+    return {
+        name: value
+        for name, value in keywords.items()
+        if value is not None and not (name in SWITCHES[1:] and value is False)
+    }
+
+
 def make_settings(config: ConfigSource = None, *, began_at: float | None = None, **keywords: Any) -> Settings:
-    """Lay the keywords over the config and check them all. A keyword that is None was not given."""
+    """Lay the keywords over the config and check them all."""
     check_keywords("querymill", keywords, KEYWORDS)
-    keywords = {name: _plain(name, value) for name, value in keywords.items() if value is not None}
+    keywords = {name: _plain(name, value) for name, value in without_defaults(keywords).items()}
     for name in keywords.keys() & _TYPES.keys():
         if not isinstance(keywords[name], _TYPES[name][0]):
             raise ConfigError(f"{name} must be {_TYPES[name][1]}, not {shown(keywords[name])}.")
@@ -195,7 +205,6 @@ def make_settings(config: ConfigSource = None, *, began_at: float | None = None,
 
 def ask_settings(config: ConfigSource, model: str | None, keywords: Mapping[str, Any]) -> Settings:
     """The settings of `ask`, which neither searches nor reads pages, and so needs no provider's key."""
-    check_keywords("ask", keywords, ASK_KEYWORDS)
     settings = make_settings(config, providers=[], pages=0, **keywords)
     settings.readers, settings.direct = [], True
     if model is not None:

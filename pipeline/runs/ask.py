@@ -10,17 +10,15 @@ from typing import Any
 import httpx
 import trio
 
-from querymill.config.file import ConfigSource
-from querymill.config.settings import Settings, ask_settings
+from querymill.config.settings import Settings
 from querymill.config.state import open_cache
 from querymill.mill import MakeLane, open_mill
 from querymill.runs import resume
 from querymill.runs.answer_table import count_answers, current_rows, refresh_answers
-from querymill.runs.job import config_of
+from querymill.runs.job import forget_ask, keep_ask
 from querymill.runs.progress import Tally, Watcher
 from querymill.runs.questions import Fields, Questions, parse_fields
 from querymill.runs.session import Session, StopSignal, offload_for
-from querymill.sinks.folder.catalog import latest_snapshot
 from querymill.sinks.folder.database import connect
 from querymill.sinks.folder.schema import AnswerRow
 from querymill.sinks.folder.writer import Folder, open_folder, view_folder
@@ -95,19 +93,16 @@ class Ask:
 
     def __init__(
         self,
-        out: Path,
+        settings: Settings,
         fields: Fields,
-        model: str | None,
-        config: ConfigSource,
-        keywords: dict[str, Any],
+        out: Path,
         watcher: Watcher,
         confirm: Callable[[AskPlan], bool] = lambda plan: True,
         transport: httpx.AsyncBaseTransport | None = None,
         clock: trio.abc.Clock | None = None,
     ) -> None:
-        self.out, self.fields = latest_snapshot(out), parse_fields(fields)
-        self.settings = ask_settings(config_of(self.out, config, watcher.warn), model, keywords)
-        if fields and not model:
+        self.settings, self.fields, self.out = settings, parse_fields(fields), out
+        if not settings.model and self.fields != parse_fields(None):
             names = ", ".join([*self.settings.config.models, "openai/MODEL", "ollama/MODEL"])
             raise UsageError(
                 f"Fields need a language model. Name one with --model: {names}, or sandbox for a simulated "
@@ -146,6 +141,8 @@ class Ask:
             if dry_run or not self._confirm(plan):
                 return plan
             self.sending = True
+            texts = {each.name: each.text for each in self.fields}
+            keep_ask(folder, self.settings, texts, needs_searches=bool(plan.not_searched))
             session = Session(folder, settings, self._watcher, self._stop, Tally(0), self._notify, "ask")
             draft.commit()
             refresh_answers(folder)
@@ -214,11 +211,12 @@ class Ask:
             [(pending,)] = db.execute(_PENDING_IN_TRIAL, [plan.fields, self._last_row]).fetchall()
             failures = dict(db.execute(_FAILURES, [plan.fields]).fetchall())
         if plan.not_searched:
-            ending.pending_reasons.append(
-                "Some rows' searches or pages are not done. Finish them with `querymill resume`."
-            )
+            ending.pending_reasons.append("Some rows' searches or pages are not done.")
         ending.stopped = bool(pending or ending.pending_reasons)
         session.finish(ending)
+        if not ending.stopped:
+            with session.surviving_write_errors():
+                forget_ask(folder, plan.fields)
         return AskSummary(
             answers={name: counts.get(name, {}) for name in plan.fields},
             requests=tally.requests,

@@ -2,7 +2,7 @@
 
 The job is kept in `querymill.json`: the config and the keywords as they were given, less any secret, and a
 hash of the list. Resuming makes the same `Settings` of them again. The budget is not taken from there, since
-the folder keeps its own.
+the folder keeps its own. Each `ask` is kept beside it in the same way, until it is finished.
 
 A snapshot is a run folder named for its day, inside the folder that the user gave.
 """
@@ -11,7 +11,7 @@ import hashlib
 import os
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -19,34 +19,43 @@ from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from querymill.config.file import ConfigSource, config_path, read_config
-from querymill.config.settings import SECRET, Settings, make_settings
+from querymill.config.settings import SECRET, Settings, ask_settings, make_settings
 from querymill.sinks.folder.catalog import MANIFEST, latest_snapshot, not_a_run_folder, read_manifest
 from querymill.sinks.folder.database import connect
 from querymill.sinks.folder.writer import Folder
 from querymill.stages.cache.settings import Freshness
-from querymill.stages.errors import ConfigError, DamageError, InputError, UsageError, read_error
+from querymill.stages.errors import ConfigError, DamageError, InputError, UsageError, log, read_error
 from querymill.stages.text import duration, storable
 
-RESUME_KEYWORDS = ("providers", "budget", "retry_failed", "retry_empty", "repair", "dry_run")
-
 _FOR_ONE_RUN = ("budget", "retry_failed", "repair", "dry_run")
+_NOT_FOR_ASK = ("providers", "pages", "budget")  # keys of the config
 _OLDEST_ANSWER = """
 SELECT epoch(min(coalesce(fetched_at, finished_at))) FROM queries SEMI JOIN inputs USING (query_id)
 WHERE status <> 'failed'
 """
 
 
-class Job(Struct, kw_only=True):
-    began_at: float
+class StoredSettings(Struct, kw_only=True):
     config: dict[str, Any]
     config_path: str | None
     keywords: dict[str, Any]
+
+
+class Job(StoredSettings, kw_only=True):
+    began_at: float
     list_kind: Literal["file", "pipe", "python"]
     list_hash: str | None  # of a file, whose place is under "list"
     approved: bool  # a callback was asked about each search
     finished: bool = False  # its latest run left nothing pending
+
+
+class AskJob(StoredSettings, kw_only=True):
+    model: str | None
+    fields: dict[str, str]  # NAME:TYPE=QUESTION, by name
+    needs_searches: bool  # some of its rows had searches or pages pending
 
 
 def job_of(settings: Settings, path: Path | None, *, piped: bool, approved: bool) -> Job:
@@ -54,11 +63,10 @@ def job_of(settings: Settings, path: Path | None, *, piped: bool, approved: bool
     config = settings.masked(settings.table)
     if (model := Path(settings.config.similar.model)).is_dir():  # the one path that a config can hold
         config["similar"] = config.get("similar", {}) | {"model": str(model.resolve())}
-    file = settings.config_path
     return Job(
         began_at=settings.began_at,
         config=config,
-        config_path=storable(str(file.resolve())) if file and file.is_file() else None,
+        config_path=_config_file(settings),
         keywords=_as_stored(_without(settings.keywords, _FOR_ONE_RUN)),
         list_kind="file" if path else "pipe" if piped else "python",
         list_hash=_hash(path) if path else None,
@@ -74,6 +82,31 @@ def keep_job(folder: Folder, job: Job, path: Path | None) -> None:
         with suppress(ValueError):  # another drive
             facts["list"].append(storable(os.path.relpath(path, folder.path.resolve())))
     folder.describe(facts)
+
+
+def keep_ask(folder: Folder, settings: Settings, fields: dict[str, str], *, needs_searches: bool) -> None:
+    """It takes the place of earlier requests for the same fields."""
+    job = AskJob(
+        config=settings.masked(_without(settings.table, _NOT_FOR_ASK)),
+        config_path=_config_file(settings),
+        keywords=_as_stored(_without(settings.keywords, (*_FOR_ONE_RUN, *_NOT_FOR_ASK))),
+        model=settings.model.name if settings.model else None,
+        fields=fields,
+        needs_searches=needs_searches,
+    )
+    forget_ask(folder, fields, job)
+
+
+def forget_ask(folder: Folder, names: Collection[str], *new: AskJob) -> None:
+    asks = [replace(each, fields=_without(each.fields, names)) for each in unfinished_asks(folder.path)]
+    folder.describe({"asks": msgspec.to_builtins([each for each in (*asks, *new) if each.fields])})
+
+
+def unfinished_asks(folder: Path) -> list[AskJob]:
+    try:
+        return msgspec.convert((read_manifest(folder) or {}).get("asks", []), list[AskJob])
+    except msgspec.ValidationError:
+        return []
 
 
 def check_fresh(folder: Path, settings: Settings) -> None:
@@ -123,11 +156,8 @@ def settings_for_resume(
     *,
     approved: bool = False,
     warn: Callable[[str], None],
-) -> tuple[Settings, Path, object]:
-    """The settings, the folder and the list to go on with. `queries` and `config` replace the job's own."""
-    folder = latest_snapshot(folder)
-    if not (folder / MANIFEST).exists():
-        raise not_a_run_folder(folder)
+) -> tuple[Settings, object]:
+    """The settings and the list to go on with. `queries` and `config` replace the job's own."""
     job, places = _read_job(folder)
     if not job:
         raise UsageError(
@@ -140,32 +170,67 @@ def settings_for_resume(
             "was sent. Call querymill.resume(folder, approve=...) from Python."
         )
     queries = _find_list(folder, job, places) if queries is None else queries
-    given = {name: value for name, value in keywords.items() if value is not None}
     remembered = _without(job.keywords, ("retry_empty",) if job.finished else ())
-    if job.finished and not any(map(given.get, ("retry_failed", "retry_empty", "repair"))):
+    if job.finished and not any(map(keywords.get, ("retry_failed", "retry_empty", "repair"))):
         remembered.pop("limit", None)  # a trial is finished, or mended, before the rest is bought
     table = _remembered_config(folder, job, warn) if config is None else config
-    settings = make_settings(table, began_at=job.began_at, **remembered | given)
-    if config is None:  # so the folder goes on remembering the same
-        settings.table = job.config
-        settings.config_path = Path(job.config_path) if job.config_path else None
+    settings = make_settings(table, began_at=job.began_at, **remembered | keywords)
+    if config is None:
+        _go_on_remembering(settings, job)
     settings.resuming = True
-    return settings, folder, queries
+    return settings, queries
 
 
-def config_of(folder: Path, config: ConfigSource, warn: Callable[[str], None]) -> ConfigSource:
-    """The config for `ask`: the one that is given, or else the folder's own, less its search providers."""
-    if not (folder / MANIFEST).exists():
-        raise not_a_run_folder(folder)
+def settings_for_ask(
+    folder: Path, config: ConfigSource, model: str | None, keywords: dict[str, Any]
+) -> Settings:
+    """With no config, that of the folder's run. Its file is read afresh: models are often added later."""
     job = _read_job(folder)[0]
     if config is not None or config_path(None) or not job:
-        return config
-    return _remembered_config(folder, job, warn, leave_out=("providers", "pages"))
+        return ask_settings(config, model, keywords)
+    if job.config_path and Path(job.config_path).is_file():
+        table = _without(read_config(job.config_path)[0], _NOT_FOR_ASK)
+        settings = ask_settings(table, model, keywords)
+        settings.config_path = Path(job.config_path)
+        return settings
+    return ask_settings(_remembered_config(folder, job, log.warning, _NOT_FOR_ASK), model, keywords)
+
+
+def asks_to_resume(
+    folder: Path, config: ConfigSource, keywords: dict[str, Any], warn: Callable[[str], None]
+) -> list[tuple[Settings, list[str]]]:
+    """The settings and the fields of each unfinished `ask`."""
+    given = {name: value for name, value in keywords.items() if name in ("budget", "retry_failed", "dry_run")}
+    asks = []
+    for job in unfinished_asks(folder):
+        table = _remembered_config(folder, job, warn, _NOT_FOR_ASK) if config is None else config
+        settings = ask_settings(table, job.model, job.keywords | given)
+        if config is None:
+            _go_on_remembering(settings, job)
+        asks.append((settings, list(job.fields.values())))
+    return asks
+
+
+def only_asks_are_left(folder: Path, queries: object = None, keywords: Collection[str] = ()) -> bool:
+    """Whether `resume` leaves the searches alone, lest a trial's questions buy the whole list."""
+    job, asks = _read_job(folder)[0], unfinished_asks(folder)
+    wanted = queries is not None or not set(keywords) <= {"budget", "dry_run"}
+    return bool(asks) and not (wanted or (job and not job.finished) or any(a.needs_searches for a in asks))
+
+
+def run_folder(given: Path) -> Path:
+    """The folder that a command acts on: the one that is given, or its latest snapshot."""
+    folder = latest_snapshot(given)
+    if not (folder / MANIFEST).exists():
+        raise not_a_run_folder(folder)
+    return folder
 
 
 def resume_command(folder: Path) -> str | None:
     """The command that goes on with the folder's job, or None if only the first call can."""
     job = _read_job(folder)[0]
+    if only_asks_are_left(folder):
+        return _command(folder)
     if not job or job.approved or job.list_kind == "python":
         return None
     return _command(folder) + " --list -" * (job.list_kind == "pipe")
@@ -209,7 +274,7 @@ def _find_list(folder: Path, job: Job, places: list[str]) -> Path:
 
 
 def _remembered_config(
-    folder: Path, job: Job, warn: Callable[[str], None], leave_out: tuple[str, ...] = ()
+    folder: Path, job: StoredSettings, warn: Callable[[str], None], leave_out: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     """The config as it was. Only its secrets are read from its file again."""
     try:
@@ -223,12 +288,23 @@ def _remembered_config(
             f"{folder}: {missing[0]} in its config is a secret, which a folder does not keep, and {source}. "
             "Nothing was sent. Give the config with -c FILE (in Python, config=...)."
         )
-    if current and _without(current, ("similar",)) != _without(table, ("similar",)):
+    if current and _without(current, ("similar", *leave_out)) != _without(table, ("similar", *leave_out)):
         warn(
             f"{job.config_path} has changed, but the folder goes by the config that it remembers. "
             f"To use the new one, add -c {shlex.quote(str(job.config_path))}"
         )
     return _without(table, ("budget", *leave_out))
+
+
+def _go_on_remembering(settings: Settings, job: StoredSettings) -> None:
+    """Have settings that were made of a job's config be stored as that config again."""
+    settings.table = job.config
+    settings.config_path = Path(job.config_path) if job.config_path else None
+
+
+def _config_file(settings: Settings) -> str | None:
+    file = settings.config_path
+    return storable(str(file.resolve())) if file and file.is_file() else None
 
 
 def _with_secrets(stored: Any, current: Any) -> Any:
@@ -257,7 +333,7 @@ def _hash(path: Path) -> str:
         raise read_error(path, error) from None
 
 
-def _without(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+def _without(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     return {name: value for name, value in values.items() if name not in names}
 
 

@@ -44,6 +44,11 @@ class Status(Summary):
     answers: dict[str, dict[str, int]] = field(default_factory=dict)  # the rows with each status, by field
     asking: bool = False  # it is `ask` that is running, and `rate` counts its rows
 
+    @property
+    def exit_code(self) -> int:
+        failed = any("failed" in counts for counts in self.answers.values())
+        return super(Status, self).exit_code or 3 * failed  # with slots, a bare super() fails
+
 
 def status(out: str | os.PathLike[str]) -> Status:
     """Say how far the run in the folder `out` is. It changes nothing, and a run may be writing meanwhile."""
@@ -79,12 +84,13 @@ def _add_asking(found: Status, summary: str | None, progress: LiveFigures | None
     """The latest invocation is one of `ask`."""
     if summary:
         ending = msgspec.json.decode(summary, type=Summary)
-        if ending.exit_code >= 4:
-            found.state = "stopped"
-            found.pending_reasons += ["`ask` was interrupted."] * ending.interrupted + ending.pending_reasons
+        found.this_run = ending.this_run
+        found.pending_kinds = list(dict.fromkeys(found.pending_kinds + ending.pending_kinds))
+        found.state = "stopped" if ending.exit_code >= 4 else found.state
+        found.stop(["`ask` was interrupted."] * ending.interrupted + ending.pending_reasons)
     elif not alive:
         found.state = "stopped"
-        found.pending_reasons.append("`ask` was killed, or could not start.")
+        found.stop(["`ask` was killed, or could not start."])
     else:
         found.state, found.asking, found.rate, found.time_left_s = "running", True, None, None
         if progress:

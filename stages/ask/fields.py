@@ -71,6 +71,11 @@ class Field(Struct, frozen=True):
         return cls(name, kind, question.strip())
 
     @property
+    def text(self) -> str:
+        """What `parse` reads."""
+        return f"{self.name}:{self.type}={self.question}"
+
+    @property
     def choices(self) -> list[str]:
         return [] if self.type in _TYPES else self.type.split("|")
 

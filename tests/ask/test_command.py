@@ -118,6 +118,37 @@ def test_a_budget_holds_and_a_spent_quota_fails_no_row(world, tmp_path):
     assert "Pay up" in spent.json["pending_reasons"][0]
     assert api.status(out).state == "stopped"
 
+    world.reply = lambda n, fields: completion(truth(n, fields))
+    summary, _ = api.resume(out)
+    assert (summary.exit_code, summary.answers) == (0, {"founded": {"ok": 20}})
+    assert summary.this_run.requests == 20 - bought
+
+
+def test_resume_finishes_each_stopped_ask_and_does_not_turn_a_trial_into_the_whole_job(world, tmp_path):
+    out = world.search(tmp_path, range(1, 6), "out", "--limit", 3)
+    (tmp_path / "firms.csv").rename(tmp_path / "away.csv")
+    stopped = querymill("ask", out, "--model", "local", "--field", FOUNDED, "--limit", 2, "--budget", 0)
+    command = f"querymill resume {out} --budget USD"
+    assert (stopped.code, command in stopped.out, command in querymill("status", out).out) == (4, True, True)
+    assert ask(out, "--limit", 1, fields=[STAFF]).code == 4
+    resumed = querymill("resume", out, "--budget", 1, "--json")
+    assert (resumed.code, resumed.json["queries_succeeded"]) == (0, 3)
+    assert sorted(world.log) == [(1, ["founded"]), (1, ["staff"]), (2, ["founded"])]
+
+    # One that waits for searches has them made first. The finished trial of the other field stays a trial.
+    (tmp_path / "away.csv").rename(tmp_path / "firms.csv")
+    assert ask(out).code == 4
+    resumed = querymill("resume", out, "--json")
+    assert (resumed.code, len(world.log)) == (0, 6)
+    assert resumed.json["answers"] == {"founded": {"ok": 5}, "staff": {"pending": 4, "ok": 1}}
+
+
+def test_a_model_that_is_added_to_the_config_after_the_run_is_found(world, tmp_path):
+    out = world.search(tmp_path, [1])
+    with (tmp_path / "config.toml").open("a") as config:
+        config.write(f'[models.later]\nbase_url = "{world.url}/v1"\nmodel = "other"\n')
+    assert api.ask(out, FOUNDED, model="later").answers == {"founded": {"ok": 1}}
+
 
 def test_a_model_that_never_follows_the_schema_is_not_paid_for_the_whole_list(world, tmp_path):
     out = world.search(tmp_path, range(1, 61))
@@ -136,7 +167,7 @@ def test_killed_at_random_moments_it_repeats_only_what_was_in_flight(world, tmp_
         with spawned("ask", out, "--model", "local", "--field", FOUNDED, *flags):
             until(lambda moment=moment: len(world.log) >= moment)
         assert api.status(out).answers["founded"]["ok"] >= (before and before - 3) + moment - before - 3
-    assert ask(out, *flags).code == 0
+    assert querymill("resume", out).code == 0
     assert parquet(out, ANSWERS) == [("ok", str(1900 + n)) for n in range(1, 61)]
     assert len(world.log) <= 60 + 2 * 3
     assert max(Counter(n for n, _ in world.log).values()) <= 3

@@ -9,6 +9,7 @@ import trio
 from support.models import FOUNDED, World, asked, completion, sentence, truth
 from trio.testing import MockClock
 
+from querymill.config.settings import ask_settings
 from querymill.runs.ask import Ask
 from querymill.runs.progress import Watcher
 from querymill.sandbox.limits import ENFORCERS
@@ -36,7 +37,8 @@ def ask(folder, serve, limit=None, **table):
     table |= {"base_url": "http://model.invalid", "evidence_tokens": 5000}
     config, keywords = {"state": "memory", "models": {"m": table}}, {"cache": False, "limit": limit}
     transport, clock = httpx.MockTransport(serve), MockClock(autojump_threshold=0)
-    return Ask(folder, FOUNDED, "m", config, keywords, Quiet(), transport=transport, clock=clock).execute()
+    settings = ask_settings(config, "m", keywords)
+    return Ask(settings, FOUNDED, folder, Quiet(), transport=transport, clock=clock).execute()
 
 
 @pytest.mark.parametrize(

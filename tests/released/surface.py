@@ -13,7 +13,6 @@ from pathlib import Path
 import typer.main
 
 import querymill
-from querymill.api.client import CLIENT_KEYWORDS
 from querymill.api.streaming import STREAM_KEYWORDS
 from querymill.cli import app
 from querymill.config.settings import KEYWORDS, READING
@@ -27,7 +26,7 @@ KEYWORDS_OF = {
     "querymill.arun": KEYWORDS,
     "querymill.stream": STREAM_KEYWORDS,
     "querymill.benchmark": (*OPTIONS, *READING),
-    "querymill.Client": CLIENT_KEYWORDS,
+    "querymill.Client": OPTIONS,
     "querymill.Client.search": OPTIONS,
     "querymill.Client.research": OPTIONS,
 }
