@@ -2,7 +2,8 @@
 -- :domain  Domains, paths or URLs, with commas between. By default, the domain with the most hits.
 -- A rank is the provider's own position, or 1 for a featured snippet. To compare snapshots, see rank_history.
 WITH found AS (
-    SELECT snapshot, query_id, site, min(position) AS rank, arg_min(url, (position, NOT featured, url)) AS url
+    SELECT snapshot, query_id, site, min(position) AS rank,
+           arg_min_null(url, (position, NOT featured, url)) AS url
     FROM sightings GROUP BY ALL
 )
 SELECT id, query, provider, site AS domain, rank, url, location, device, nullif(snapshot, '') AS snapshot

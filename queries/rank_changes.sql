@@ -2,11 +2,11 @@
 -- :other  The earlier folder (--other). Required.
 -- :domain  Show only these domains, paths or URLs, with commas between. By default, all.
 -- Only searches that both runs answered are compared, and a hit is new or gone only within the depth that
--- both reach. They must have the same provider, unless the folders have none in common. A rank is the
--- provider's own position, or 1 for a featured snippet. A reused answer that is no newer than the earlier
--- run's shows nothing, so it gets one row whose `change` is 'cached'. In plain DuckDB: ATTACH
--- 'old/results.duckdb' AS old; SET VARIABLE other = 'old'; Without that, the run is compared with itself and
--- nothing has changed.
+-- both reach, and not where it may be behind a link whose address Google hid. They must have the same
+-- provider, unless the folders have none in common. A rank is the provider's own position, or 1 for a
+-- featured snippet. A reused answer that is no newer than the earlier run's shows nothing, so it gets one row
+-- whose `change` is 'cached'. In plain DuckDB: ATTACH 'old/results.duckdb' AS old; SET VARIABLE other =
+-- 'old'; Without that, the run is compared with itself and nothing has changed.
 WITH earlier AS (
     FROM query_table(coalesce(getvariable('other') || '.', '') || 'searches') WHERE answered
 ), pairs AS (
@@ -25,22 +25,33 @@ WITH earlier AS (
         ORDER BY later.search <> earlier.search, earlier.nth DESC, earlier.query_id
     )
 ), ranks_before AS (
-    SELECT pairs.snapshot, pairs.query_id, page, position AS rank_before,
+    SELECT pairs.snapshot, pairs.query_id, page, domain, position AS rank_before,
            (hits.snapshot, hits.query_id, url) IN (
                SELECT (snapshot, query_id, url)
                FROM query_table(coalesce(getvariable('other') || '.', '') || 'sightings')
            ) AS was_tracked
     FROM pairs JOIN query_table(coalesce(getvariable('other') || '.', '') || 'placings') hits
         ON hits.snapshot = earlier_snapshot AND hits.query_id = earlier_id
-    WHERE NOT cached
+    WHERE NOT cached AND page IS NOT NULL
 ), ranks_now AS (
-    SELECT snapshot, query_id, page, position AS rank_now,
+    SELECT snapshot, query_id, page, domain, position AS rank_now,
            (snapshot, query_id, url) IN (SELECT (snapshot, query_id, url) FROM sightings) AS is_tracked
     FROM placings JOIN pairs USING (snapshot, query_id)
-    WHERE NOT cached
+    WHERE NOT cached AND page IS NOT NULL
+), hidden AS (
+    SELECT *, true AS is_later FROM hidden_hits
+    UNION ALL
+    SELECT pairs.snapshot, pairs.query_id, domain, position, false
+    FROM pairs JOIN query_table(coalesce(getvariable('other') || '.', '') || 'hidden_hits') hits
+        ON hits.snapshot = earlier_snapshot AND hits.query_id = earlier_id
 ), moved AS (
-    FROM ranks_before FULL JOIN ranks_now USING (snapshot, query_id, page)
+    FROM (FROM ranks_before FULL JOIN ranks_now USING (snapshot, query_id, page, domain)) pages
     WHERE rank_before IS DISTINCT FROM rank_now AND (getvariable('domain') IS NULL OR was_tracked OR is_tracked)
+      AND NOT EXISTS (
+          FROM hidden
+          WHERE hidden.snapshot = pages.snapshot AND hidden.query_id = pages.query_id
+            AND if(is_later, rank_now, rank_before) IS NULL AND coalesce(hidden.domain = pages.domain, true)
+      )
 )
 SELECT query,
        provider,

@@ -6,7 +6,8 @@
 --   up, down, same   found both times; only these have a `change`
 --   new, lost        found only now, or only then
 --   absent           found neither time
---   unknown          found once, at a position that the other answer's hits do not reach
+--   unknown          found once, at a position that the other answer's hits do not reach; or it may be
+--                    behind a link whose address Google hid
 --   first            there is no earlier answer
 --   cached           the answer is no newer than an earlier snapshot's, so it shows no movement
 --   failed, pending  there is no answer; `position` and `fetched_at` are null

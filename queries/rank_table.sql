@@ -2,7 +2,8 @@
 -- :domain  Domains, paths or URLs, with commas between. By default, the five domains with the most hits.
 -- `movement`, `change` and `url` are the latest snapshot's, as in rank_history; a search that it lacks is
 -- 'dropped'. A blank position means that the domain was not in the top `depth`, except in the snapshots named
--- under `not_checked`, which have no fresh answer to that search.
+-- under `not_checked`, which have no fresh answer to that search, or one in which Google hid a link that
+-- may be the site's.
 WITH latest AS (
     SELECT search, site, place, min(position) AS best_position, min(depth) FILTER (state = 'fresh') AS depth,
            unnest(arg_max({query: query, location: location, device: device,
@@ -15,7 +16,7 @@ WITH latest AS (
 ), gaps AS (
     SELECT search, string_agg(snapshot, ', ' ORDER BY nth) AS not_checked
     FROM (SELECT DISTINCT search FROM searches) CROSS JOIN snapshots
-    ANTI JOIN (FROM searches WHERE state = 'fresh') USING (search, snapshot)
+    ANTI JOIN (FROM searches ANTI JOIN doubts USING (snapshot, query_id) WHERE state = 'fresh') USING (search, snapshot)
     GROUP BY search
 ), across AS (
     PIVOT (

@@ -50,6 +50,7 @@ FeatureKind: TypeAlias = Literal[
     "ad",
     "news",
     "corrected_query",
+    "hidden_hit",
 ]
 
 
@@ -135,7 +136,7 @@ class Feature(Struct, omit_defaults=True, gc=False):
     """An item of a results page that is not a hit, such as an answer box or a related search."""
 
     kind: FeatureKind
-    position: int  # among the items of its kind, from 1
+    position: int  # among the items of its kind, from 1; of a hidden hit, among the hits
     title: str | None = None
     text: str | None = None
     url: str | None = None

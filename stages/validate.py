@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from querymill.stages.fetch.providers.wire import RawFeature, RawHit, encode_json
 from querymill.stages.records import Feature, Hit, Options
 from querymill.stages.text import storable
-from querymill.stages.urls import covered, destination
+from querymill.stages.urls import bare_domain, covered, destination, is_opaque, within
 
 _MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
@@ -33,6 +33,7 @@ _UNIT_S = {"sec": 1, "min": 60, "hour": 3600, "day": 86400}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 # A link to another search names no source.
 _GOOGLE_SEARCH = re.compile(r"https?://(www\.)?google(\.com?)?(\.[a-z]{2})?/search\?", re.IGNORECASE)
+_SHOWN_SITE = re.compile(r"(https?://)?([\w-]+\.)+[^\W\d][\w-]+(?![^\s/])")  # before any breadcrumbs
 _MAX_POSITION = 1_000_000
 
 
@@ -112,6 +113,32 @@ def validate_features(raw: Iterable[RawFeature]) -> list[Feature]:
             counts[item.kind] += 1
             features[same] = Feature(item.kind, counts[item.kind], title, text, url, domain)
     return list(features.values())
+
+
+def hidden_hits(raw: list[RawHit], hits: list[Hit], options: Options) -> list[Feature]:
+    """The hits that `validate` dropped for their opaque links, so that a site behind one keeps its rank."""
+    full = len(hits) == options.num_results > 0
+    included = [site.partition("/")[0] for site in options.include_domains]
+    features = []
+    for hit, position in zip(raw, _places(raw), strict=True):
+        if full and hit.url == hits[-1].url:
+            break
+        if type(hit.url) is str and is_opaque(hit.url):
+            domain = _shown_domain(hit.site)
+            if domain and within(domain, options.exclude_domains):
+                continue
+            if domain and included and not within(domain, included):
+                continue
+            title, snippet = as_text(hit.title, first=True), as_text(hit.snippet)
+            features.append(Feature("hidden_hit", position, title, snippet, domain=domain))
+    return features
+
+
+def _shown_domain(site: object) -> str | None:
+    """Google may show a count of followers instead, and a provider may give the opaque link's own host."""
+    shown = _SHOWN_SITE.match(site) if type(site) is str else None
+    domain = shown and bare_domain(shown[0])
+    return None if not domain or domain.startswith("google.") else domain
 
 
 def _places(raw: list[RawHit]) -> list[int]:

@@ -1,7 +1,8 @@
 -- The answers on which a trend is measured, so that it compares like with like.
 --
--- Only fresh answers count, and a search only at the least depth that it ever had. The basket is the searches
--- that one provider answered in every snapshot that has any fresh answer. Each snapshot is then one `point`.
+-- Only fresh answers count, but for those in doubts.sql, and a search only at the least depth that it ever had.
+-- The basket is the searches that one provider answered in every snapshot that has any fresh answer. Each
+-- snapshot is then one `point`.
 --
 -- A list that drifts leaves few such searches. Where they are under half of the usual number, the trend is
 -- chain-linked instead, as a price index is (linked.sql). A snapshot then has two points: on the searches
@@ -14,7 +15,8 @@ WITH method AS (
     SELECT coalesce(getvariable('like_for_like')::BOOLEAN, true) AS alike
 ), answers AS (
     SELECT snapshot, nth, query_id, search, provider, depth, source, alike
-    FROM selected CROSS JOIN method WHERE if(alike, state = 'fresh', answered)
+    FROM selected CROSS JOIN method
+    WHERE if(alike, state = 'fresh' AND (snapshot, query_id) NOT IN (SELECT (snapshot, query_id) FROM doubts), answered)
 ), sizes AS (
     SELECT nth, count(*) AS size FROM answers GROUP BY nth
 ), followed AS (

@@ -51,13 +51,13 @@ from querymill.stages.fetch.jobs import (
     View,
     Waiting,
 )
-from querymill.stages.fetch.providers.base import Found
+from querymill.stages.fetch.providers.base import Found, RawHit
 from querymill.stages.fetch.providers.queues import QueuedProvider, QueueTerms, Receipt
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, simplified
 from querymill.stages.fetch.tickets import KEPT, LONGEST_REST_S, MOST_MISSES, concludes, next_poll_s
 from querymill.stages.records import Answer, Deferral, Failure, Hit, SearchPage, Ticket
 from querymill.stages.urls import covered
-from querymill.stages.validate import joined, validate, validate_features
+from querymill.stages.validate import hidden_hits, joined, validate, validate_features
 
 PATIENCE_S = {"interactive": 2, "normal": 120, "bulk": 120}  # for evidence from ordinary traffic
 ANSWERS_TO_COMPARE = 20  # that others must have had, after a job's last try
@@ -208,15 +208,17 @@ def _submitted(job: Job, now: float, view: View) -> Job:
 
 def _found(job: Job, lane: ProviderState, found: Found, sent_at: float, now: float, view: View) -> Job:
     name, options = lane.name, job.query.options
-    job = _with_page(job, name, found, now)
+    earlier, job = job.at(name).hits, _with_page(job, name, found, now)
     if not found.hits:
         return _empty_page(job, lane, sent_at, now, view)
     answer = _answer(job, name, view)
     if not (found.more and _wants_more(job, lane, answer.hits)):
         return _end(job, answer, name) if answer.hits else _no_more_pages(job, name, now, view)
-    if job.at(name).page + 1 < lane.provider.pages(options):
+    if found.cursor and _repeats(found.hits, earlier):
+        job = _warned(job, name, "gave a page again, so its links to further pages go round in a circle")
+    elif job.at(name).page + 1 < lane.provider.pages(options):
         return _route(_at_next_page(job, name, found), now, view, name)
-    if found.offered or job.at(name).page or len(found.hits) >= lane.provider.per_page(options):
+    elif found.offered or job.at(name).page or len(found.hits) >= lane.provider.per_page(options):
         counts = f"{len(answer.hits)} of {lane.provider.count(options)}; ask for more to buy another page"
         job = _warned(job, name, f"gave fewer hits than asked while more were on offer ({counts})")
     return _no_more_pages(job, name, now, view)
@@ -232,6 +234,11 @@ def _with_page(job: Job, lane: str, found: Found, fetched_at: float) -> Job:
         warnings=(*progress.warnings, *found.warnings),
     )
     return replace(job, progress=job.progress | {lane: progress})
+
+
+def _repeats(page: list[RawHit], earlier: list[RawHit]) -> bool:
+    urls = [hit.url for hit in earlier]
+    return all(hit.url in urls for hit in page)
 
 
 def _wants_more(job: Job, lane: ProviderState, hits: list[Hit]) -> bool:
@@ -298,6 +305,8 @@ def _answer(job: Job, lane: str, view: View) -> Answer:
     if lane != next(iter(view.lanes)) and (job.notes or not view.spread):
         warnings.append(f"fell back to {lane} ({_all_notes(job) or 'the providers before it were away'})")
     features = validate_features(progress.features) if progress.features else []
+    if dropped:
+        features += hidden_hits(progress.hits, hits, kept)
     return Answer(
         lane, progress.text, hits, warnings, dropped, features=features, fetched_at=progress.fetched_at
     )

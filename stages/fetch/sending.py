@@ -34,6 +34,7 @@ from querymill.stages.limit.headers import Signals, read_signals
 from querymill.stages.limit.pacer import Feedback, Permit
 from querymill.stages.limit.quota import Rules, utc
 from querymill.stages.limit.store import Store
+from querymill.stages.options import OPTIONS
 from querymill.stages.records import Attempt, Deferral, Failure, FailureKind, Options, RawReply, Ticket, Write
 from querymill.stages.text import printable, shown
 
@@ -70,15 +71,16 @@ class Exchange(Generic[T]):
     stale: bool = False  # nobody's fault: send it again at once, and it gets a fresh connection
 
     def tidied(self, secret: str | None) -> "Exchange[T]":
-        """With messages that are short, safe to print and free of the key."""
+        """With messages that are short and safe to print, and with no key in them or in a cursor."""
 
-        def tidy(failure: Failure) -> Failure:
-            return replace(failure, message=printable(redact(failure.message, secret))[:MAX_MESSAGE])
+        def tidy(item: Any) -> Any:
+            if isinstance(item, Failure):
+                return replace(item, message=printable(redact(item.message, secret))[:MAX_MESSAGE])
+            if isinstance(item, Found) and item.cursor:
+                return replace(item, cursor=redact(item.cursor, secret, 8))
+            return item
 
-        if isinstance(self.result, Failure):
-            self.result = tidy(self.result)
-        else:
-            self.result = [tidy(item) if isinstance(item, Failure) else item for item in self.result]
+        self.result = tidy(self.result) if isinstance(self.result, Failure) else list(map(tidy, self.result))
         return self
 
 
@@ -196,6 +198,11 @@ def feedback(
     return Feedback(permit, now, _VERDICTS.get(outcome, "unknown"), signals, size, tokens=tokens)
 
 
+def _named(options: Options, name: str) -> str:
+    value = getattr(options, name)
+    return f"the {name} {shown(', '.join(value) if isinstance(value, tuple) else str(value))}"
+
+
 def _without_params(provider: Provider) -> Provider:
     plain = copy.copy(provider)
     plain.settings = replace(provider.settings, params={})
@@ -236,11 +243,18 @@ class Sender:
 
     def blame_option(self, job: Job, item: Item) -> Item:
         """A refused value fails the rows that set it. If the whole run has it, the provider is retired."""
-        if not (isinstance(item, Failure) and item.option):
+        if not isinstance(item, Failure):
             return item
-        value, run_options = getattr(job.query.options, item.option), self._context.run_options
-        named = ", ".join(value) if isinstance(value, tuple) else str(value)
-        why = f"the {item.option} {shown(named)} is refused ({item.message})"
+        options, run_options = job.query.options, self._context.run_options
+        if not item.option:
+            if item.kind not in ("invalid", "rejected") or item.specific or run_options is None:
+                return item
+            # The provider does not say what it refuses, so the row's own values are the likely ones.
+            own = [name for name in OPTIONS if getattr(options, name) != getattr(run_options, name)]
+            named = ", ".join(_named(options, name) for name in own if name in self.provider.honours)
+            return replace(item, message=f"{item.message} (the row has {named})") if named else item
+        value = getattr(options, item.option)
+        why = f"{_named(options, item.option)} is refused ({item.message})"
         if run_options is None or value == getattr(run_options, item.option):
             return replace(item, message=f"{why}. Change the flag or the setting that gives it.")
         self._refused[item.option, value] = why

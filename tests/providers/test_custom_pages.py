@@ -83,6 +83,19 @@ def test_a_link_to_another_origin_or_to_the_same_page_is_not_followed(run):
     assert oak["result_count"] == 2 and "another server" in oak["warnings"][0]
 
 
+def test_links_that_go_in_a_circle_are_left_and_a_short_key_in_them_is_not_stored(run):
+    def answer(_, asked):
+        start = int(asked.get("from", 0))
+        return page_of("oak", start)[0] | {"next": f"?q=oak&from={(start + SIZE) % 6}&by=short-key"}
+
+    with mock(lambda *each: (402, {}, {}) if len(seen) == 2 else answer(*each)) as (url, seen):
+        chain = shop(url, api_key_env="TEST_KEY")
+        (page,) = run(["oak"], chain, "-n", 50, code=4, TEST_KEY="short-key")("search_pages")
+        table = run(["oak"], chain, "-n", 50, TEST_KEY="short-key")
+    assert "by=[key]" in page["found"] and sent(seen[-1])["by"] == "short-key"
+    assert (len(seen), urls(table)) == (5, list("012345")) and "circle" in table("queries")[0]["warnings"][0]
+
+
 def test_a_search_that_cannot_go_on_says_why():
     full = page_of("oak", 0)[0]
     for settings, body, why in (

@@ -74,7 +74,8 @@ def test_a_paper_is_stored_alike_from_each_with_no_key(run, kind):
     assert hit["published_at"] == datetime(2019, 3, 2, tzinfo=UTC)
     extra = {"doi": DOI, "year": 2019, "authors": ["Ann Ash", "Elm Group"], "venue": "Trees"}
     assert json.loads(hit["extra"]) == extra
-    assert table("attempts")[0]["cost_usd"] == 0 and "authorization" not in seen[0].headers
+    assert table("attempts")[0]["cost_usd"] == (0.001 if kind == "openalex" else 0)
+    assert "authorization" not in seen[0].headers
 
 
 @pytest.mark.parametrize(
@@ -136,10 +137,11 @@ def test_dates_join_the_user_s_own_filter():
     assert asks("semanticscholar", end_date=days["end_date"])["publicationDateOrYear"] == ":2021-03-04"
 
 
-def test_openalex_bills_only_a_key():
+@pytest.mark.parametrize("key", [{}, {"api_key_env": "TEST_KEY"}])
+def test_the_cost_that_openalex_states_is_counted_with_or_without_a_key(key):
     body = reply_of("openalex") | {"meta": {"cost_usd": 0.002}}
-    assert read("openalex", body, api_key_env="TEST_KEY").cost_usd == 0.002
-    assert [adapter("openalex", **key).price(search()) for key in ({}, {"api_key_env": "K"})] == [0, 0.001]
+    assert read("openalex", body, **key).cost_usd == 0.002
+    assert adapter("openalex", **key).price(search()) == 0.001
 
 
 def test_a_spent_openalex_budget_leaves_the_rest_pending_at_once(run):

@@ -306,7 +306,8 @@ def test_short_pages_keep_their_positions_and_features_and_warn(run):
     kind = "serpapi gave fewer hits than asked while more were on offer"
     assert run.last.json["warnings_by_kind"][kind] == 1 and f"1 search: {kind}" in run.last.err
     assert [hit["position"] for hit in read("results")] == [*range(2, 9), *range(10, 17)]
-    assert [(each["kind"], each["title"]) for each in read("features")] == [("related_search", "other")]
+    features = [(each["kind"], each["position"], each["title"]) for each in read("features")]
+    assert features == [("related_search", 1, "other"), ("hidden_hit", 1, None), ("hidden_hit", 9, None)]
     assert any("fewer hits" in warning for warning in read("queries")[0]["warnings"])
 
 
@@ -351,6 +352,26 @@ def test_a_place_that_is_refused_fails_its_rows_alone_and_stops_the_run_only_as_
         assert kind == "serper" or sum("Chicago" in repr(request) for request in seen) == 1
         read = run(["oak", "elm"], chain, "--location", place, out="flag", code=4)
     assert place in run.last.err and not read("errors")
+
+
+@pytest.mark.parametrize(
+    ("kind", "error", "times_sent"),
+    [
+        ("searchapi", {"error": "Location was not found."}, 1),
+        ("firecrawl", {"error": "Invalid request body", "details": [{"path": ["location"]}]}, 1),
+        ("firecrawl", {"error": "Bad request", "path": "/v2/search"}, 2),
+    ],
+)
+def test_a_row_s_place_is_named_however_it_is_refused(run, tmp_path, kind, error, times_sent):
+    def answer(kind, body):
+        return (400, error, {}) if body.get("location") == "Atlantis" else found(kind, "https://a.example/")
+
+    listed = tmp_path / "places.csv"
+    listed.write_text("query,location\noak,Graz\nelm,Atlantis\nash,Graz\nfir,Atlantis\nyew,Graz")
+    with mock(answer) as (url, seen):
+        read = run(listed, table(kind, url, concurrency=1), "--column", "location=location", code=3)
+    assert ['the location "Atlantis"' in row["message"] for row in read("errors")] == [True, True]
+    assert sum("Atlantis" in repr(request) for request in seen) == times_sent
 
 
 def test_news_are_hits_and_paging_stops_at_the_named_domains_in_the_place_asked_for(run):

@@ -129,7 +129,7 @@ class Custom(Provider):
         values |= {"query": search.text, "key": key, "count": size or None, "offset": search.page * size}
         values |= {"page": search.page + 1, "page0": search.page, "cursor": settings.first_cursor}
         if search.cursor and not link:
-            values["cursor"] = load_json(search.cursor.encode())
+            values["cursor"] = load_json(search.cursor.replace("[key]", key or "").encode())
         headers = {} if "key" in self.honours else wire.bearer(key)
         for name, text in settings.headers.items():
             escape = str if "{key}" in text else _in_header

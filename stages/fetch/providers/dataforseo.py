@@ -279,6 +279,7 @@ def _read_page(result: dict[str, Any], cost: float | None) -> Found:
             item.get("description"),
             published=item.get("timestamp"),
             position=item.get("rank_group"),
+            site=item.get("breadcrumb") or item.get("domain"),
         )
         for item in items
         if item.get("type", "organic") == "organic"

@@ -60,6 +60,8 @@ class GooglePage(GoogleService):
         if path == "news_results":
             results = list(_stories(results))
         hits = wire.hits(results, "link", "snippet", "date")
+        for hit, result in zip(hits, results, strict=True):
+            hit.site = result.get("domain") or result.get("displayed_link")
         more = bool(hits and wire.pick(data, self.next_path))
         features = [*_overview(data), *wire.features(data, self.blocks, path), *_correction(data)]
         echo = wire.pick(data, "search_parameters.q")

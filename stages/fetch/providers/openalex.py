@@ -35,6 +35,7 @@ class OpenAlex(Provider):
     max_results = 10_000
     page_size = 100
     max_query_length = 1500
+    list_price = 0.001  # counted within the day's free allowance too, as every provider's free credit is
     charge_path = "meta.cost_usd"
     beside_hits = ("group_by",)
     # Both come as a 429.
@@ -48,16 +49,14 @@ class OpenAlex(Provider):
         needs_key=False,
         rate="10/s",
         concurrency=10,
-        note="With no key it allows 100 searches a day. A free key in OPENALEX_API_KEY allows 1,000.",
+        note="With no key it allows 100 searches a day, and bills nothing. A free key allows 1,000.",
     )
 
     def __init__(self, settings: ProviderSettings) -> None:
         super().__init__(settings)
-        if self.keyless:  # it states a cost all the same, but there is no account to bill
-            self.profile, self.charge_path = replace(self.profile, free=True), ""
-        else:
-            self.profile = replace(self.profile, rate="30/s", concurrency=30, note="")
-            self.list_price = 0.001
+        if not self.keyless:
+            note = "The first 1,000 searches ($1) of each day are free. More need prepaid credit."
+            self.profile = replace(self.profile, rate="30/s", concurrency=30, note=note)
 
     def refuse(self, search: Search) -> str | None:
         if not any(map(str.isalnum, search.text)):

@@ -32,13 +32,14 @@ _TITLES = frozenset({"title", "name", "heading", "headline"})
 _QUERY_NAMES = frozenset(
     {"q", "query", "queries", "keyword", "search", "search_queries", "srsearch", "query.bibliographic"}
 )
-_POINTERS = ("loc", "field", "param", "parameter")  # where validation libraries put the name at fault
+_POINTERS = ("loc", "path", "field", "param", "parameter")  # where validation libraries name what is wrong
 _ABOUT_THE_QUERY = re.compile(r"\b(q|query|keyword)\b(?![ -](param|string))", re.IGNORECASE)
 # A name such as "limit" is also plain English, so it counts only in a phrase that points at it.
 _BLAMED = (
     r"""[`"']{0}[`"']"""
     r"|\b(invalid|unsupported|unknown|unrecogni[sz]ed|parameter|field|value for):? {0}\b"
-    r"|\b{0} (param|field|must|should|cannot|can't|not (found|supported)|is (not|invalid|only|unsupported))"
+    r"|\b{0} (param|field|must|should|cannot|can't|not (found|supported|valid|recogni))"
+    r"|\b{0} (is|was|does) (not|invalid|only|unknown|unsupported)"
 )
 
 
@@ -137,7 +138,9 @@ def _checked_hits(provider: Provider, search: Search, found: Found) -> Found | F
             provider, search, found, f"none of the reply's {len(hits)} hits can be used: {why}"
         )
     if opaque:
-        warning = f"{provider.kind} hid the address of some hits, which are dropped ({opaque} /goto links)"
+        warning = (
+            f"{provider.kind} hid the address of some hits, which are not in results ({opaque} /goto links)"
+        )
         return replace(found, warnings=[*found.warnings, warning])
     return found
 
@@ -286,6 +289,6 @@ def _entries(value: object, depth: int = 6) -> Iterator[tuple[str, object]]:
 
 def _pointed_at(error: object) -> Iterator[str]:
     for name, value in _entries(error):
-        if name in _POINTERS:
+        if name in _POINTERS and (name != "path" or isinstance(value, list)):  # or it is the URL's
             steps = [step for step in (value if isinstance(value, list) else [value]) if type(step) is str]
             yield from (step.rpartition(".")[2] for step in steps[-1:])

@@ -41,6 +41,7 @@ class RawHit(Struct, gc=False):
     id: object = None
     position: object = None  # where the provider numbers its hits
     extra: dict[str, Any] | None = None  # further fields to keep, by name
+    site: object = None  # the domain or address that is shown with it, in case `url` is an opaque link
 
 
 class RawFeature(Struct, gc=False):
