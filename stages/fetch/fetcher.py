@@ -101,6 +101,7 @@ class Fetcher:
         self._view = View({}, None, context.retry, spread, fallback_on_empty, single_try)
         self._access: object = None  # the part of the view that says where jobs can go
         self._jobs: dict[str, Job] = {}
+        self._submitted = 0
         # Jobs by state. Only `_move` puts them in or takes them out.
         self._untried = Queue()
         self._backing_off = {lane.name: Queue() for lane in lanes}
@@ -140,6 +141,7 @@ class Fetcher:
     def submit(self, queries: Sequence[Query], ref: tuple[str, str] | None = None) -> None:
         self._refresh_view()
         now = self._now()
+        self._submitted += len(queries)
         for query in queries:
             job = Job(query.key, query, self._demand(query) or query.priority, Queued(None, now), ref)
             if self._tickets:
@@ -328,7 +330,7 @@ class Fetcher:
         before = sum(map(len, waiting.values()))
         self._refresh_view()
         rejecting = health.streak.rejections >= REJECTIONS_FOR_A_CANARY
-        abrupt = any(_ends_abruptly(job, lane) for job in waiting["empty"].jobs())
+        abrupt = any(self._ends_abruptly(job, lane) for job in waiting["empty"].jobs())
         if health.canaries and (rejecting or abrupt):
             health.canary_due = True
         else:
@@ -404,6 +406,13 @@ class Fetcher:
         else:
             del self._funded[job.key]
         self._context.budget.hold((lane, job.key), pages * price_usd)
+
+    def _ends_abruptly(self, job: Job, lane: Lane) -> bool:
+        """Whether its empty page follows full ones. That is worth a canary, except for a lone search."""
+        progress = job.at(lane.name)
+        full = len(progress.hits) >= progress.page * lane.provider.per_page(job.query.options)
+        lone = self._submitted == 1 and lane.health.with_hits <= progress.page
+        return progress.page > 0 and full and not lone
 
     def _polls_out(self) -> bool:
         return any(each.in_flight for lane in self.lanes for each in lane.collectors.values())
@@ -532,13 +541,6 @@ class Fetcher:
         if self._outcomes:
             outcomes, self._outcomes = self._outcomes, []
             self._finish(outcomes)
-
-
-def _ends_abruptly(job: Job, lane: Lane) -> bool:
-    """Whether its empty page follows full ones, which is worth a canary unless it is the only search."""
-    progress = job.at(lane.name)
-    full = len(progress.hits) >= progress.page * lane.provider.per_page(job.query.options)
-    return full and 0 < progress.page < lane.health.with_hits
 
 
 def _due_at(job: Job) -> float:
