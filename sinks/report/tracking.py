@@ -175,7 +175,7 @@ def _basis(data: ReportData, coverage: Sequence[Record]) -> str:
     gaps = [
         f"Left out of the {counted(each['searches'], 'search')} in {each['snapshot']}: {_gaps(data, each)}."
         for each in coverage
-        if each["fresh"] < each["searches"] and data.like_for_like
+        if _gaps(data, each) and data.like_for_like
     ]
     unlinked = [
         f"{each['snapshot']} shares no search with the snapshots before it, so that step is drawn level."
@@ -192,9 +192,11 @@ def _basis(data: ReportData, coverage: Sequence[Record]) -> str:
 
 
 def _gaps(data: ReportData, snapshot: Record) -> str:
+    counts = {name: snapshot[name] for name in _GAPS}
     if data.client:
-        return f"{snapshot['searches'] - snapshot['fresh']:,} not checked"
-    return ", ".join(f"{snapshot[name]:,} {name}" for name in _GAPS if snapshot[name])
+        counts = {"not checked": sum(counts.values())}
+    counts["where a hidden link may be a tracked site's"] = snapshot["unclear"]
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
 
 
 def by_place(data: ReportData) -> str:

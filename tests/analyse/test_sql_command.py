@@ -23,7 +23,7 @@ from querymill.sinks.export.statement import as_text
 from querymill.sinks.sql import analyses, prepared, select
 from querymill.stages.errors import QuerymillError, UsageError
 
-FORMULAS = ["=1+1", "+1", "-1", "@SUM(A1)", "\t1", "\r1", "  =1", "\uff1d1"]
+FORMULAS = ["=1+1", "+A1", "-1+A1", "@SUM(A1)", "\t1", "\r1", "  =1", "\uff1d1"]
 CONTROLS = "red\x1b[31m\x9b\nline\u202e"
 
 

@@ -5,6 +5,7 @@ from support.chains import Runs, mock, table
 from support.folders import analysis, columns
 from support.wires import read
 
+from querymill.runs.report import write_report
 from querymill.stages.records import Options
 from querymill.stages.validate import hidden_hits, validate
 
@@ -48,6 +49,8 @@ def test_trends_and_changes_leave_out_what_cannot_be_told(weeks):
     assert columns(shares, "searches answered left_out") == [(3, 3, 1), (2, 3, 1)]
     changes = analysis(weeks / "week2", "rank_changes", weeks / "week1")
     assert columns(changes, "query change") == [("gone", "gone")]
+    report = write_report(weeks / "week*", parameters={"domain": "own.example"})
+    assert "in week2: 1 where a hidden link" in report.read_text()
 
 
 @pytest.mark.parametrize(
