@@ -1,5 +1,6 @@
 """`export --pick`: gives each row's stored evidence to a rule, and makes columns of what it picks."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -18,7 +19,7 @@ from querymill.sinks.export.text import free_name
 from querymill.stages.errors import UsageError
 from querymill.stages.pick.records import Evidence, Found, Pick, blank
 from querymill.stages.pick.rules import parse_rule
-from querymill.stages.pick.website import pick_website, recurrence
+from querymill.stages.pick.website import country_name, pick_website, recurrence
 from querymill.stages.urls import canonical
 
 Picks: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
@@ -33,6 +34,10 @@ _COLUMNS: dict[str, ColumnType] = {
 _HITS = 1000  # of a search, that a rule looks at
 _TEXT = 20_000  # characters of a page
 _NO_HITS = {"empty": "the search found nothing", "failed": "the search failed", "pending": "not searched yet"}
+# A list may be an earlier export, whose verdicts and hits say nothing of the row itself.
+_EXPORTED = re.compile(r"(^|_)(confidence|reason|other|status|error|(url|title|snippet)_\d+)_*$")
+# In any other column, "DE" may be Delaware.
+_COUNTRY = re.compile(r"country|\b(land|pays|pa[ií]s|paese)\b", re.IGNORECASE)
 _PANELS = "SELECT query_id, url, title FROM features WHERE kind = 'knowledge_panel' AND url IS NOT NULL"
 _SEARCHES = "SELECT count(DISTINCT hash(lower(query))) FROM queries WHERE label IS NOT DISTINCT FROM $label"
 _RECURRING = """
@@ -110,10 +115,15 @@ class Picker:
         name = cells.pop(self._name_column, "") if self._name_column else search.query
         if not any(map(str.isalnum, name)):
             return blank("the row has no name to look for")
+        details = [
+            country_name(cell) if _COUNTRY.search(column) else cell
+            for column, cell in cells.items()
+            if not _EXPORTED.search(column)
+        ]
         evidence = Evidence(
             name,
             [_found(hit) for hit in search.hits],
-            [cell for cell in (*cells.values(), *map(str, row.each.values())) if cell and cell != name],
+            [cell for cell in (*details, *map(str, row.each.values())) if cell and cell != name],
             [_found(hit) for other in row.searches if other is not search for hit in other.hits],
             [Found(*place, title or "") for _, url, title in panels if (place := canonical(url))],
             self._recurrence,

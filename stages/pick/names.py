@@ -19,14 +19,22 @@ def word_set(text: str) -> frozenset[str]:
 
 _FORMS_BEFORE = word_set("the ooo oao zao pao ao tov pt uab sia oy firma")
 _FORMS_AFTER = _FORMS_BEFORE | word_set(
-    "and ab ae ag aps as asa bhd bv bvba cic co company corp corporation cv dd doo eg ehf eurl ev gbr "
+    "and ab ae ag aps as asa bhd bv bvba cic co company corp corporation cv dd doo eg ehf ek eurl ev gbr "
     "gmbh inc incorporated jsc kft kg kgaa kk lda limited llc llp lp ltd ltda mbh nv nyrt ohg ou oyj pjsc "
     "plc pllc private pte pty pvt sa sab sarl sas sasu sdn se sl slu snc sp spa spol sprl srl sro ug ulc "
-    "vof zrt"
+    "sti tbk vof zrt"
+)
+# These may stand in front too, but are sometimes part of the name there: "AB Volvo", but "SAS Institute".
+_FORM_IN_FRONT = re.compile(
+    r"(ab|a/s|as|n\.?v|s\.?c|s\.?a|sas|sarl|koninklijke|stichting)\.? ", re.IGNORECASE
 )
 _OTHER_FORMS = re.compile(
-    r"株式会社|有限会社|合同会社|股份有限公司|有限责任公司|有限公司|주식회사|\([株有주]\)"
-    r"|\bsp\.? z o\.? ?o\b|\bde c\.?v\b",
+    r"株式会社|有限会社|合同会社|(科技|技术|集团)?(股份)?有限(责任)?公司|주식회사|\([株有주]\)"
+    r"|\bsp\.? z o\.? ?o\b|\bde c\.?v\b|\bsan\.? ve tic\b"
+    r"|\bpublic limited\b|\blimited liability\b|\bsociété anonyme|\bsociedad (anónima|limitada)"
+    r"|\baktiengesellschaft|\bgesellschaft mit beschränkter haftung"
+    r"|spółka (akcyjna|z o.*)|công ty (tnhh|cổ phần)|общество с ограниченной ответственностью"  # noqa: RUF001
+    r"|((публичное|открытое|закрытое) )?акционерное общество|شركة|בע.מ",
     re.IGNORECASE,
 )
 _SEARCH_WORDS = re.compile(
@@ -36,7 +44,10 @@ _LINKING = word_set("and of the for de des du la le les di del der und et y en v
 # Words that a site or a profile adds to a name, or leaves out, without being another organisation.
 _GENERIC = word_set("group holding holdings international global official online hq uk us usa")
 _SPELLED_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ø": "oe", "å": "aa"})
-_TITLE_PARTS = re.compile(r"\s+[-–—]\s+|\s*[|·•:»]\s*")
+_CONSONANTS = str.maketrans(
+    {"c": "k", "q": "k", "x": "ks", "z": "s", "w": "v"} | dict.fromkeys("aeiouyjh", "")
+)
+_TITLE_PARTS = re.compile(r"\s+[-–—]\s+|\s*[|\uff5c·•:»]\s*|(?<=[\u3040-\u9fff])\s+")
 _LONGEST = 300  # characters of a name that count
 
 
@@ -63,6 +74,7 @@ class Name:
         # "Acme (South) Ltd" and "Acme Tools / Acme Hire" go by each part, and Müller is also Mueller.
         forms = [text, re.sub(r"\(.*?\)", " ", text), *re.split(r" (?:/|t/a|dba|d/b/a) ", text.lower())]
         forms += [*re.findall(r"\(([A-Z]{3,})\)", text), text.lower().translate(_SPELLED_OUT)]
+        forms += [text[form.end() :]] if (form := _FORM_IN_FRONT.match(text)) else []
         spellings = dict.fromkeys(filter(None, (tuple(core_words(form)) for form in forms)))
         self._spellings = list(spellings) or [(text or "?",)]  # a name of symbols alone matches nothing
         self._all_words = words(text)
@@ -81,8 +93,7 @@ class Name:
                 rest = label[len(whole) :]
                 if not rest or rest in _FORMS_AFTER or rest in _GENERIC:
                     return True
-            # A name in another script has many Latin spellings: Яндекс gives "yandeks".
-            if self._transliterated and SequenceMatcher(None, whole, label).ratio() >= 0.75:
+            if self._transliterated and _sounds_alike(whole, label):
                 return True
         return False
 
@@ -103,10 +114,18 @@ class Name:
         """Whether a label starts with the name's first word, which is mostly the brand."""
         return any(len(first) > 2 and label.startswith(first) for first, *_ in self._spellings)
 
+    def starts_with(self, word: str) -> bool:
+        return self._spellings[0][0] == word
+
+    def is_acronym_of(self, text: str) -> bool:
+        return len(self._spellings[0]) == 1 and _initials(core_words(text)) in self._wholes
+
     def is_shortened_to(self, label: str) -> bool:
         """Whether a label is the starts of the name's words in order: an acronym, or "pacbio"."""
         spellings = (self._all_words, *self._spellings)
-        return len(label) > 1 and any(_shortens(label, tuple(each)) for each in spellings if len(each) > 1)
+        if len(label) < 2 or self.starts_with(label):  # "acme" is not "Acm(e) E(nergy)"
+            return False
+        return any(_shortens(label, tuple(each)) for each in spellings if len(each) > 1)
 
     def stands_in(self, text: str) -> bool:
         """Whether a text has the whole name. A short one must be a word of its own."""
@@ -130,17 +149,29 @@ class Name:
         if self.is_label("".join(other)) or self.is_label("".join(words(text))):
             return 1.0
         ours = set(self._spellings[0]) - _LINKING - _GENERIC
-        theirs = {word for word in other if word in ours or not (word in details or word.isdigit())}
+        theirs = {word for word in other if word in ours or word not in details}
         theirs -= _LINKING | _GENERIC | (_FORMS_AFTER - ours)
         if ours and theirs and (ours <= theirs or (theirs < ours and self._spellings[0][0] in theirs)):
             return 0.95 * 2 * len(ours & theirs) / (len(ours) + len(theirs))
-        initials = "".join(word[0] for word in self._spellings[0] if word not in _LINKING)
-        return 0.6 if len(initials) > 2 and other == [initials] else 0.0
+        return 0.7 if other == [_initials(self._spellings[0])] or self.is_acronym_of(text) else 0.0
 
 
 def title_parts(title: str) -> Sequence[str]:
     """The pieces of a title such as "Contact - Acme | Leeds"."""
     return _TITLE_PARTS.split(title)
+
+
+def _initials(name: Sequence[str]) -> str | None:
+    """None for fewer than three, which too many names share."""
+    initials = "".join(word[0] for word in name if word not in _LINKING)
+    return initials if len(initials) > 2 else None
+
+
+def _sounds_alike(one: str, other: str) -> bool:
+    """A name in another script has many Latin spellings, with the same consonants: "yandeks" is "yandex"."""
+    ours, theirs = (re.sub(r"(.)\1+", r"\1", each.translate(_CONSONANTS)) for each in (one, other))
+    likeness = SequenceMatcher(None, one, other).ratio()
+    return likeness >= (0.85 if ours != theirs else 0.5 if len(ours) > 2 else 0.65)
 
 
 def _shortens(label: str, name: tuple[str, ...]) -> bool:

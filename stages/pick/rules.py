@@ -10,7 +10,7 @@ from itertools import chain
 from typing import NamedTuple, TypeAlias
 from urllib.parse import unquote, urlsplit
 
-from querymill.stages.pick.names import Name, title_parts, words
+from querymill.stages.pick.names import Name, title_parts, word_set, words
 from querymill.stages.pick.records import Confidence, Evidence, Found, Pick, blank
 from querymill.stages.pick.website import pick_website, shows_details
 from querymill.stages.urls import canonical, covered, site_filter
@@ -18,13 +18,17 @@ from querymill.stages.urls import canonical, covered, site_filter
 Rule: TypeAlias = Callable[[Evidence], Pick]
 
 _OPERATOR = re.compile(r"\A(site|info|inurl|url|intitle|allintitle):\s*", re.IGNORECASE)
-_MARKUP = re.compile(r"</?[a-z][\w:]*[^<>]*>|\A\[(pdf|html|book|citation)\]", re.IGNORECASE)
+_MARKUP = re.compile(r"</?[a-z][\w:]*[^<>]*>|\A\[(pdf|html|book|citation|\d{4}\.\d+(v\d+)?)\]", re.IGNORECASE)
 _SUBTITLE = re.compile(r"[:?.]\s+|\s+[-–—|]\s+")
 _SENTENCE = re.compile(r"""[.?!,"“”]+(?:\s+|$)|\s+["“]|\)\s+""")
 # Words by which a title is that of a notice or an answer to a work, or of another part of it.
 _ANOTHER_WORK = re.compile(
     r"\b(reply|response|comments?|commentary|errat\w+|correction|corrigendum|retract\w+|part|vol\w*)\b"
 )
+_SIGNS = re.compile(r"(?<=\w)(\+\+|#)|(?<![\u0370-\u03ff])[\u03b1-\u03c9](?![\u0370-\u03ff])")
+# On a social site, how the path of what is nobody's own page starts, and how that of a page's tab ends.
+_NOT_PROFILES = word_set("posts pulse feed jobs search hashtag groups events watch p reel")
+_TAB = re.compile(r"/(about|jobs|life|people|posts|products|photos|videos|reviews)/?(\?.*)?$")
 _DISTINCTIVE = 4  # words, from which a title is unlikely to be the start of another work's
 
 
@@ -46,6 +50,7 @@ class _Match(NamedTuple):
     url: str
     hit: Found
     page: str  # equal for hits that are the same page
+    extra_words: int = 0  # of a profile's title, beyond the name's
 
 
 def parse_rule(text: str) -> Rule:
@@ -64,18 +69,24 @@ def pick_profile(evidence: Evidence, site: str) -> Pick:
     name, matches = Name(evidence.name), list[_Match]()
     details = {word for cell in evidence.details for word in words(cell[:100])}
     for hit in evidence.hits:
-        if covered(hit.url.lower(), hit.domain, [site.lower()]):
-            url, by_address = _profile_page(hit, site, name, details)
+        is_post = "/" not in site and hit.url.split("/")[3].partition("?")[0] in _NOT_PROFILES
+        if covered(hit.url.lower(), hit.domain, [site.lower()]) and not is_post:
+            # A number that only the address has is the site's way to keep namesakes apart.
+            numbers = set(re.findall(r"\d+", hit.url)).difference(words(hit.title))
+            url, by_address = _profile_page(hit, site, name, details | numbers)
             title = re.sub(r"\(@.*|\s+on \w+$", "", title_parts(hit.title)[0])  # "Acme (@acme) on X"
             by_title = name.likeness(title, details) if title else by_address
+            if name.is_label("".join(words(hit.title.partition(" | ")[0]))):  # a name with a dash
+                by_title = 1.0
             if by_address > 0.9:
                 grade = 3 if by_title > 0.6 or name.stands_in(hit.title) else 2
             else:
                 grade = 3 if by_title > 0.9 else int(by_title > 0.6)
             page = url.lower().split("/", 3)[3].rstrip("/")  # the same under each country's subdomain
-            matches.append(_Match(grade, url, hit, page))
+            extra = set(words(title)).difference(words(evidence.name))
+            matches.append(_Match(grade, url, hit, page, len(extra)))
     if not matches:
-        return blank(f"no hit is on {site}")
+        return blank(f"no hit is a profile on {site}")
     return _best(matches, evidence, _PROFILE_MATCHES, f"no page on {site} has this name")
 
 
@@ -113,6 +124,8 @@ def _title_grade(wanted: str, title: str) -> int:
         return 4
     if len(theirs) >= 2 and _is_cited(theirs, wanted):
         return 3 if len(theirs) >= _DISTINCTIVE else 2
+    if words(title.rpartition(" | ")[0]) == ours:  # the site's name follows
+        return 2
     main, *subtitle = _SUBTITLE.split(title, 1)
     if (
         len(words(main)) >= _DISTINCTIVE
@@ -160,7 +173,11 @@ def _is_typo(one: str, other: str) -> bool:
 
 
 def _plain_title(text: str) -> str:
-    return _MARKUP.sub("", html.unescape(unicodedata.normalize("NFKC", text[:1000]))).strip()
+    text = _MARKUP.sub("", html.unescape(unicodedata.normalize("NFKC", text[:1000]))).strip()
+    # Signs that tell titles apart become their names: those of "C++", "C#" and a lone Greek letter.
+    return _SIGNS.sub(
+        lambda sign: f" {unicodedata.name(sign[0][0]).removeprefix('GREEK SMALL LETTER')} ", text
+    )
 
 
 def _profile_page(hit: Found, site: str, name: Name, details: set[str]) -> tuple[str, float]:
@@ -169,7 +186,7 @@ def _profile_page(hit: Found, site: str, name: Name, details: set[str]) -> tuple
     likeness = [name.likeness(unquote(segment), details) for segment in segments]
     at = max(range(site.count("/"), len(segments)), key=likeness.__getitem__, default=None)
     if at is None or not likeness[at]:
-        return hit.url, 0.0
+        return _TAB.sub("", hit.url) if len(segments) > site.count("/") + 1 else hit.url, 0.0
     has_id = re.search(r"\d", "".join(segments[at + 1 : at + 2]))  # without which the address leads nowhere
     is_whole = has_id or not (segments[at + 1 :] or "?" in hit.url)
     return hit.url if is_whole else "/".join([origin, *segments[: at + 1]]), likeness[at]
@@ -178,12 +195,12 @@ def _profile_page(hit: Found, site: str, name: Name, details: set[str]) -> tuple
 def _best(
     matches: list[_Match], evidence: Evidence, grades: dict[int, tuple[Confidence, str]], none: str
 ) -> Pick:
-    """The row's other cells decide between matches of one grade, and then rank, which leaves a doubt."""
+    """The row's other cells decide between matches of one grade. Title and rank only break a tie."""
 
     def merit(match: _Match) -> tuple[int, int]:
-        return match.grade, shows_details(match.hit, evidence)
+        return match.grade, shows_details(match.hit, evidence) if match.grade and matches[1:] else 0
 
-    best, *rest = sorted(matches, key=merit, reverse=True)
+    best, *rest = sorted(matches, key=lambda match: (*merit(match), -match.extra_words), reverse=True)
     if not best.grade:
         return blank(none, best.url)
     confidence, reason = grades[best.grade]

@@ -5,6 +5,7 @@ them" scores 0. A softmax turns the scores into chances, so two sites that look 
 doubtful. The likeliest is picked, and its chance gives the confidence.
 """
 
+import gettext
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -37,7 +38,14 @@ FITTED = {
     "another country": -2.41,
 }
 # Set by judgement, since the searches that were fitted on have none of this evidence.
-UNFITTED = {"knowledge panel": 5.0, "email": 5.0, "details": 1.5, "other searches": 1.0, "parked": -8.0}
+UNFITTED = {
+    "knowledge panel": 5.0,
+    "email": 5.0,
+    "details": 2.5,
+    "other searches": 1.0,
+    "a rival is the name": -1.0,
+    "parked": -8.0,
+}
 WEIGHTS = FITTED | UNFITTED
 _OPENING = 400  # characters of a text that say whose page it is
 _WORTH_A_LOOK = -4  # the least score of a runner-up
@@ -61,18 +69,27 @@ _SUPPORT = {
 }
 # Sites that describe organisations of all kinds. Those of a trade or a country are known by their recurrence.
 _DIRECTORIES = word_set(
+    "alibaba bamboohr indiamart madeinchina myworkdayjobs softonic "  # these give each a subdomain
     "amazon apollo archive bbb bizapedia bloomberg businesswire cbinsights crunchbase dnb ebay europages "
     "facebook forbes glassdoor globenewswire google indeed instagram kompass linkedin manta mapquest "
     "marketwatch medium northdata opencorporates owler pinterest pitchbook prnewswire reddit reuters "
     "rocketreach tiktok tripadvisor trustpilot twitter wikidata wikipedia x xing yahoo yell yellowpages "
     "yelp youtube zoominfo"
 )
-_HOME = re.compile(r"(/[a-z]{2}([-_][a-z]{2})?)*(/(index|home|default|main)[\w-]*(\.\w+)*)?/?", re.IGNORECASE)
-_ABOUT = re.compile(r"/(about|contact|kontakt|impressum|company|ueber-uns)[\w.-]*/?$", re.IGNORECASE)
+_HOME = re.compile(
+    r"(/([a-z]{2}([-_][a-z]{2})?|global|intl))*(\.html|/(index|home|default|main)[\w-]*(\.\w+)*)?/?",
+    re.IGNORECASE,
+)
+_ABOUT = re.compile(
+    r"/(about|contact|kontakt|impressum|company|ueber-uns)[\w.-]*/?$|^/[a-z]{3}/$", re.IGNORECASE
+)
 _DEPARTMENT = re.compile(r"(ir|investors?|careers|jobs|shop|store|blog|news|docs|support|help|portal|m)\.")
-_PARKED = re.compile(r"domain( name)? (is|may be) for sale|buy this domain|\.\w+ is for sale", re.IGNORECASE)
+_PARKED = re.compile(
+    r"domain( name)? (is|may be) (for sale|parked|available)|buy this domain|\.\w+ is for sale", re.IGNORECASE
+)
 _EMAIL_DOMAIN = re.compile(r"(?<=\w@)(?:[\w-]{1,63}\.)+[a-z]{2,}")
 _GOVERNMENT = re.compile(r"(f?gov|gob|gouv|gv|admin)\.\w\w")
+_LANGUAGES = ("de", "es", "fr", "it", "nl", "pl", "pt", "sv")  # in which a row may name its country
 _USED_ANYWHERE = word_set("ai cc co eu fm io ly me tv us")  # though they are countries' endings
 
 
@@ -101,11 +118,12 @@ def pick_website(evidence: Evidence, weights: Mapping[str, float] = WEIGHTS) -> 
     chance = math.exp(score) / (1 + sum(math.exp(each) for each, _ in scored))
     proofs = [reason for name, reason in _PROOFS.items() if best.signals[name]]
     reasons = [*proofs, *(reason for name, reason in _SUPPORT.items() if best.signals[name])][:2]
-    confidence: Confidence = (
-        "high" if chance >= _HIGH and proofs else "medium" if chance >= _MEDIUM else "low"
-    )
+    sure = proofs[1:] or (proofs and not best.signals["may be chance"])
+    confidence: Confidence = "high" if chance >= _HIGH and sure else "medium" if chance >= _MEDIUM else "low"
     if not proofs:
         reasons = [*(reasons or ["ranked well"]), "but not the name"]
+    elif not sure:
+        reasons.append("but its pages do not have the name")
     elif confidence != "high" and scored[1:] and scored[1][0] > 0:
         reasons.append("but another site fits too")
     other = rivals[1].home_page if rivals[1:] else None
@@ -119,7 +137,7 @@ def sites(evidence: Evidence) -> list[Site]:
     grouped: dict[str, list[Found]] = {}
     for hit in (*panels, *evidence.hits):
         registered = _registered(hit.domain)  # a bare suffix, such as gov.pl, is nobody's own site
-        if registered and ((label := _label(registered)) not in _DIRECTORIES or name.is_label(label)):
+        if registered and not _is_directory(_label(registered), hit, name):
             grouped.setdefault(registered, []).append(hit)
     mailed = {_registered(each) for cell in evidence.details for each in _EMAIL_DOMAIN.findall(cell.lower())}
     endings = _endings(evidence.details) if grouped else set()
@@ -137,32 +155,56 @@ def sites(evidence: Evidence) -> list[Site]:
             "email": registered in mailed,
             "other searches": seen_again and signals["name in domain"] > 0.5,
         }
-        found.append(Site(*_home_page(registered, hits), signals))
+        found.append(Site(*_home_page(registered, hits, bool(signals["domain is the name"])), signals))
+    # "Acme Energy" is at acme-energy.com, though its parent's acme.com may rank higher.
+    exact = any(site.signals["domain is the name"] and site.signals["title is the name"] for site in found)
+    for site in found:
+        site.signals["a rival is the name"] = exact and site.signals["name is missing"]
     return found
 
 
 def shows_details(hit: Found, evidence: Evidence) -> int:
     """How many of the row's other cells, such as its town or phone number, stand in a hit."""
-    wanted = [cell for cell in evidence.details if 3 < len(cell) < 100]
-    text = f"{hit.title} {hit.text}".casefold() if wanted else ""
-    return sum(cell.casefold() in text for cell in wanted)
+    wanted = [pattern for cell in evidence.details if 2 < len(cell) < 100 and (pattern := _as_written(cell))]
+    text = f" {' '.join(words(f'{hit.title} {hit.text}'))} " if wanted else ""
+    digits = re.sub(r"(?<=\d) (?=\d)", "", text) if any(map(str.isdigit, wanted)) else ""
+    return sum(each in (digits if each.isdigit() else text) for each in wanted)
+
+
+def _as_written(cell: str) -> str:
+    """What a page would have of a cell: a phone number's last digits, or whole words. Empty if too common."""
+    found = words(re.sub(r"^(https?://)?(www\.)?", "", cell))
+    if (joined := "".join(found)).isdigit() and len(joined) >= 7:
+        return joined[-7:]
+    if len(joined) < (4 if joined.isdigit() else 3) or joined in ("yes", "true", "false", "none"):
+        return ""
+    return f" {' '.join(found)} " if max(cell) < "\u3000" else " ".join(found)  # Chinese has no spaces
+
+
+def _is_directory(label: str, hit: Found, name: Name) -> bool:
+    """A directory is still its own firm's site, as amazon.com is that of "Amazon.com, Inc."."""
+    return label in _DIRECTORIES and not (
+        name.is_label(label) or (name.starts_with(label) and _path(hit) == "/")
+    )
 
 
 def _signals(name: Name, registered: str, hits: list[Found], evidence: Evidence) -> dict[str, float]:
     label, paths = _label(registered), [_path(hit) for hit in hits]
     fronts = [hit for hit in hits if _HOME.fullmatch(_path(hit)) or _ABOUT.search(_path(hit))]
     whole = name.is_label(label) or name.is_label(registered.replace(".", ""))  # as in "acme.tools"
+    parts = [part for hit in fronts for part in title_parts(hit.title)]
+    whole = whole or any(name.is_acronym_of(part) and Name(part).is_label(label) for part in parts)
     shortened = not whole and name.is_shortened_to(label)
     share = 1.0 if whole or shortened else name.share_of_label(label)
     named = whole or shortened or name.begins_label(label)
     openings = [f"{hit.title} {hit.text[:_OPENING]}" for hit in fronts]
     titles = [hit.title for hit in hits]
-    missing = (
-        not (whole or shortened)
-        and all(titles)
+    unmentioned = (
+        all(titles)
         and all(name.share_in(text) < 0.6 for text in titles + openings)
         and not any(name.stands_in(hit.text) for hit in fronts)
     )
+    missing = unmentioned and not (whole or shortened)
     return {
         "a site": 1,
         "several hits": min(len(hits) - 1, 3) / 3,
@@ -171,10 +213,10 @@ def _signals(name: Name, registered: str, hits: list[Found], evidence: Evidence)
         "domain is the name": whole,
         "domain shortens the name": shortened,
         "domain has the name": share > (0.85 if missing else 0.55) and not (whole or shortened),
+        # Two letters, or a later word of the name, fit many organisations.
+        "may be chance": unmentioned and not whole and (len(label) < 3 or label in words(evidence.name)[1:]),
         "name in domain": share,
-        "title is the name": any(
-            name.likeness(part) > 0.9 for hit in fronts for part in title_parts(hit.title)
-        ),
+        "title is the name": any(name.likeness(part) > 0.9 for part in parts),
         "name is missing": missing,
         "name in path": not named and name.share_in(unquote(paths[0])) > 0.6,
         "inner page about it": share < 0.3 and not fronts and name.stands_in(titles[0]),
@@ -184,13 +226,19 @@ def _signals(name: Name, registered: str, hits: list[Found], evidence: Evidence)
     }
 
 
-def _home_page(registered: str, hits: list[Found]) -> tuple[str, str]:
+def _home_page(registered: str, hits: list[Found], is_the_name: bool) -> tuple[str, str]:
     """A subdomain may be an organisation of its own, as under a government's domain, or only a department."""
     hit = max(hits, key=lambda hit: (bool(_HOME.fullmatch(_path(hit))), hit.domain == registered))
-    scheme, _, authority, _ = hit.url.split("/", 3)
-    if hit.domain != registered and _DEPARTMENT.fullmatch(hit.domain.removesuffix(registered)):
-        return f"{scheme}//{registered}/", registered
-    return f"{scheme}//{authority}/", hit.domain
+    if hit.domain != registered and (
+        is_the_name or _DEPARTMENT.fullmatch(hit.domain.removesuffix(registered))
+    ):
+        main = (each.url for each in hits if each.domain == registered)
+        return _origin(next(main, f"{hit.url.partition(':')[0]}://{registered}/")), registered
+    return _origin(hit.url), hit.domain
+
+
+def _origin(url: str) -> str:
+    return "/".join(url.split("/", 3)[:3]) + "/"
 
 
 def _path(hit: Found) -> str:
@@ -223,9 +271,13 @@ def _label(registered: str) -> str:
 def _places() -> tuple[dict[str, set[str]], dict[str, set[str]]]:
     """The domain endings of countries, and of their states, counties and larger cities."""
     countries = {"uk": {"gb"}, "usa": {"us"}}
+    languages = [
+        gettext.translation("iso3166-1", pycountry.LOCALES_DIR, [each], fallback=True) for each in _LANGUAGES
+    ]
     for country in pycountry.countries:
-        for field in ("name", "common_name", "official_name"):
-            countries[_place(getattr(country, field, country.name))] = {country.alpha_2.lower()}
+        names = [getattr(country, field, country.name) for field in ("name", "common_name", "official_name")]
+        for name in (*names, *(language.gettext(country.name) for language in languages)):
+            countries.setdefault(_place(name), set()).add(country.alpha_2.lower())
     regions: dict[str, set[str]] = {}
     for region in pycountry.subdivisions:
         regions.setdefault(_place(region.name.partition(" [")[0]), set()).add(region.country_code.lower())
@@ -243,6 +295,12 @@ def _endings(cells: Sequence[str]) -> set[str]:
         if found := {ending for place in places for ending in known.get(place, ())}:
             return {ending.replace("gb", "uk") for ending in found}
     return set()
+
+
+def country_name(cell: str) -> str:
+    """The name for a country's code, such as "DE" or "DEU". Any other text stays as it is."""
+    country = pycountry.countries.get(alpha_2=cell) or pycountry.countries.get(alpha_3=cell)
+    return country.name if country else cell
 
 
 def recurrence(other_rows: int, rows: int) -> float:

@@ -32,6 +32,7 @@ HITS = {
     ],
     "Bäckerei Rösch GmbH LinkedIn": [("https://de.linkedin.com/company/baeckerei-wolf", "Bäckerei Wolf")],
     "Acme Tools": [("https://acmetools.com/", "Acme Tools")],
+    "Borg": [("https://borg.at/", "Borg"), ("https://borg.de/", "Borg, highly reliable, ok")],
 }
 COMPANIES = [
     ["Company", "City"],
@@ -109,3 +110,12 @@ def test_with_no_template_the_query_is_the_name(asked):
     querymill.export("out", "found.csv", pick=["website", "home=acmetools.com"])
     [row] = csv.DictReader(Path("found.csv").read_text(encoding="utf-8-sig").splitlines())
     assert (row["url"], row["confidence"], row["home_url"]) == ("https://acmetools.com/", "high", row["url"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "domain"),
+    [({"Country": "DE"}, "borg.de"), ({"State": "DE"}, "borg.at"), ({"site_title_1": "reliable"}, "borg.at")],
+)
+def test_which_cells_are_evidence(asked, cells, domain):
+    querymill.run([{"Company": "Borg"} | cells], "out", providers="exa", templates="{Company}")
+    assert querymill.export("out", pick="website")["domain"].to_pylist() == [domain]

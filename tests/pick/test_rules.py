@@ -48,6 +48,12 @@ def pick(rule, name, *lines, **more):
         ("Harbour Safety Office", "https://hso.gov.mt/en/ | HSO Home", "https://hso.gov.mt/"),
         ("ООО «Северный Якорь»", "https://severny-yakor.ru/ | Главная", "https://severny-yakor.ru/"),  # noqa: RUF001
         ("青海工具株式会社", "https://www.aomi.co.jp/ | 青海工具株式会社", "https://www.aomi.co.jp/"),
+        ("AB Nordlys", "https://nordlysgroup.com/global/en.html | Home", "https://nordlysgroup.com/"),
+        ("Koninklijke Vaart N.V.", "https://vaart.com/global | Vaart", "https://vaart.com/"),
+        ("THS", "https://tideharboursurvey.org/ | Tide Harbour Survey", "https://tideharboursurvey.org/"),
+        ("青海工具株式会社", "https://aomi.co.jp/ | 青海工具株式会社 公式サイト", "https://aomi.co.jp/"),
+        ("شركة المنارة", "https://almanarah.com/ | المنارة", "https://almanarah.com/"),
+        ("Acme Tools", "https://login.acmetools.com/ | Sign in", "https://acmetools.com/"),
         ("Acme Tools", "https://acmetools.wixsite.com/ | Home", "https://acmetools.wixsite.com/"),
     ],
 )
@@ -61,6 +67,7 @@ def test_an_own_site_is_found_below_directories(name, hit, home):
     [
         DIRECTORIES,
         ["https://www.gov.pl/ | Acme Tools"],
+        ["https://acmetools.en.alibaba.com/ | Acme Tools Ltd"],
         ["https://daily.example/2024/05/acme-tools-closes | Acme Tools closes its doors"],
         [*DIRECTORIES, "https://acmetools.com/ | acmetools.com is for sale"],
         ["https://www.toolshed.example/range/saws | Saws and drills"],
@@ -79,7 +86,18 @@ def test_a_look_alike_is_never_sure_and_loses_to_the_real_one():
     assert (picked.domain, picked.other) == ("acmetools.com", "https://acmefoods.com/")
 
 
+@pytest.mark.parametrize("hit", ["https://at.com/ | Air Travel", "https://tools.com/ | Buy saws"])
+def test_a_domain_that_may_fit_by_chance_is_not_sure(hit):
+    assert pick("website", "Acme Tools", hit).confidence != "high"
+
+
+def test_a_subsidiary_is_not_its_parent():
+    hits = ["https://acme.com/ | Acme", "https://acme-energy.com/ | Acme Energy"]
+    assert pick("website", "Acme Energy AG", *hits).domain == "acme-energy.com"
+
+
 def test_a_directory_is_its_own_site():
+    assert pick("website", "Amazon.com, Inc.", "https://www.amazon.com/ | Amazon.com").domain == "amazon.com"
     assert pick("website", "Yelp Inc.", "https://www.yelp.com/ | Yelp").domain == "yelp.com"
 
 
@@ -91,7 +109,7 @@ def test_a_domain_that_recurs_across_rows_is_a_directory():
 
 TWINS = [
     "https://acmetools.com/ | Acme Tools ~ Serving Ohio since 1950",
-    "https://acme-tools.net/ | Acme Tools ~ 3 Mill Lane, Otley",
+    "https://acme-tools.net/ | Acme Tools ~ 3 Mill Lane, Otley, (01943) 555-142. Also in Zürich",
 ]
 
 
@@ -99,6 +117,8 @@ TWINS = [
     "more",
     [
         {"details": ["Otley"]},
+        {"details": ["ZURICH"]},
+        {"details": ["+44 1943 555142"]},
         {"details": ["sales@acme-tools.net"]},
         {"panels": found("https://acme-tools.net/ | Acme Tools Ltd")},
     ],
@@ -111,7 +131,7 @@ def test_other_evidence_tells_namesakes_apart(more):
 
 def test_the_country_or_the_town_tells_namesakes_apart():
     twins = ["https://acmetools.com.au/ | Acme Tools", "https://acmetools.co.uk/ | Acme Tools"]
-    for place in ("United Kingdom", "Leeds"):
+    for place in ("United Kingdom", "Royaume-Uni", "Leeds"):
         assert pick("website", "Acme Tools", *twins, details=[place]).domain == "acmetools.co.uk"
 
 
@@ -149,6 +169,10 @@ LINKEDIN = "https://uk.linkedin.com"
             "/company/acme-tools",
             "high",
         ),
+        (["/company/991/jobs | Acme Tools: Jobs", "/company/991 | Acme Tools"], "/company/991", "high"),
+        (["/company/uk | Acme Tools UK", "/company/991 | Acme Tools"], "/company/991", "medium"),
+        (["/company/acme-tools-2 | Acme Tools"], "/company/acme-tools-2", "high"),
+        (["/company/acme-tools-24 | Acme Tools 24"], "/company/acme-tools-24", "low"),
         (["/company/acme-tools-direct | Acme Tools Direct"], "/company/acme-tools-direct", "low"),
         (["/company/acme-foods | Acme Foods | LinkedIn"], None, None),
         (["/posts/acme-tools_1 | Acme Tools", "/jobs/view/1 | Acme Tools"], None, None),
@@ -158,6 +182,20 @@ def test_a_page_on_a_named_site(hits, path, confidence):
     own = "https://acmetools.com/company/acme-tools | Acme Tools"
     picked = pick("linkedin.com/company", "Acme Tools Ltd", own, *(LINKEDIN + hit for hit in hits))
     assert (picked.url, picked.confidence) == (path and LINKEDIN + path, confidence)
+
+
+@pytest.mark.parametrize(
+    ("name", "hit", "is_picked"),
+    [
+        ("Northern Institute of Tide Research", "/company/nitr | NITR | LinkedIn", True),
+        ("Acme - Tools and Hire", "/company/77 | Acme - Tools and Hire | LinkedIn", True),
+        ("Севербанк", "/company/severbank | Severbank", True),
+        ("Севербанк", "/company/silverbank | Silverbank", False),
+        ("Acme Tools", "/posts/acme-tools_hiring-1 | Acme Tools on LinkedIn: we are hiring", False),
+    ],
+)
+def test_other_spellings_of_a_profile(name, hit, is_picked):
+    assert bool(pick("linkedin.com", name, LINKEDIN + hit).url) == is_picked
 
 
 @pytest.mark.parametrize(
@@ -195,6 +233,10 @@ TITLE = "Tidal effects on the growth of Fucus in Norway"
         (TITLE, f"{TITLE}: reply to Doe", None),
         (f"{TITLE} I", f"{TITLE} II", None),
         ("Tides", "Tides: a history", None),
+        ("Tides", "Tides | Marine Notes", "medium"),
+        (TITLE, f"[2401.01234] {TITLE}", "high"),
+        ("IL-1beta in tidal snails", "IL-1β in tidal snails", "high"),
+        ("A C++ primer", "A C primer", None),
         (f"Doe, J. (2004). {TITLE}. Marine Notes, 3.", "Tidal effects", None),
         (f"Doe, J. (2004). {TITLE}. Marine Notes, 3.", "Marine Notes", None),
     ],
