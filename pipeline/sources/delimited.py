@@ -123,9 +123,7 @@ class Splitter:
         self._searched = max(self._searched, taken[-1][0] if taken else 0)
         if self.delimiter == "\t":  # most programs that write tabs never quote
             return line.split("\t")
-        return BrokenLine(
-            line, 'a quote opens and is not closed. Close it, or write it twice ("") inside quotes'
-        )
+        return BrokenLine(line, _UNCLOSED)
 
     def _split(self, line: str, at: int, cells: list[str]) -> str | None:
         """Add the cells from `at` on. If the last one's quote stays open, return its text so far."""

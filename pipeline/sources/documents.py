@@ -33,6 +33,7 @@ _STRING = r'"(?:[^"\\\n]|\\.)*+"'
 _LOOKS_LIKE = re.compile(
     rf"\s*(\[\s*)*(\{{\s*({_STRING}\s*:|\}}|\Z))|\s*(\[\s*)+({_STRING}\s*(,|\]\s*\Z)|\]?\s*\Z)"
 )
+_WORDS_AFTER_OBJECT = re.compile(r'\{[^\n]*\} [\w ]+\n(?!\s*[{"])')  # a query about JSON
 _SPACE = re.compile(r"[\s\ufeff]*")
 _decode = msgspec.json.Decoder().decode
 _lenient = json.JSONDecoder(strict=False)  # takes NaN, raw tabs and lone surrogates
@@ -40,7 +41,7 @@ _lenient = json.JSONDecoder(strict=False)  # takes NaN, raw tabs and lone surrog
 
 def looks_like_json(head: str) -> bool:
     """Whether text starts as JSON does. "[exact match]" and "{brand} review" are queries."""
-    return bool(_LOOKS_LIKE.match(head[:10_000]))
+    return bool(_LOOKS_LIKE.match(head[:10_000])) and not _WORDS_AFTER_OBJECT.match(head[:10_000])
 
 
 def read_json(reading: Reading, text: TextStream, suffix: str) -> Table:
@@ -252,7 +253,8 @@ def looks_like_markup(head: str) -> bool:
     first_line = start.partition("\n")[0].rstrip()
     ends_in_words = len(head) < 10_000 and not (start.endswith(">") or first_line.endswith(">"))
     surely = _TOPICS.search(start) or re.match(r"<\?xml\s[^>]*>\s*<", start)
-    if not surely and (ends_in_words or _WORDS_AFTER_ROOT.match(start)):
+    never_closes = len(head) < 10_000 and not re.search("</|/>|><", start) and not _HTML.match(start)
+    if not surely and (ends_in_words or never_closes or _WORDS_AFTER_ROOT.match(start)):
         return False
     return bool(_MARKUP.match(start))
 

@@ -82,6 +82,8 @@ def find_layout(reading: Reading, sample: Sequence[Record], *, plain: bool = Fal
         n for n in starts if _has_name(sample[n][1], wanted, surely=single and (plain or n > starts[0]))
     ]
     for n in named:
+        if not (single or wanted) and n + 1 in named and _heads_groups(sample, n):
+            continue
         if n == starts[0] and single:
             return Layout(n, header=True, known=True)
         if _heads_one_column(sample, n, plain) if single else _heads_table(sample, n, known=True):
@@ -117,6 +119,12 @@ def _has_name(cells: Sequence[str], wanted: set[str], *, surely: bool) -> bool:
     if filled(cells) > 1 and any(fold(cell) in _OTHER_NAMES for cell in cells):
         return True
     return any(names_query(cell, surely=surely) for cell in cells)
+
+
+def _heads_groups(sample: Sequence[Record], n: int) -> bool:
+    """Whether a row only groups the names below it, as "Search, Traffic" does over "Keyword, Clicks"."""
+    upper, lower = (any(names_query(cell, surely=True) for cell in cells) for _, cells in sample[n : n + 2])
+    return lower and not upper and _heads_table(sample, n + 1, known=True)
 
 
 def _heads_one_column(sample: Sequence[Record], n: int, plain: bool) -> bool:
@@ -189,16 +197,23 @@ def _after_titles(sample: Sequence[Record], starts: list[int]) -> int:
     return first if not above or (len(above) <= 3 + figures and apart) else above[0]
 
 
-_TOTALS = ("Tota", "TOTA", "Grand", "GRAND", "Sum", "SUM", "Gesamt", "Итого", "合計", "合计", "总计")
+_TOTALS = (
+    *("Tota", "TOTA", "Grand", "GRAND", "Sub", "SUB", "Sum", "SUM", "Average", "AVERAGE", "Gesamt"),
+    *("Итого", "合計", "合计", "总计"),
+)
 _TOTAL = re.compile(
-    r"(grand )?(total[se]?|totaal|sum|summe|gesamt\w*|итого|合計|合计|总计)( g[eé]n[eé]ral)?(:.*)?",
+    r"(grand |sub-?)?(total[se]?|totaal|sum|summe|average|gesamt\w*|итого|合計|合计|总计)"
+    r"( g[eé]n[eé]ral)?(:.*| \(\d.*\))?",
     re.IGNORECASE,
 )
 _NOTE = re.compile(
     r"(Source|Notes?|Generated|Exported|Downloaded|Created|Report|Copyright|Quelle)\b|[A-Z][\w ]{1,30}:(\s|$)"
-    r"|[©*]|\(?\d+ rows?\b"
+    r"|[©*]|\(?\d+ rows?\b|Page \d+ of \d|Confidential\b"
 )
-_COUNT = re.compile(r"(Rows|Records|Results|Total (rows|records|results))\b( [A-Za-z]+ed\b|$)")
+_FOOTER_LABEL = re.compile(
+    r"(Rows|Records|Results|Total (rows|records|results)|Count)\b( [A-Za-z]+ed\b|$)"
+    r"|(Generated|Exported|Downloaded|Created) (on|at|by):?$"
+)
 _FIGURES = ("number", "date")
 _RULE = re.compile(r"\s*:?---[-+:]*\s*")  # under the header of a Markdown or psql table
 _AROUND_NAMES = " \t\xa0\ufeff"
@@ -298,6 +313,8 @@ class _Grid:
         unnamed = [n for n in self._carried if not (self._header and names[n])]
         self._padding = [n for n in unnamed if self._kinds[n] == "empty"]
         self._measures = [n for n, its in enumerate(self._kinds) if its in _FIGURES and n != self._query]
+        if layout.header and len(block) > 2 and body[0][1] is block[0]:
+            self._check_second_header(*body[0], block[1:])
         # A sheet's table ends at its last name. Notes may stand further right, also in rows of their own.
         own = [*roles.values(), *needed.values(), *(n for n, name in enumerate(names) if name)]
         self._reach = max(own) + 1 if layout.header and not delimiter else None
@@ -437,6 +454,19 @@ class _Grid:
             message = f"{_shown(first)} was read as a query. If it is a header, use --header."
             self._reading.warn("first row", message, line)
 
+    def _check_second_header(self, line: int, cells: list[str], below: list[list[str]]) -> None:
+        """Words over every column of figures, such as units, may be a second row of the header."""
+        figures = [n for n, its in enumerate(column_kinds(below, self._width)) if its in _FIGURES]
+        if not figures or any(kind(_at(cells, n)) not in ("text", "code") for n in figures if _at(cells, n)):
+            return
+        worded = sum(bool(_at(cells, n)) for n in figures)
+        if worded and not (_at(cells, self._query) or _at(cells, self._id)):
+            self._first_line = line + 1
+            self._reading.warn("first row", f"the header's second row, {_shown(cells)}, was left out.", line)
+        elif worded == len(figures) > 1:
+            message = f"{_shown(cells)} was read as a row. If it belongs to the header, delete it."
+            self._reading.warn("first row", message, line)
+
     def _other_table(self, line: int, cells: list[str], ahead: Iterator[Record]) -> _SecondTable | None:
         """A second table starts after a gap if it has both a header of its own and another shape."""
         if any(kind(cell) in _FIGURES for cell in cells) or self._width == 1:
@@ -473,12 +503,14 @@ class _Grid:
 
     def _is_note(self, cells: list[str], above: Sequence[Record] = ()) -> bool:
         """Whether a row is a lone remark, or a label with its value. Below a note, any such short row is."""
-        if self._width == 1 or type(cells) is not list or filled(cells) > 2:
+        if self._width == 1 or type(cells) is not list:
+            return False
+        label = next((cell.strip() for cell in cells if cell.strip()), "")
+        if filled(cells) > 1 and _FOOTER_LABEL.match(label):
+            return True
+        if filled(cells) > 2:
             return False
         if above and filled(cells) < self._width and self._is_note(above[0][1]):
-            return True
-        label = next((cell.strip() for cell in cells if cell.strip()), "")
-        if filled(cells) == 2 and _COUNT.match(label):
             return True
         return (filled(cells) == 1 or label.endswith(":")) and bool(_NOTE.match(label))
 
@@ -491,13 +523,18 @@ class _Grid:
         rest = {kind(cell) for n, cell in enumerate(cells) if n != self._query and not cell[:1].isdigit()}
         bare = rest <= {*_FIGURES, "empty", "code"} and not _at(cells, self._id)
         figures = any(_at(cells, n) for n in self._measures if n != self._id)
-        figures = figures or bool(query and any(map(is_uncalculated, cells)))
+        if query:  # its figure may be a formula, or a count under a column of words
+            figures = figures or any(is_uncalculated(cell) or kind(cell) == "number" for cell in cells)
         return self._is_labelled_total(cells) or (figures and (bare or ":" in query))
 
     def _is_labelled_total(self, cells: list[str]) -> bool:
-        """Whether another cell says that this row without a query is a total, wherever it stands."""
-        labels = (_TOTAL.fullmatch(cell.strip()) or (cell == "All" and self._measures) for cell in cells)
-        return kind(_at(cells, self._query)) == "empty" and any(labels)
+        """Whether a row is a total wherever it stands: it has no query, and another cell says so."""
+        labels = (
+            _TOTAL.fullmatch(cell.strip()) or (self._measures and (cell == "All" or cell.endswith(" Total")))
+            for cell in cells
+        )
+        query = _at(cells, self._query)
+        return query == "Subtotal" or (kind(query) == "empty" and any(labels))
 
     def _end(self, held: list[Record]) -> Iterator[Cells]:
         """Leave out a table's footer. One row without a query is a total, but several are faulty rows."""

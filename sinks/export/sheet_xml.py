@@ -28,6 +28,7 @@ _STYLE = re.compile(rb"""\ss=["'](\d+)""")
 _VALUE = re.compile(rb"<(?:\w+:)?v>([^<]*)")
 _FORMULA = re.compile(rb"<(?:\w+:)?f[\s/>]")
 _LINK_FORMULA = re.compile(r'>=?HYPERLINK\("((?:[^"]|"")+)"\s*[,)]')
+_WHOLE_COLUMNS = re.compile(r"^(\$?[A-Z]+):(\$?[A-Z]+)$")
 _REFERENCE = re.compile(r"\$?([A-Z]{1,3})\$?(\d{1,7})")
 
 
@@ -41,7 +42,8 @@ class Area(NamedTuple):
 
     @classmethod
     def parse(cls, reference: str) -> "Area":
-        """From "B2:D9" or "B2". Anything else is an area that holds no cell."""
+        """From "B2:D9", "B2" or "B:D". Anything else is an area that holds no cell."""
+        reference = _WHOLE_COLUMNS.sub(r"\g<1>1:\g<2>1048576", reference)
         corners = _REFERENCE.findall(reference) or [("", "0")]
         (left, top), (right, bottom) = corners[0], corners[-1]
         return cls(int(top), column_number(left.encode()), int(bottom), column_number(right.encode()))

@@ -121,6 +121,9 @@ class _Edit:
             self._widen_table(part, table)
         self._widen_filter(headed)
         self._widen(self._frame.iterfind("{*}dimension"))
+        for link in self._frame.findall("{*}hyperlinks/*"):  # left on a cell that was emptied
+            if _area(link).overlaps(self.area) and _area(link).left >= self.area.left:
+                link.getparent().remove(link)
         self._note_placing(headed)
 
     def _find_room(self, tables: list[Area]) -> tuple[Area, set[int]]:
@@ -277,8 +280,11 @@ class _Edit:
         return f"{start}><{p}v>{value}</{p}v></{p}c>"
 
     def _tail(self, marker: bytes) -> bytes:
+        links = self._frame.find("{*}hyperlinks")
+        if links is not None and not (len(links) or self._links):  # the format forbids an empty one
+            self._frame.remove(links)
         if self._links:
-            if (links := self._frame.find("{*}hyperlinks")) is None:
+            if links is None:
                 last = [each for each in self._frame if etree.QName(each).localname in _BEFORE_LINKS][-1]
                 last.addnext(links := _child(self._frame, "hyperlinks"))
             links.append(etree.Comment("new"))
@@ -330,13 +336,15 @@ class _Styles:
         return self._known[key]
 
     def _derive(self, first: Element, last: Element, code: str | int, link: bool, to_check: bool) -> str:
-        """It has its neighbour's typeface and border, and its fill if that is the whole row's."""
+        """It has its neighbour's typeface and border, and its colours if the fill is the whole row's."""
+        fill_id = last.get("fillId", "0") if first.get("fillId") == last.get("fillId") else "0"
+        coloured = fill_id != "0" and not (to_check or link)  # so that text on a dark row can be read
+        kept = ("sz", "name", "family", "scheme", *["color"] * coloured)
         font = copy.deepcopy(_nth(self._fonts, int(last.get("fontId", 0))))
-        font[:] = [each for each in font if etree.QName(each).localname in ("sz", "name", "family", "scheme")]
+        font[:] = [each for each in font if etree.QName(each).localname in kept]
         if link:
             font.insert(0, _child(font, "u"))
             font.insert(len(font.findall("{*}sz")) + 1, _child(font, "color", rgb=f"FF{xlsx.LINK_COLOUR}"))
-        fill_id = last.get("fillId", "0") if first.get("fillId") == last.get("fillId") else "0"
         if to_check:
             pattern = _child(fill := _like(self.root, "fill"), "patternFill", patternType="solid")
             _child(pattern, "fgColor", rgb=f"FF{xlsx.CHECK_COLOUR}")
