@@ -2,9 +2,9 @@
 
 A reader turns its format into a `Table` of named cells, and `rows` turns that into checked searches:
 
-    text (bytes to lines) → delimited (CSV, plain lists) → grid (finds the table among titles and totals)
+    text (bytes to lines) → delimited (CSV, plain lists) → header (finds the table) → grid (reads its rows)
                           → documents (JSON, XML) → objects (mappings, Arrow and Parquet)
-    sheets (spreadsheets) → grid
+    sheets (spreadsheets) → header → grid
 
 `columns` decides which column has which role, `templates` makes queries of several columns, and `reading`
 holds what they all share.

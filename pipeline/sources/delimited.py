@@ -13,7 +13,8 @@ from dataclasses import replace
 from itertools import count, islice, pairwise, repeat
 
 from querymill.sources.columns import kind, locate, names_id, names_query
-from querymill.sources.grid import (
+from querymill.sources.grid import read_grid
+from querymill.sources.header import (
     Layout,
     column_kinds,
     filled,
@@ -21,7 +22,6 @@ from querymill.sources.grid import (
     first_block,
     has_wanted,
     is_comment,
-    read_grid,
 )
 from querymill.sources.reading import (
     MAX_ROW,

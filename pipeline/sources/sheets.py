@@ -20,7 +20,8 @@ import python_calamine as calamine
 
 from querymill.sinks.export.sheet_xml import DAMAGE, WORKBOOK, Area, SheetXml, XmlCell, XmlRow, column_number
 from querymill.sources.columns import listed
-from querymill.sources.grid import find_layout, has_wanted, read_grid, take_sample
+from querymill.sources.grid import read_grid, take_sample
+from querymill.sources.header import find_layout, has_wanted
 from querymill.sources.reading import (
     FREE_BYTES,
     MAX_RATIO,

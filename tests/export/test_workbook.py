@@ -139,6 +139,19 @@ def test_a_filter_takes_the_columns_in_and_an_export_can_be_run_again(web):
     assert book.active["E2"].hyperlink.target == book.active["J2"].hyperlink.target == f"{web.origin}/1"
 
 
+def test_a_filter_on_whole_columns_a_dark_row_and_a_link_on_an_emptied_cell(web):
+    def styled(sheet):
+        sheet.auto_filter.ref = "A:A"
+        sheet["A2"].font = openpyxl.styles.Font(color="FFFFFFFF")
+        sheet["A2"].fill = openpyxl.styles.PatternFill("solid", fgColor="FF000000")
+        sheet["B2"].hyperlink = "https://old.example/"
+        sheet["B2"].value = None
+
+    sheet = exported(saved([["Company"], ["Acme"]], styled))[0].active
+    assert sheet.auto_filter.ref == "A1:F1048576"
+    assert (sheet["B2"].value, sheet["B2"].font.color.rgb, sheet["B2"].hyperlink) == ("ok", "FFFFFFFF", None)
+
+
 @pytest.mark.parametrize(("note_at", "first"), [("D2", "E"), ("I2", "C"), ("I5", "C"), ("D5", "C")])
 def test_what_stands_right_of_the_table_is_not_written_over(web, note_at, first):
     def noted(sheet):

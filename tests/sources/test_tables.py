@@ -283,3 +283,26 @@ def test_what_a_csv_writer_wrote_comes_back(read, rows, delimiter, quoting):
     csv.writer(file, delimiter=delimiter, quoting=quoting).writerows([("id", "query", "note"), *rows])
     got = read(file.getvalue())
     assert [(row.id, row.query, json.loads(row.extra)["note"]) for row in got.rows] == rows
+
+
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [
+        ("Keyword,Clicks,CTR\n", "\nRows Returned,2,of 15\nExported by,Jo,2026-01-02\n"),
+        ("Keyword,Clicks,CTR\n", "Total (2 keywords),11,3.0\nAverage,5.5,1.5\n\nPage 1 of 1\n"),
+        ("Keyword,Clicks,CTR\n,(count),(%)\n", ""),
+        ("Search,Traffic,\nKeyword,Clicks,CTR\n", ""),
+    ],
+)
+def test_a_header_of_two_rows_and_a_wide_footer_are_not_searched(read, above, below):
+    assert read(f"{above}parking,9,2.0\nbus times,2,1.0\n{below}").queries == ["parking", "bus times"]
+
+
+def test_a_first_row_with_words_for_figures_is_kept_and_pointed_out(read):
+    got = read("Keyword,Clicks,CTR\nText,Number,Percent\nparking,9,2.0\nbus times,2,1.0\n")
+    assert got.queries[0] == "Text" and "If it belongs to the header" in got.warnings
+
+
+def test_subtotals_between_the_rows_are_left_out(read):
+    content = "Region,Company,Sales\nNorth,Acme,1\nNorth Total,,1\nSouth,Borg,2\n,Subtotal,2\nWest,Subway,3\n"
+    assert read(content, templates="{Company}").queries == ["Acme", "Borg", "Subway"]

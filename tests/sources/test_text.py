@@ -29,6 +29,8 @@ from querymill.stages.errors import InputError
         ["<table></table>", "flexbox centre", "<br>"],
         ["<div><span> nesting", "oak"],
         ["<!doctype html> meaning", "oak"],
+        ["<input>", "<select>", "<textarea>"],
+        ['{"a": 1} parse json', "oak"],
         ["cats | dogs", "oak | ash"],
         ["94110", "NULL", "# of moons of mars"],
         ["form\x0cfeed", "line\u2028separator"],
