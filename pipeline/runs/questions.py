@@ -1,8 +1,8 @@
 """A folder's rows as questions: each field filled in for its row, the row's texts, and what is left to ask.
 
-A reply is kept under a key made of the model, the question and all the row's stored texts. So rows that are
-alike share one request, an added field asks only for itself, and a row is asked about again when its pages
-have been read since.
+A reply is kept under a key made of the model, the field as it is shown to it, and all the row's stored texts.
+So rows that are alike share one request, an added field asks only for itself, and a row is asked about again
+when its pages have been read since.
 """
 
 import hashlib
@@ -176,7 +176,7 @@ class Questions:
                 type=field.type,
                 question=question,
                 position=self._positions[field.name],
-                key=None if finding.reason else _digest(about, field.type, question),
+                key=None if finding.reason else _digest(about, field.name, field.type, question),
                 cells=msgspec.json.encode(used).decode() if used else None,
             )
 

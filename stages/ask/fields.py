@@ -2,7 +2,8 @@
 
 The check trusts nothing in a reply. The quote is looked for in the row's stored texts, and the text in which
 it is found is the source. From then on only the source's own characters count: the value must stand in them,
-whole, in the way that its type is written.
+whole, in the way that its type is written. They are read together with the text on either side, so a quote
+that was cut to fit ("200" of "1,200") shows nothing.
 """
 
 import re
@@ -16,7 +17,7 @@ from typing import Any
 from msgspec import Struct
 
 from querymill.stages.ask.evidence import Evidence
-from querymill.stages.ask.values import dates_in, numbers_in, plain_digits
+from querymill.stages.ask.values import date_meant, dates_in, number_meant, numbers_in, plain_digits
 from querymill.stages.errors import UsageError
 from querymill.stages.records import Finding
 from querymill.stages.research.prose import MASK, WordIndex, letters_of, without_markup
@@ -37,6 +38,12 @@ _TYPES = {
 }
 _NAME = re.compile(r"[A-Za-z][A-Za-z0-9_]{0,63}")
 _CONTEXT = 60  # characters around a quote, in which a number or a word may go on
+_SAMPLE = 5000  # and those that show how its source writes numbers and dates
+_FEW_WORDS = 2  # a quote of no more is kept with the rest of its sentence, which a reader needs to judge it
+_LONGEST_SENTENCE = 500
+_SENTENCE_END = re.compile(r"[.!?](?=\s)|[。\n]")
+_RANGE_BEFORE, _RANGE_AFTER = re.compile(r"\d[kKmM]? ?[-–] ?[$€£]?\Z"), re.compile(r" ?[-–] ?[$€£]?\d")
+_YEAR = re.compile(r"(1[5-9]|20)\d\d")
 _PLACES = 20  # that are tried, where a text has the quote several times
 _SAME_MARKS = str.maketrans("‘’“”–—\u2212", "''\"\"---")
 
@@ -123,8 +130,10 @@ def check(field: Field, given: object, evidence: Evidence) -> Finding:
     reason = f"{said}, with a quote that no stored text has: {shown(quote)}"
     for url, index, start, end in _places(quote, evidence):
         if _stands(field, value, index.masked, start, end):
-            return Finding("ok", value, index.text[start:end], url)
-        reason = f"{said}, which its quote does not bear out: {shown(quote)}"
+            if len(quote.split()) <= _FEW_WORDS:
+                start, end = _sentence_around(index.masked, start, end)
+            return Finding("ok", value, index.text[start:end].strip(), url)
+        reason = f"{said}, which its quote does not state beyond doubt: {shown(quote)}"
     return Finding("unsupported", reason=reason)
 
 
@@ -167,9 +176,8 @@ def _address(url: str) -> str:
 
 def _places(quote: str, evidence: Evidence) -> Iterator[tuple[str | None, WordIndex, int, int]]:
     longest = max(re.findall(r"[^\W\d_]+", without_markup(quote).casefold()), key=len, default="")
-    for source in (
-        each for each in evidence.texts if longest in each.text.casefold()
-    ):  # spares most an index
+    candidates = (each for each in evidence.texts if longest in each.text.casefold())  # spares most an index
+    for source in candidates:
         for start, end in islice(source.index.find(quote), _PLACES):
             yield source.url, source.index, start, end
 
@@ -186,16 +194,37 @@ def _stands(field: Field, value: str, masked: str, start: int, end: int) -> bool
     )
     quote = " ".join(quote.split())
     text = before + quote + after
+    sample = masked[max(0, start - _SAMPLE) : end + _SAMPLE]
     spans: Iterable[tuple[int, int]]
     if field.type in ("integer", "number"):
-        spans = (each[:2] for each in numbers_in(text) if Decimal(value) in each.readings)
+        spans = (
+            each[:2]
+            for each in numbers_in(text)
+            if Decimal(value) in number_meant(each, sample, whole=field.type == "integer")
+            and not _ends_a_range(text, each.start, each.end)
+        )
     elif field.type == "date":
-        spans = (each[:2] for each in dates_in(text) if date.fromisoformat(value) in each.readings)
+        spans = (each[:2] for each in dates_in(text) if date.fromisoformat(value) in date_meant(each, sample))
     elif field.type == "text":
         spans = _phrase_spans(value, text)
-    else:
-        return bool(terms(quote))  # "the" stands in any text, and shows nothing
+    elif len(terms(quote)) > 1 or (terms(quote) and " " in quote):
+        return True
+    else:  # a word stands in any text, and shows nothing unless it is the choice itself
+        return letters_of(quote) == letters_of(value) and bool(field.choices)
     return any(len(before) <= first and last <= len(before) + len(quote) for first, last in spans)
+
+
+def _ends_a_range(text: str, start: int, end: int) -> bool:
+    """Neither number of "51-200 staff" is stated. Of "1998-2004", each year is a fact of its own."""
+    joined = _RANGE_BEFORE.search(text, 0, start) or _RANGE_AFTER.match(text, end)
+    return bool(joined) and not _YEAR.fullmatch(text, start, end)
+
+
+def _sentence_around(text: str, start: int, end: int) -> tuple[int, int]:
+    """The span of the sentence or line that holds this span, unless that is very long."""
+    first = max((mark.end() for mark in _SENTENCE_END.finditer(text, 0, start)), default=0)
+    last = mark.end() if (mark := _SENTENCE_END.search(text, end - 1)) else len(text)
+    return (first, last) if last - first <= _LONGEST_SENTENCE else (start, end)
 
 
 def _phrase_spans(phrase: str, text: str) -> Iterator[tuple[int, int]]:
@@ -204,7 +233,7 @@ def _phrase_spans(phrase: str, text: str) -> Iterator[tuple[int, int]]:
         return
     letter = rf"[^\W_{UNSPACED}]"
     words = r"\s*".join(map(re.escape, phrase.translate(_SAME_MARKS).split()))
-    opens = "" if re.match(f"[{UNSPACED}]", phrase) else rf"(?<!{letter})(?!(?<=\d[.,])\d)"
+    opens = "" if re.match(f"[{UNSPACED}]", phrase) else rf"(?<!{letter})(?<!{letter}-)(?!(?<=\d[.,])\d)"
     closes = "" if re.match(f"[{UNSPACED}]", phrase[-1]) else rf"(?!{letter}|(?<=\d)[.,]\d)"
     for found in re.finditer(opens + words + closes, text.translate(_SAME_MARKS), re.IGNORECASE):
         yield found.span()

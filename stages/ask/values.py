@@ -1,7 +1,8 @@
 """Finding the numbers and dates in a text, however they are written.
 
 Each is found whole, with its span, so that 200 is never taken from "1,200", nor 1.2 from "1.2 million".
-A form that can be read in two ways ("1.200", "05/06/2004") has both readings, the usual English one first.
+A form that can be read in two ways ("1.200", "05/06/2004") has both readings, the usual English one first;
+`number_meant` and `date_meant` choose between them by the rest of the text.
 """
 
 import re
@@ -9,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from querymill.stages.research.question import UNSPACED
 
@@ -39,11 +40,11 @@ _SMALL = _numbered(
     word: 10 * n for word, n in _numbered("twenty thirty forty fifty sixty seventy eighty ninety", 2).items()
 }
 _POWERS = _numbered(
-    """hundred thousand/k/tausend/千 万 lakh million/millions/m/mn/mm/mio/millionen/millones/milioni/miljoen
-    crore 億/亿 billion/b/bn/mrd/milliard/milliards/milliarden""",
+    """hundred thousand/k/tausend/mille/mila/duizend/千 万 lakh/lakhs
+    million/millions/m/mn/mm/mln/mio/millionen/millón/millones/milione/milioni/milhão/milhões/miljoen
+    crore/crores 億/亿 billion/b/bn/mrd/milliard/milliards/milliarde/milliarden/miliardo/miliardi/miljard""",
     2,
 ) | {"trillion": 12, "tn": 12}
-_ALSO_UNITS = ("m", "mm")  # "5m" may be metres, but "$5m" and "5M" are not
 
 _LETTER = rf"[^\W_{UNSPACED}]"
 _DAY, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th|er|º|\.)?", r"(?P<year>\d{4})"
@@ -76,7 +77,17 @@ _REST_OF_RANGE = re.compile(
     rf" ?(?:[-–]|to) ?[$€£]?(?P<digits>{_DIGITS}) ?(?P<power>{_POWER})", re.IGNORECASE
 )
 _IN_A_WORD = re.compile(rf"(?:{_LETTER}|[A-Z]-)\Z")  # what stands before the digits of B2B and COVID-19
+# Words beside a number that make another of it, in a way that is not worked out here.
+_PART_BEFORE = re.compile(r"\b(half|quarters? of|thirds? of|minus) \Z", re.IGNORECASE)
+_PART_AFTER = re.compile(r"[ -](and a half|dozen|half|thirds?|quarters?|mil|billones)\b", re.IGNORECASE)
 _LONGEST_DIGITS = 40
+
+# Common words that tell English from the other languages above, which write 1.200,50 and put the day first.
+_ENGLISH = re.compile(r"\b(?:the|and|of|is|was|has|with|from|are|its|it|by|at|to|for|that)\b", re.IGNORECASE)
+_CONTINENTAL = re.compile(
+    r"\b(?:der|die|das|und|mit|hat|ist|oder|von|am|im|le|les|des|et|est|une|de|del|el|la|los|con|en|y|di|il"
+    r"|che|com|em|het|een|van)\s"
+)
 
 
 class Written(NamedTuple, Generic[T]):
@@ -109,6 +120,31 @@ def numbers_in(text: str) -> Iterator[Written[Decimal]]:
     yield from _numbers(text)
 
 
+def number_meant(number: Written[Decimal], text: str, *, whole: bool) -> list[Decimal]:
+    """Of "1.200", the reading of the language of `text`. With no language to go by, only a count is told."""
+    if len(number.readings) < 2 or number.readings[1] != 1000 * number.readings[0]:
+        return number.readings
+    language = _language(text)
+    if language == "continental" or (whole and not language):
+        return number.readings[1:]
+    return number.readings[:1] if language else []
+
+
+def date_meant(day: Written[date], text: str) -> list[date]:
+    """Of "05/06/2004", the reading that the other dates or the language of `text` show, if they show one."""
+    if len(set(day.readings)) == 1:
+        return day.readings
+    pairs = [tuple(map(int, pair)) for pair in re.findall(r"\b(\d\d?)[/-](\d\d?)[/-]\d{4}\b", text)]
+    month_first = any(second > 12 >= first for first, second in pairs)
+    day_first = any(first > 12 >= second for first, second in pairs) or _language(text) == "continental"
+    return [] if month_first == day_first else [day.readings[day_first]]
+
+
+def _language(text: str) -> Literal["english", "continental"] | None:
+    lead = len(_ENGLISH.findall(text)) - len(_CONTINENTAL.findall(text.lower()))
+    return "english" if lead > 0 else "continental" if lead < 0 else None
+
+
 def normalised(text: str) -> str:
     """The text with each date as "19 may 2004" and each number in plain digits, by its usual reading."""
     text = _plain_spaces(text)
@@ -127,13 +163,17 @@ def _numbers(text: str) -> Iterator[Written[Decimal]]:
         before = text[max(0, match.start() - 2) : start]
         if (_IN_A_WORD.search(before) and not match["currency"]) or re.match(_LETTER, text[end : end + 1]):
             continue
+        if _PART_BEFORE.search(text, max(0, start - 12), start) or _PART_AFTER.match(text, end):
+            continue
         readings = _spelled(match["words"]) if match["words"] else _of_digits(match["digits"])
         power, rest = match["power"], _REST_OF_RANGE.match(text, end)
         if not power and rest and readings[:1] < _of_digits(rest["digits"])[:1]:  # as in "10 to 20 million"
             power = rest["power"]
-        if power:
-            plain = readings if power in _ALSO_UNITS and not match["currency"] else []
-            readings = plain + [each.scaleb(_POWERS.get(power.casefold(), 0)) for each in readings]
+        scaled = [each.scaleb(_POWERS.get((power or "").casefold(), 0)) for each in readings]
+        if power not in ("m", "mm") or match["currency"]:
+            readings = scaled
+        elif power == "m" and not match[0].endswith(" m"):  # "5m" may be metres or millions; "5 m" is metres
+            readings += scaled
         if readings:
             yield Written(start, end, [-each if match["minus"] else each for each in readings])
 

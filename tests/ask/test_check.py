@@ -41,6 +41,17 @@ def checked(kind, value, text, quote=None):
         ("integer", "A B2B firm hit by COVID-19 in the 1990s, v1.2.3", [], [2, 19, 1990, 1, 3]),
         ("integer", "Twenty-five or two hundred and six, in nineteen ten", [25, 206], [20, 5, 2, 6, 29]),
         ("integer", "Opened on 19.05.2004, the 3rd.", [2004, 3], [19, 5, 4]),
+        ("number", "It weighs 1.250 kg, and is 330 m long.", [1.25, 330], [1250, 330e6]),
+        ("number", "Die Firma hat 1.250 Kunden.", [1250], [1.25]),
+        ("number", "Weight: 1.250", [], [1.25, 1250]),
+        ("integer", "Staff: 1.250", [1250], []),
+        ("integer", "It has 51-200 staff, paid $30k – $40k.", [], [51, 200, 30_000, 40_000]),
+        ("integer", "Half a million, two and a half million, 3 dozen", [], [10**6, 2, 3]),
+        ("date", "It opened on 05/06/2004.", [], ["2004-05-06", "2004-06-05"]),
+        ("date", "From 05/06/2004 to 07/19/2004.", ["2004-05-06"], ["2004-06-05"]),
+        ("date", "From 05/06/2004 to 19/07/2004.", ["2004-06-05"], ["2004-05-06"]),
+        ("date", "Fondée le 05/06/2004.", ["2004-06-05"], ["2004-05-06"]),
+        ("text", "A Leeds-based non-profit", ["Leeds", "non-profit"], ["profit"]),
         ("integer", "2004年に設立、従業員は1.2万人。", [2004, 12_000], [1, 2]),
         ("date", "Founded 19 May 2004.", ["2004-05-19", "May 19, 2004"], ["2004-05-09", "2004-05", "2004"]),
         ("date", "On Sept. 3rd, 1999 or 2001-02-03T10:00", ["1999-09-03", "2001-02-03"], ["2001-03-02"]),
@@ -84,6 +95,8 @@ def test_a_value_stands_in_its_quote_however_its_type_is_written(kind, text, bor
         ("date", "2004-05-09", "9 May 2004"),
         ("text", "York", "in York"),
         ("boolean", True, "and"),
+        ("boolean", True, "Yorkshire"),
+        ("b2b|b2c", "b2b", "sales"),
         ("boolean", True, "."),
         ("boolean", True, 5),
         ("url", URL, "Visit our site"),
@@ -99,6 +112,12 @@ def test_the_quote_is_kept_as_its_source_has_it():
     found = checked("integer", 2004, f"# Acme\n\n{sentence} It grew.", "the firm  was FOUNDED in 2004")
     assert (found.status, found.value, found.quote, found.url) == ("ok", "2004", sentence, URL)
     assert checked("integer", 1999, sentence).status == "unsupported"
+
+
+def test_a_quote_of_a_word_or_two_is_kept_with_its_sentence():
+    text = "Acme makes anvils. It is no longer a B2B firm. Copyright 2024 Acme\nContact"
+    assert checked("integer", 2024, text, "2024").quote == "Copyright 2024 Acme"
+    assert checked("b2b|b2c", "b2b", text, "B2B").quote == "It is no longer a B2B firm."
 
 
 def test_no_value_is_not_found_and_no_object_is_a_failure():
