@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from support import command
 from support.chains import FAST, KEY, found, mock, querymill, table
+from support.folders import virtual_run
 from support.servers import free_port, missing, program, serving
 from support.wires import WIRES, dataforseo, dataforseo_task, parameters, sent
 
@@ -129,17 +130,20 @@ def test_long_queries_alone_fall_back_and_keep_their_domain_filter(run):
         assert (row["provider"] == "custom") == ("no include_domains" in " ".join(row["warnings"] or ()))
 
 
-def test_searxng_without_engines_is_retried_and_never_cached(run):
-    down = {"results": [], "unresponsive_engines": [["bing", "timeout"]]}
-    with mock(lambda kind, body: down if body["q"] == "b" else found(kind, "https://a.example/")) as (
-        url,
-        seen,
-    ):
-        for out in ("first", "second"):
-            read = run(["a", "b"], table("searxng", url), out=out, code=3)
-            assert [(row["query"], row["attempts"]) for row in read("errors")] == [("b", 4)]
+def test_searxng_without_engines_is_retried_and_never_cached(tmp_path):
+    down, asked = {"results": [], "unresponsive_engines": [["bing", "timeout"]]}, Counter()
+
+    def answer(request):
+        asked[query := request.url.params["q"]] += 1
+        return httpx.Response(200, json=down if query == "b" else found("searxng", "https://a.example/"))
+
+    transport = httpx.MockTransport(answer)
+    transport.hosts = ["a"]
+    for out in (tmp_path / "first", tmp_path / "second"):
+        virtual_run(out, ["a", "b"], transport, a={"kind": "searxng"}, cache={"enabled": True})
+        assert command.parquet(out, "SELECT query, attempts FROM {errors}") == [("b", 4)]
     canaries = 2 * 2  # in each run, before b may fail
-    assert Counter(parameters(request.url)["q"] for request in seen) == {"a": 1 + canaries, "b": 8}
+    assert asked == {"a": 1 + canaries, "b": 8}
 
 
 def test_brave_pages_are_joined_and_its_uncapped_month_is_not_exhaustion(run):

@@ -2,15 +2,13 @@
 
 import json
 import os
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from unittest.mock import patch
 
 import pyarrow.parquet as pq
 
-from querymill.stages.fetch.providers.base import Request
 from support import command
+from support.servers import answering
 from support.wires import WIRES, sent
 
 KEY = "test-key-0123456789abcdef"
@@ -22,41 +20,12 @@ def mock(answer):
     """Serve `answer(kind, what was sent)`, which gives a body or (status, body, headers), under /KIND."""
     seen = []
 
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
+    def respond(request):
+        seen.append(request)
+        return answer(request.url.split("/")[1], sent(request))
 
-        def do_GET(self):
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            request = Request(
-                self.command, self.path, headers, self.rfile.read(int(headers.get("content-length", 0)))
-            )
-            seen.append(request)
-            result = answer(self.path.split("/")[1], sent(request))
-            status, body, extra = result if isinstance(result, tuple) else (200, result, {})
-            data = body if isinstance(body, bytes) else json.dumps(body).encode()
-            self.send_response(status)
-            for name, value in {"content-length": len(data), **extra}.items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(data)
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 128
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.02,))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}", seen
-        finally:
-            server.shutdown()
-            thread.join()
+    with answering(respond) as url:
+        yield url, seen
 
 
 def toml(value):

@@ -2,11 +2,10 @@
 
 import json
 import re
-import threading
 from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from support.command import querymill
+from support.servers import answering
 
 FOUNDED = "founded:integer=When was {Company} founded?"
 STAFF = "staff:integer=How many people work at {Company}?"
@@ -53,33 +52,8 @@ class World:
 
     @contextmanager
     def served(self):
-        world = self
-
-        class Handler(BaseHTTPRequestHandler):
-            def do_POST(self):
-                request = json.loads(self.rfile.read(int(self.headers["content-length"])))
-                status, body = world.respond(self.path, request)
-                self.send_response(status)
-                self.send_header("content-length", len(data := json.dumps(body).encode()))
-                self.end_headers()
-                self.wfile.write(data)
-
-            def log_message(self, *_):
-                pass
-
-        class Server(ThreadingHTTPServer):
-            request_queue_size = 128
-
-            def handle_error(self, *_):  # a client was killed
-                pass
-
-        with Server(("127.0.0.1", 0), Handler) as server:
-            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-            self.url = f"http://127.0.0.1:{server.server_port}"
-            try:
-                yield self
-            finally:
-                server.shutdown()
+        with answering(lambda request: self.respond(request.url, json.loads(request.body))) as self.url:
+            yield self
 
     def config(self, path, **model):
         """A request costs $0.0005 at the usual usage."""

@@ -6,13 +6,12 @@ import random
 import threading
 import time
 from collections import Counter
-from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote_plus, urlsplit
 
 import httpx
 import trio
 
+from .servers import answering
 from .wires import dataforseo, dataforseo_task, organic, parameters
 
 
@@ -144,45 +143,14 @@ def once(call, fault):
     return lambda name: left.pop() if name == call and left else None
 
 
-@contextmanager
 def served(queue, before_reply=lambda call: None):
     """The queue on loopback. Yields its address."""
     queue.now, lock = time.monotonic, threading.Lock()
 
-    class Handler(BaseHTTPRequestHandler):
-        protocol_version = "HTTP/1.1"
-        disable_nagle_algorithm = True
+    def respond(request):
+        with lock:
+            reply = queue.answer(request.url, request.body)
+        before_reply(queue.name(request.url))
+        return reply
 
-        def handle(self):
-            with suppress(OSError):  # its client has been killed
-                super().handle()
-
-        def do_GET(self):
-            body = self.rfile.read(length := int(self.headers.get("content-length", 0)))
-            if len(body) < length:
-                return
-            with lock:
-                status, reply = queue.answer(self.path, body)
-            before_reply(queue.name(self.path))
-            self.send_response(status)
-            self.send_header("content-type", "application/json")
-            self.send_header("content-length", len(data := json.dumps(reply).encode()))
-            self.end_headers()
-            self.wfile.write(data)
-
-        do_POST = do_GET
-
-        def log_message(self, *_):
-            pass
-
-    class Server(ThreadingHTTPServer):
-        request_queue_size = 128
-
-    with Server(("127.0.0.1", 0), Handler) as server:
-        thread = threading.Thread(target=server.serve_forever, args=(0.02,))
-        thread.start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
-            thread.join()
+    return answering(respond)
