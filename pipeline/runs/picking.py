@@ -155,4 +155,6 @@ def _found(hit: ExportedHit) -> Found:
         *(str(hit.field(name)) for name in hit.extra or ()),
         (hit.text or "")[:_TEXT],
     )
-    return Found(hit.canonical_url, hit.domain or "", hit.title or "", "\n".join(filter(None, parts)))
+    text, year = "\n".join(filter(None, parts)), hit.field("year")
+    year = year if type(year) is int else None
+    return Found(hit.canonical_url, hit.domain or "", hit.title or "", text, year)

@@ -13,6 +13,7 @@ class Found(NamedTuple):
     domain: str
     title: str = ""
     text: str = ""  # its snippet, its other fields, and its page if that was read
+    year: int | None = None  # of a scholarly work
 
 
 class Evidence(NamedTuple):

@@ -29,12 +29,14 @@ _SIGNS = re.compile(r"(?<=\w)(\+\+|#)|(?<![\u0370-\u03ff])[\u03b1-\u03c9](?![\u0
 # On a social site, how the path of what is nobody's own page starts, and how that of a page's tab ends.
 _NOT_PROFILES = word_set("posts pulse feed jobs search hashtag groups events watch p reel")
 _TAB = re.compile(r"/(about|jobs|life|people|posts|products|photos|videos|reviews)/?(\?.*)?$")
+_YEAR = re.compile(r"\b(?:1[6-9]|20)\d\d(?=[a-z]?\b)")
 _DISTINCTIVE = 4  # words, from which a title is unlikely to be the start of another work's
 
 
 _TITLE_MATCHES: dict[int, tuple[Confidence, str]] = {
-    4: ("high", "the same title"),
-    3: ("high", "the title in the reference"),
+    5: ("high", "the same title"),
+    4: ("high", "the title in the reference"),
+    3: ("medium", "a short title in the reference"),
     2: ("medium", "the same title but for its ending"),
     1: ("low", "the same title but for a letter"),
 }
@@ -113,7 +115,27 @@ def pick_title(evidence: Evidence) -> Pick:
     matches = [
         _Match(_title_grade(wanted, _plain_title(hit.title)), hit.url, hit, hit.url) for hit in evidence.hits
     ]
-    return _best(matches, evidence, _TITLE_MATCHES, "no hit has this title") if matches else blank("no hits")
+    if not matches:
+        return blank("no hits")
+    cited = _YEAR.findall(wanted)  # a reference's year tells works of one title apart, as a cell's does
+    with_years = evidence._replace(details=[*evidence.details, *cited])
+    pick = _best(matches, with_years, _TITLE_MATCHES, "no hit has this title")
+    if pick.confidence == "high":
+        hit = next(hit for hit in evidence.hits if hit.url == pick.url)
+        if doubt := _doubt_of_work(hit, [year for year in cited if year not in hit.title], evidence):
+            return pick._replace(confidence="medium", reason=f"{pick.reason}, but {doubt}")
+    return pick
+
+
+def _doubt_of_work(hit: Found, cited_years: list[str], evidence: Evidence) -> str:
+    """Why a hit with the right title may be another work, such as a book's review or a later edition."""
+    years = [int(year) for year in (*cited_years, *filter(_YEAR.fullmatch, evidence.details))]
+    # A work that is online in one year is often printed in the next.
+    if hit.year and years and all(abs(year - hit.year) > 1 for year in years):
+        return f"it is of {hit.year}"
+    if len(words(hit.title)) == 1 and not shows_details(hit, evidence):
+        return "many works may have it"
+    return ""
 
 
 def _title_grade(wanted: str, title: str) -> int:
@@ -121,9 +143,9 @@ def _title_grade(wanted: str, title: str) -> int:
     if not (ours and theirs):
         return 0
     if "".join(ours) == "".join(theirs):
-        return 4
+        return 5
     if len(theirs) >= 2 and _is_cited(theirs, wanted):
-        return 3 if len(theirs) >= _DISTINCTIVE else 2
+        return 4 if len(theirs) >= _DISTINCTIVE else 3
     if words(title.rpartition(" | ")[0]) == ours:  # the site's name follows
         return 2
     main, *subtitle = _SUBTITLE.split(title, 1)
@@ -149,9 +171,7 @@ def _is_subtitle(text: str) -> bool:
 
 def _is_cited(title: Sequence[str], reference: str) -> bool:
     """Whether a reference, with its authors and year, has this title between two punctuation marks."""
-    if not re.search(r"\b(1[6-9]|20)\d\d[a-z]?\b", reference) or " ".join(title) not in " ".join(
-        words(reference)
-    ):
+    if not _YEAR.search(reference) or " ".join(title) not in " ".join(words(reference)):
         return False
     parts = [words(part) for part in _SENTENCE.split(reference)]
     for start in range(1, len(parts)):

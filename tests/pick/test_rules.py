@@ -252,6 +252,25 @@ def test_the_year_tells_two_works_of_one_title_apart():
     twins = [f"https://doi.org/10.1/{year} | {TITLE} ~ {year}-01-01" for year in (2003, 2004)]
     assert pick("title", TITLE, *twins).confidence == "medium"
     assert pick("title", TITLE, *twins, details=["2004"])[::2][:2] == ("https://doi.org/10.1/2004", "high")
+    assert pick("title", f"Doe, J. (2004a). {TITLE}. Notes.", *twins).url == "https://doi.org/10.1/2004"
+
+
+@pytest.mark.parametrize(
+    ("typed", "title", "details", "confidence", "why"),
+    [
+        (TITLE, TITLE, ["2003"], "high", "the same title"),
+        (TITLE, TITLE, ["1987"], "medium", "it is of 2004"),
+        (f"Doe, J. (1987). {TITLE}. Notes.", TITLE, [], "medium", "it is of 2004"),
+        ("Tides of the storm of 1953", "Tides of the storm of 1953", [], "high", "the same title"),
+        ("Introduction", "Introduction", [], "medium", "many works"),
+        ("Introduction", "Introduction", ["Ann Ash"], "high", "the same title"),
+        ("Doe, J. (2004). Tidal effects. Notes.", "Tidal effects", [], "medium", "a short title"),
+    ],
+)
+def test_a_work_of_the_right_title_may_be_another(typed, title, details, confidence, why):
+    hit = Found("https://doi.org/10.1/a", "doi.org", title, "Ann Ash", 2004)
+    picked = parse_rule("title")(Evidence(typed, [hit], details))
+    assert picked.confidence == confidence and why in picked.reason
 
 
 @given(st.sampled_from(["website", "exact", "title", "a.example/x"]), st.text(), st.text(), st.text())
