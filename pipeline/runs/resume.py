@@ -84,7 +84,8 @@ class FolderState:
     def __init__(self, folder: Folder, settings: Settings) -> None:
         config = settings.config
         self.folder = folder
-        self.scratch = scratch = Scratch(folder.scratch / "index.sqlite")
+        cache_mb = 32 if config.pages.top else 4  # only the backlog of pages is read all over
+        self.scratch = scratch = Scratch(folder.scratch / "index.sqlite", cache_mb=cache_mb)
         self.ids = RowIds(scratch, settings.options, settings.priority)
         self.answers = FolderAnswers(folder, scratch, keeps_all=config.similar.enabled)
         self.backlog = Backlog(scratch, folder.caught_up)
