@@ -1,6 +1,6 @@
 """How close to a limit querymill runs and how often it is refused, beside aiolimiter, tenacity and botocore.
 
-    python benchmarks/limits.py [worlds] [sockets] [virtual] [diagnosis] [--seed 0] [--runs 3]
+    python benchmarks/limits.py [worlds] [sockets] [virtual] [diagnosis] [--seed 0] [--runs 10]
 
 Needs the `bench` and `dev` extras; `sockets` also needs nginx, node and npm. Each cell is the worst over its
 runs: the lowest share of the limit, then the highest share of requests refused.
@@ -25,6 +25,7 @@ import limits_worlds
 from limits_peers import PEERS, Outcome, drive, in_virtual_time
 from limits_sockets import LIMIT, install_express, provider, run_peer, run_querymill
 from support.pacing import Provider, enforcer, family_of, most_admitted, simulate
+from support.worlds import KINDS, SHORT_KINDS
 
 from querymill.sandbox.limits import ENFORCERS
 from querymill.stages.limit.diagnose import diagnose
@@ -157,17 +158,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("parts", nargs="*", default=PARTS)
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
-    parser.add_argument("--runs", type=int, default=3, help="worlds of each kind")
+    parser.add_argument("--runs", type=int, default=10, help="worlds of each kind")
+    parser.add_argument(
+        "--kind", action="append", choices=SHORT_KINDS + KINDS, help="of world; by default all"
+    )
+    parser.add_argument("--player", action="append", choices=limits_worlds.PLAYERS, help="by default all")
+    parser.add_argument("--processes", type=int)
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(sorted(unknown))}")
     if "sockets" in arguments.parts:
         sockets(arguments.seed)
         print(f"\nLoad average {os.getloadavg()[1]:.1f} on {os.cpu_count()} cores.")
-    with ProcessPoolExecutor() as pool:
+    with ProcessPoolExecutor(arguments.processes) as pool:
         if "worlds" in arguments.parts:
-            rows = limits_worlds.rows(arguments.seed, arguments.runs, pool)
-            table("Limits as they are met in use: worst (mean)", ["", *limits_worlds.PLAYERS], rows)
+            kinds, players = (
+                arguments.kind or SHORT_KINDS + KINDS,
+                arguments.player or list(limits_worlds.PLAYERS),
+            )
+            rows = limits_worlds.rows(kinds, players, arguments.seed, arguments.runs, pool)
+            table("Limits as they are met in use: worst (mean)", ["", *players], rows)
         if "virtual" in arguments.parts:
             virtual(arguments.seed, pool)
         if "diagnosis" in arguments.parts:

@@ -3,14 +3,25 @@
 import asyncio
 import logging
 import random
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 from statistics import mean
 
 from limits_peers import Outcome, drive, in_virtual_time
-from support.worlds import KINDS, TIMEOUT_S, TRANSIT_S, Score, World, draw, play_pacer, play_pipeline
+from support.worlds import (
+    SHORT_KINDS,
+    TIMEOUT_S,
+    TRANSIT_S,
+    Score,
+    World,
+    draw,
+    play_pacer,
+    play_pipeline,
+    reply_s,
+)
 
 from querymill.sandbox.limits import Gate
+from querymill.stages.limit.pacer import Pacer
 
 BOTOCORE_WORKERS = 64
 PATIENCE = 5  # times as long as an all-knowing client takes
@@ -27,7 +38,7 @@ def play_botocore(world: World) -> Score:
         now = asyncio.get_running_loop().time()
         allowed, _, stray = gate.admit(now)
         sent, refused, last_at = sent + 1, refused + (not allowed and not stray), now if allowed else last_at
-        took = gate.serve(now, gate.work_s(rng)) if allowed else world.settings.refusal_latency or 0
+        took = reply_s(gate, now, allowed, rng)
         lost += took > TIMEOUT_S and bool(world.settings.workers)
         await asyncio.sleep(min(took, TIMEOUT_S))
         return allowed
@@ -44,7 +55,19 @@ def play_botocore(world: World) -> Score:
     return Score(ideal_s / (last_at - world.start), refused / sent, lost)
 
 
-PLAYERS = {"querymill": play_pipeline, "Its pacer alone": play_pacer, "botocore": play_botocore}
+def play_again(world: World) -> Score:
+    """The pacer's second run, a day after the first has ended."""
+    pacer = Pacer()
+    first = play_pacer(world, pacer=pacer)
+    return play_pacer(world._replace(start=world.start + world.ideal_s() / first.share + 86400), pacer=pacer)
+
+
+PLAYERS = {
+    "pacer": play_pacer,
+    "second run": play_again,
+    "pipeline": play_pipeline,
+    "botocore": play_botocore,
+}
 
 
 def play(player: str, kind: str, seed: int) -> Score:
@@ -54,22 +77,27 @@ def play(player: str, kind: str, seed: int) -> Score:
 
 def cell(scores: list[Score]) -> str:
     shares, refused, lost = zip(*scores, strict=True)
-    text = f"{min(shares):.0%} ({mean(shares):.0%}), {max(refused):.1%} ({mean(refused):.1%})"
+    text = f"{min(shares):.0%} ({mean(shares):.1%}), {max(refused):.1%} ({mean(refused):.2%})"
     return text + (f", {max(lost):,} lost" if any(lost) else "")
 
 
-def rows(first_seed: int, runs: int, pool: Executor) -> Iterator[list[str]]:
-    """A row a kind, then their mean. The pacer alone, being quick, plays ten times as many worlds."""
-    seeds = {name: runs * (10 if player is play_pacer else 1) for name, player in PLAYERS.items()}
+def rows(
+    kinds: Sequence[str], players: Sequence[str], first_seed: int, runs: int, pool: Executor
+) -> Iterator[list[str]]:
+    """A row a kind, then the mean of the long ones. Four times as many short worlds are played."""
     jobs = {
-        (kind, name): [pool.submit(play, name, kind, first_seed + n) for n in range(count)]
-        for kind in KINDS
-        for name, count in seeds.items()
+        (kind, name): [
+            pool.submit(play, name, kind, first_seed + n)
+            for n in range(runs * (4 if kind in SHORT_KINDS else 1))
+        ]
+        for kind in kinds
+        for name in players
     }
-    shares: dict[str, list[list[float]]] = {name: [] for name in PLAYERS}
-    for kind in KINDS:
-        scores = {name: [job.result() for job in jobs[kind, name]] for name in PLAYERS}
+    long: dict[str, list[Score]] = {name: [] for name in players}
+    for kind in kinds:
+        scores = {name: [job.result() for job in jobs[kind, name]] for name in players}
         for name, each in scores.items():
-            shares[name].append([score.share for score in each])
+            long[name] += each * (kind not in SHORT_KINDS)
         yield [kind, *map(cell, scores.values())]
-    yield ["Mean", *(f"{mean(map(min, each)):.0%} ({mean(map(mean, each)):.0%})" for each in shares.values())]
+    if all(long.values()):
+        yield ["All long kinds", *map(cell, long.values())]

@@ -400,8 +400,8 @@ class Lane:
             way_out = f"Raise it, or clear the pause with `querymill quota --forget {self.name}`."
             account.retire(Deferral("outage", f"{message} That is longer than max_pause. {way_out}"))
         else:
-            block = account.state.pacer.block  # the pauses between its probes are no news
-            if not block or self._away_until[account] < block.since or until - now > 2 * LONGEST_BACKOFF_S:
+            stop = account.state.pacer.stop  # the pauses between its probes are no news
+            if not stop or self._away_until[account] < stop.since or until - now > 2 * LONGEST_BACKOFF_S:
                 self._context.notify(message)
             self._away_until[account] = until
         self._needs_review = True

@@ -133,7 +133,7 @@ class Account:
     def has_urgent_news(self) -> bool:
         """Under a stated rate that has never been refused, a plain success can wait for the next permit."""
         pacer = self.state.pacer
-        if self._corrections or not self.policy.ceiling or pacer.refused or pacer.block or pacer.overload.cap:
+        if self._corrections or not self.policy.ceiling or pacer.refused or pacer.stop or pacer.overload.cap:
             return self.has_news
         return any(
             each.verdict != "accepted" or each.signals.windows or each.permit.tokens
@@ -241,7 +241,7 @@ class Account:
             return
         if deal.state.pacer.sent < self.state.pacer.sent:
             deal.state = decode_shared(_encode(self.state))
-        deal.state.pacer.paused_until = max(deal.state.pacer.paused_until, deal.now + RESTORE_S)
+        deal.state.pacer.hold(deal.now + RESTORE_S)
         deal.notices["restored"] = (
             f"{self.label}: the ledger had lost counts, and this run has put them back."
         )

@@ -11,11 +11,13 @@ from msgspec import Struct, field
 from querymill.stages.limit.rates import Policy
 
 ROUND = 12  # replies are judged together: at least these many, over at least one round trip
-SPARE = 4  # in flight beyond what has been answered, so that a start is quick
+SPARE = 8  # in flight beyond what has been answered, so that a start is quick
 GROWTH = 3  # with no sign of a queue, the cap is this many times what has been answered
 QUEUED = 1.5  # the sign: even a round's quickest reply took this many times the quiet latency
 KNEE = 2  # behind a queue, replies may take this many times the quiet latency
 BEARABLE = 0.4  # and always this share of the timeout at most
+RELAX = 1.1  # that cap rises so with each round that shows no queue
+FEWER, NO_QUICKER = 0.7, 0.85  # shares of the number in flight, and of the latency, when the queue began
 MOST_BYTES = 256 * 2**20  # of replies, were all those in flight to arrive at once
 MOST_A_SECOND = 1500  # about what one process can handle, so that quick replies need no more in flight
 QUICK_S = 0.5  # a wait so short is no reason to go under `Policy.concurrency`
@@ -81,10 +83,10 @@ class Flight(Struct, omit_defaults=True):
         if this.quickest_s <= QUEUED * self.quiet_s:
             self.onset = None
             if self.knee and this.in_flight > self.knee / KNEE:
-                self.knee *= 1.1
+                self.knee *= RELAX
             return
         onset = self.onset = self.onset or this
-        if this.in_flight < 0.7 * onset.in_flight and this.latency_s > 0.85 * onset.latency_s:
+        if this.in_flight < FEWER * onset.in_flight and this.latency_s > NO_QUICKER * onset.latency_s:
             # Fewer in flight did not help, so this is no queue of ours: the provider has become slower.
             self.quiet_s, self.knee, self.onset = this.latency_s, 0.0, None
         else:

@@ -5,7 +5,7 @@ end of a full window passes it. So a `SlidingLog` remembers the last period, and
 
 A request to a model is logged at its worst case, and corrected to its real use when the reply comes.
 Providers differ in whether they give the unused tokens back. `Tokens` assumes that they do, until a header
-or a refusal shows that the provider has counted more.
+or a refusal shows that the provider has counted more. Where headers say what remains, that is obeyed too.
 """
 
 import math
@@ -98,22 +98,35 @@ class Tokens(Struct, omit_defaults=True):
         used, unused = sum(slot.used for slot in live), sum(slot.unused for slot in live)
         return Reservation(now, tokens, used, unused, self.sent)
 
-    def settle(self, policy: Policy, reserved: Reservation, used: int, *, refused: bool) -> None:
-        """Correct the log to what a request used. A refused one leaves nothing."""
-        spare = reserved.tokens - used
+    def settle(
+        self,
+        policy: Policy,
+        reserved: Reservation,
+        used: int | None,
+        counter: Window | None,
+        now: float,
+        *,
+        refused: bool,
+    ) -> bool:
+        """Correct the log to what a request used. Returns whether it was refused for want of tokens."""
+        spare = reserved.tokens if refused else 0 if used is None else reserved.tokens - used
         unused = 0 if refused else max(spare, 0)
         if slot := next((slot for slot in self.log.slots if slot.at >= reserved.at), None):
             slot.used, slot.unused = max(0, slot.used - spare), slot.unused + unused
         self.due_at -= self._seconds(policy, spare - self.log.kept * unused)
+        self._compare(policy, reserved, counter, now, refused)
+        if not (refused and (rate := self.rate(policy))):
+            return False
+        return reserved.at <= self.corrected_at or reserved.tokens > rate.count
 
-    def compare(
-        self, policy: Policy, reserved: Reservation, counter: Window | None, now: float, *, refused: bool
-    ) -> bool:
-        """Learn from the provider's count. Returns whether that explains a refusal."""
+    def _compare(
+        self, policy: Policy, reserved: Reservation, counter: Window | None, now: float, refused: bool
+    ) -> None:
+        """Learn from the provider's own count."""
         if counter and counter.limit:
             self.stated = counter.limit
         if not (rate := self.rate(policy)):
-            return False
+            return
         counted = 0.0
         if counter and counter.remaining is not None and self.stated:
             counted = self.stated - counter.remaining
@@ -128,7 +141,6 @@ class Tokens(Struct, omit_defaults=True):
         kept = min((counted - reserved.used) / reserved.unused, 1) if reserved.unused else 0
         if kept > self.log.kept:
             self.log.kept, self.corrected_at = kept, now
-        return refused and (reserved.at <= self.corrected_at or reserved.tokens > rate.count)
 
     def _seconds(self, policy: Policy, tokens: float) -> float:
         if not (rate := self.rate(policy)):

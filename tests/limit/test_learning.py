@@ -86,7 +86,7 @@ def test_with_no_limit_it_ramps_to_thousands():
 
 def test_the_next_run_starts_at_what_was_learned_unless_a_rate_is_newly_stated():
     first = simulate(behind("sliding-log", 40), 2000)
-    assert first.pacer.rate(Policy(Rate(100, 1))) == 90
+    assert first.pacer.rate(Policy(Rate(100, 1))) == pytest.approx(90, rel=0.04)  # a trim may linger
     later = first.ended + 3 * 86400
     second = simulate(behind("sliding-log", 40), 200, pacer=first.pacer, start=later)
     assert second.rate(0, 2) > 34

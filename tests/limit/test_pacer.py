@@ -90,7 +90,8 @@ def test_retry_after_is_obeyed_exactly_and_ends_with_one_probe(policy, verdict, 
     probe = client.take()
     assert client.wait() >= 5
     client.reply(probe)
-    assert client.wait() < 1
+    # With no stated rate, 21 requests and a long wait may be all that a window holds.
+    assert client.wait() < (wait / 15 if policy is AUTO and verdict == "throttled" else 1)
 
 
 def test_a_late_retry_after_still_pauses_and_never_shortens_a_pause():
@@ -129,13 +130,37 @@ def test_a_burst_of_refusals_is_one_signal():
     assert 0.75 * rate_after(1) < rate_after(20) < 90
 
 
-def test_pauses_are_jittered_and_grow_to_a_minute():
-    client, waits = Client(TEN), []
-    for _ in range(60):
-        client.reply(client.take(), "throttled")
-        waits.append(client.wait())
-    assert waits[0] <= 0.4
-    assert 45 <= min(waits[30:]) < 48 and 57 < max(waits) <= 60
+def test_probes_come_at_the_usual_windows_and_then_minutes_apart():
+    client, probes = Client(TEN), []
+    for _ in range(40):
+        probes.append(client.take())
+        client.reply(probes[-1], "throttled")
+    assert [probe.at - probes[2].at for probe in probes[3:9]] == pytest.approx(
+        [0.3, 1, 3, 10, 30, 60], rel=0.03
+    )
+    assert max(gaps([probe for probe in probes if probe.at < EPOCH + 300])) < 62
+    assert 300 < max(gaps(probes)) < 307
+    assert sum(probe.at < EPOCH + 3600 for probe in probes) < 30
+
+
+def test_the_lowest_plan_is_the_first_pace():
+    assert gaps([client.take() for client in [Client(Policy(lowest_plan=Rate(50, 1)))] * 3]) == near(
+        [1 / 45] * 2
+    )
+    assert gaps([client.take() for client in [Client(Policy(lowest_plan=Rate(1, 1)))] * 3]) == near(
+        [1 / 0.9] * 2
+    )
+
+
+def test_a_rate_and_a_concurrency_that_headers_state_are_followed_up_and_down():
+    client = Client(Policy(lowest_plan=Rate(1, 1)))
+    for limit in (10, 3, 50):
+        for _ in range(200):
+            client.reply(client.take(), windows=(Window(limit, window_s=1),), most_in_flight=3)
+            assert (client.pacer.rate(client.policy), client.pacer.concurrency(AUTO)) == (
+                near(0.96 * limit),
+                3,
+            )
 
 
 def test_a_transaction_run_again_gives_the_same_state():

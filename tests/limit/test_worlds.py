@@ -8,6 +8,7 @@ from support.pacing import AUTO, EPOCH, Provider, simulate
 from support.worlds import TOLD_NOTHING, World, draw, play_pacer, play_pipeline
 
 from querymill.sandbox.settings import SandboxSettings
+from querymill.stages.limit.learner import UNPROVEN
 from querymill.stages.limit.pacer import Pacer
 from querymill.stages.limit.rates import Policy, Rate
 
@@ -39,6 +40,48 @@ def test_it_keeps_near_the_limit_and_is_seldom_refused(kind):
     assert score.share >= share and score.refused <= refused and not score.lost
 
 
+SHORT = {
+    "5 a second": (world(5, 600, rate="5/s", enforcer="sliding-log"), 0.8, 0.03),
+    "a bucket, slow answers": (world(50, 1000, rate="50/s", latency=1.5), 0.8, 0.03),
+    "100 a minute": (world(100 / 60, 600, rate="100/min", enforcer="sliding-log"), 0.8, 0.03),
+    "Retry-After": (world(10, 600, rate="10/s", enforcer="fixed-window", headers="retry-after"), 0.8, 0.03),
+    "slow refusals": (
+        world(40, 1200, rate="40/s", enforcer="sliding-log", latency=2, refusal_latency=2),
+        0.7,
+        0.04,
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", SHORT)
+def test_a_short_run_is_seldom_refused_and_the_next_less(kind):
+    (played, share, refused), pacer = SHORT[kind], Pacer()
+    first = play_pacer(played, pacer=pacer)
+    assert first.share >= share and first.refused <= refused
+    second = play_pacer(played._replace(start=86400), pacer=pacer)
+    assert second.share >= share and second.refused <= min(first.refused, 0.01)
+
+
+@pytest.mark.parametrize("latency", [0.5, 2, 5])
+def test_the_ramp_overshoots_by_few_requests_whatever_the_latency(latency):
+    played = world(20, 1000, rate="20/s", enforcer="sliding-log", latency=latency, refusal_latency=latency)
+    verdicts = []
+    play_pacer(
+        played, watch=lambda at, verdict, permit, pacer: pacer.learner.estimate or verdicts.append(verdict)
+    )
+    assert 0 < verdicts.count("throttled") <= 2.5 * UNPROVEN  # the window adds to the round trip
+
+
+def test_a_documented_plan_spares_the_probes():
+    played = world(100 / 60, 600, rate="100/min", enforcer="sliding-log")
+    known = play_pacer(played, Policy(grows_to=2000, lowest_plan=Rate(100, 60)))
+    assert known.share > 0.9 and known.refused < 0.7 * play_pacer(played).refused
+    higher = play_pacer(
+        world(1000 / 60, 3000, rate="1000/min"), Policy(grows_to=2000, lowest_plan=Rate(100, 60))
+    )
+    assert higher.share > 0.9
+
+
 def test_the_next_run_knows_an_hourly_window():
     pacer = Pacer()
     play_pacer(world(1 / 6, 3000, **HOURLY), pacer=pacer)
@@ -59,7 +102,7 @@ def test_a_stated_concurrency_is_a_ceiling_and_a_queue_sets_a_lower_one():
 
 
 def test_the_pipeline_grows_past_64_in_flight():
-    score = play_pipeline(world(16, 900, rate="unlimited", latency=4, latency_spread=0))
+    score = play_pipeline(world(16, 1300, rate="unlimited", latency=4, latency_spread=0))
     assert score.share > 1.5 and not score.lost  # of what 64 would give
 
 

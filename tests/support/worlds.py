@@ -4,6 +4,7 @@ import heapq
 import math
 import os
 import random
+from functools import partial
 from typing import NamedTuple
 
 import msgspec
@@ -23,7 +24,9 @@ KINDS = (
     "plain", "hour", "strays", "slow", "lock-out", "whole window", "upgrade", "edges",
     "visitor", "neighbour", "layers", "in flight", "queue",
 )  # fmt: skip
+SHORT_KINDS = ("short", "short, slow refusals")
 WINDOWS_S = (1, 1, 2, 5, 10, 15, 30, 60, 60, 300, 900)
+SHORT_WINDOWS_S = (1, 1, 1, 2, 5, 10, 60, 60)
 FEWEST_QUERIES, WINDOWS = 10_000, 10
 MOST_TO_A_WINDOW = 3000  # which keeps a run of ten windows affordable
 SHORTEST_S = 200  # 40 round trips, where replies are slowest
@@ -59,12 +62,39 @@ class Score(NamedTuple):
     lost: int = 0  # queries left unanswered, and paid requests that timed out
 
 
-def draw(kind, seed):
+def _between(rng, low, high):
+    return math.exp(rng.uniform(math.log(low), math.log(high)))
+
+
+def _draw_short(kind, seed):
+    """A sheet's worth of queries. It takes at least 20 s, 15 round trips and 3 windows at the limit."""
     rng = random.Random(f"{kind} {seed}")
+    while True:
+        queries, window_s = round(_between(rng, 300, 2000)), rng.choice(SHORT_WINDOWS_S)
+        count, latency = round(_between(rng, 1, 100) * window_s), _between(rng, 0.2, 2)
+        if count >= 3 and queries / count * window_s >= max(20, 15 * latency, 3 * window_s):
+            break
+    enforcer = rng.choice(list(ENFORCERS))
+    settings = SandboxSettings(
+        enforcer=enforcer,
+        rate=f"{count}/{window_s}s",
+        count_rejected=rng.random() < 0.3,
+        headers=rng.choice(["none", "none", "retry-after"]),
+        latency=latency,
+        latency_spread=rng.uniform(0.2, 0.5),
+        jitter=0,
+        refusal_latency=None if "slow" in kind else _between(rng, 0.02, 0.2),
+        canned=True,
+        seed=seed,
+    )
+    return World(kind, settings, queries, _admitted(enforcer, count, window_s), rng.uniform(0, 3600))
 
-    def between(low, high):
-        return math.exp(rng.uniform(math.log(low), math.log(high)))
 
+def draw(kind, seed):
+    if kind in SHORT_KINDS:
+        return _draw_short(kind, seed)
+    rng = random.Random(f"{kind} {seed}")
+    between = partial(_between, rng)
     fewest = {"edges": 40, "visitor": 10, "neighbour": 10}.get(kind, 3)
     while True:
         window_s = 3600 if kind == "hour" else rng.choice(WINDOWS_S)
@@ -139,6 +169,12 @@ def _steady_pace(settings, rate):
     return low
 
 
+def reply_s(gate, now, allowed, rng):
+    if allowed:
+        return gate.serve(now, gate.work_s(rng))
+    return gate.settings.refusal_latency or gate.work_s(rng)
+
+
 def play_pacer(world, policy=TOLD_NOTHING, pacer=None, watch=None):
     """The pacer alone, which is some ten times quicker than the whole pipeline."""
     settings, pacer, rng = world.settings, pacer or Pacer(), random.Random(world.settings.seed)
@@ -160,7 +196,7 @@ def play_pacer(world, policy=TOLD_NOTHING, pacer=None, watch=None):
         if reply is None:
             allowed, headers, stray = gate.admit(now - EPOCH, EPOCH)
             refused += not (allowed or stray)
-            took = gate.serve(now - EPOCH, gate.work_s(rng)) if allowed else settings.refusal_latency
+            took = reply_s(gate, now - EPOCH, allowed, rng)
             verdict = "throttled" if not allowed else "accepted" if took < TIMEOUT_S else "unknown"
             last_at = now if allowed else last_at
             heapq.heappush(events, (now + min(took, TIMEOUT_S), number, permit, (verdict, headers)))
