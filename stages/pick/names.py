@@ -48,6 +48,7 @@ _CONSONANTS = str.maketrans(
     {"c": "k", "q": "k", "x": "ks", "z": "s", "w": "v"} | dict.fromkeys("aeiouyjh", "")
 )
 _TITLE_PARTS = re.compile(r"\s+[-–—]\s+|\s*[|\uff5c·•:»]\s*|(?<=[\u3040-\u9fff])\s+")
+_LONGEST_ACRONYM = 6
 _LONGEST = 300  # characters of a name that count
 
 
@@ -58,7 +59,8 @@ def words(text: str) -> Sequence[str]:
     return re.findall("[a-z0-9]+", re.sub(r"['`]|(?<=\b[a-z])[./](?=[a-z]\b)", "", plain))
 
 
-def core_words(text: str) -> list[str]:
+@lru_cache(64)
+def core_words(text: str) -> Sequence[str]:
     """The words of a name without its legal form, which may be several words at either end."""
     found = list(words(_OTHER_FORMS.sub(" ", unicodedata.normalize("NFKC", text))))
     while len(found) > 1 and found[-1] in _FORMS_AFTER:
@@ -118,7 +120,8 @@ class Name:
         return self._spellings[0][0] == word
 
     def is_acronym_of(self, text: str) -> bool:
-        return len(self._spellings[0]) == 1 and _initials(core_words(text)) in self._wholes
+        word, *more = self._spellings[0]
+        return not more and len(word) <= _LONGEST_ACRONYM and _initials(core_words(text)) == word
 
     def is_shortened_to(self, label: str) -> bool:
         """Whether a label is the starts of the name's words in order: an acronym, or "pacbio"."""

@@ -200,11 +200,12 @@ def _signals(name: Name, registered: str, hits: list[Found], evidence: Evidence)
     openings = [f"{hit.title} {hit.text[:_OPENING]}" for hit in fronts]
     titles = [hit.title for hit in hits]
     unmentioned = (
-        all(titles)
+        not whole
+        and all(titles)
         and all(name.share_in(text) < 0.6 for text in titles + openings)
         and not any(name.stands_in(hit.text) for hit in fronts)
     )
-    missing = unmentioned and not (whole or shortened)
+    missing = unmentioned and not shortened
     return {
         "a site": 1,
         "several hits": min(len(hits) - 1, 3) / 3,
@@ -214,7 +215,7 @@ def _signals(name: Name, registered: str, hits: list[Found], evidence: Evidence)
         "domain shortens the name": shortened,
         "domain has the name": share > (0.85 if missing else 0.55) and not (whole or shortened),
         # Two letters, or a later word of the name, fit many organisations.
-        "may be chance": unmentioned and not whole and (len(label) < 3 or label in words(evidence.name)[1:]),
+        "may be chance": unmentioned and (len(label) < 3 or label in words(evidence.name)[1:]),
         "name in domain": share,
         "title is the name": any(name.likeness(part) > 0.9 for part in parts),
         "name is missing": missing,
