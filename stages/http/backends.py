@@ -1,18 +1,23 @@
-"""What carries a request, besides `plain.py`: a connection of httpcore's, or the caller's httpx transport."""
+"""How a request reaches a server: the environment's proxy, the trusted certificates, and what carries it.
 
+That is a connection of httpcore's or the caller's own httpx transport, unless it is `plain.py`.
+"""
+
+import os
 import ssl
+import urllib.request
 from collections.abc import AsyncIterator
-from functools import lru_cache
-from typing import Any
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
 
 import httpcore
 import httpx
 import trio
 
 from querymill.stages.errors import ConfigError
-from querymill.stages.http.messages import Reply, Request, Transit
-from querymill.stages.http.routes import KEEPALIVE_S, Route, parse_url, tls_context
+from querymill.stages.http.messages import NoReply, Reply, Request, Transit
 
+KEEPALIVE_S = 4  # under the 5 s at which many servers hang up
 NEVER_OPENED = (
     httpx.ConnectError,
     httpx.ConnectTimeout,
@@ -25,6 +30,39 @@ BROKEN = (
     *(OSError, trio.BrokenResourceError, trio.ClosedResourceError, httpx.HTTPError),
     *(httpcore.ProtocolError, httpcore.ProxyError, httpcore.UnsupportedProtocol),
 )
+
+
+class Route(NamedTuple):
+    proxy: str | None = None
+    address: str | None = None  # dialled in place of the URL's host, which is then never looked up
+
+
+@lru_cache(maxsize=64)
+def parse_url(url: str) -> httpx.URL:
+    try:
+        return httpx.URL(url)
+    except (httpx.InvalidURL, UnicodeError) as error:
+        raise NoReply("unsendable", str(error)) from None
+
+
+def proxy_for(url: httpx.URL) -> str | None:
+    proxies = urllib.request.getproxies()
+    proxy = proxies.get(url.scheme) or proxies.get("all")
+    if not proxy or urllib.request.proxy_bypass(url.netloc.decode()):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def tls_context() -> ssl.SSLContext:
+    return _tls_context(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
+
+
+@cache
+def _tls_context(*_read_by_httpx: str | None) -> ssl.SSLContext:
+    try:
+        return httpx.create_ssl_context()
+    except OSError as error:
+        raise ConfigError(f"SSL_CERT_FILE or SSL_CERT_DIR cannot be read ({error}). Correct it.") from None
 
 
 class Connection:

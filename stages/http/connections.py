@@ -10,10 +10,18 @@ from typing import TypeAlias
 import httpx
 import trio
 
-from querymill.stages.http.backends import BROKEN, NEVER_OPENED, UNSENDABLE, Connection, GivenTransport
+from querymill.stages.http.backends import (
+    BROKEN,
+    NEVER_OPENED,
+    UNSENDABLE,
+    Connection,
+    GivenTransport,
+    Route,
+    parse_url,
+    proxy_for,
+)
 from querymill.stages.http.messages import Fault, NoReply, Reply, Request, Transit, read_body
 from querymill.stages.http.plain import PlainConnection
-from querymill.stages.http.routes import Route, parse_url, proxy_for
 
 MAX_REPLY_BYTES = 32 * 2**20
 TURNED_AWAY_S = 0.5  # a round trip at its longest: a server that hangs up later may have done the work

@@ -16,8 +16,8 @@ import httptools
 import httpx
 import trio
 
+from querymill.stages.http.backends import KEEPALIVE_S, parse_url, tls_context
 from querymill.stages.http.messages import NoReply, Reply, Request, Transit
-from querymill.stages.http.routes import KEEPALIVE_S, parse_url, tls_context
 
 MAX_HEAD_BYTES = 100 * 1024
 _TOKEN = r"[-!#$%&'*+.^_`|~0-9A-Za-z]+"

@@ -11,9 +11,9 @@ import trio
 from msgspec import Struct
 
 from querymill.stages.errors import ConfigError, StorageError, write_error
+from querymill.stages.http.backends import Route, parse_url, proxy_for
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import NoReply, Reply, Request, read_body, retry_after
-from querymill.stages.http.routes import Route, parse_url, proxy_for
 from querymill.stages.pages import guard
 from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.guard import Resolver

@@ -14,9 +14,9 @@ from support.servers import program
 
 import querymill
 from querymill.stages.fetch.providers.base import Request
+from querymill.stages.http.backends import Route
 from querymill.stages.http.connections import Connections
 from querymill.stages.http.messages import NoReply
-from querymill.stages.http.routes import Route
 
 
 async def serve(nursery, body=b"{}", headers=b"", tls=None):
