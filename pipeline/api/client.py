@@ -192,14 +192,13 @@ class Client:
         Failed sources and a passed deadline raise nothing: they give partial findings and a next step.
         """
         tier = _tier(priority)
-        avoid = self._options(options).exclude_domains
+        self._options(options)  # a bad one is refused even if nothing is searched
         return await research(
             storable(question),
             search=lambda text: self._search(text, tier, tenant, correlation_id, options),
             read=lambda page: self._read(page.url, page.canonical_url, prefer, tier, tenant, correlation_id),
             max_tokens=max_tokens,
             max_sources=max_sources,
-            avoid=avoid,
             deadline=None if deadline is None else trio.current_time() + deadline,
             now=time.time(),
         )

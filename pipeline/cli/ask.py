@@ -53,13 +53,15 @@ def carry_out(
 ) -> tuple["AskPlan | AskSummary", int]:
     """Ask, and tell the user how it went. Returns the result and the exit code."""
     from querymill.cli.terminal import supervise
+    from querymill.cli.wording import how_to_finish
     from querymill.runs.ask import Ask, AskPlan
 
     def confirm(plan: AskPlan) -> bool:
         terminal.show(_plan_lines(plan), stdout=False)
         return not plan.requests or plan.most_usd == 0 or terminal.agrees()
 
-    result = supervise(Ask(settings, fields, folder, terminal, confirm), terminal)
+    asking = Ask(settings, fields, folder, terminal, confirm)
+    result = supervise(asking, terminal, lambda: f"{how_to_finish(folder)}\n")
     if isinstance(result, AskPlan):
         if settings.dry_run and not as_json:
             terminal.show(_plan_lines(result), stdout=True)
@@ -113,7 +115,7 @@ def _summary_lines(s: "AskSummary", out: Path) -> list[str]:
     if s.exit_code >= 4:
         steps += [how_to_finish(out, s.pending_kinds)]
     if s.failures:
-        steps += ["Add --retry-failed to ask again where it failed."]
+        steps += [f"To ask again where it failed: querymill resume {folder} --retry-failed"]
     if any(counts.keys() & {"unsupported", "not_found"} for counts in s.answers.values()):
         why = "SELECT row_number, field, reason FROM answers WHERE value IS NULL"
         steps += [f'See why cells are blank: querymill sql {folder} "{why}"']

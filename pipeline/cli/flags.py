@@ -98,7 +98,7 @@ OF_RESUMING = {
         "--snapshot",
         help="For a job that comes back: run into DIR/YYYY-MM-DD (UTC), with fresh answers.",
     ),
-    "retry_failed": _flag(bool, RESUMING, "--retry-failed", help="Try failed searches and pages again."),
+    "retry_failed": _flag(bool, RESUMING, "--retry-failed", help="Try again whatever failed."),
     "retry_empty": _flag(bool, RESUMING, "--retry-empty", help="Buy empty answers again."),
     "repair": _flag(bool, RESUMING, "--repair", help="Set damaged files aside, and redo their searches."),
 }

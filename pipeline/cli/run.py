@@ -71,16 +71,13 @@ def _carry_out(
 ) -> tuple[object, int]:
     """Run, and tell the user how it went. Returns the plan or the summary, and the exit code."""
     from querymill.cli.terminal import supervise
-    from querymill.runs.job import resume_command
+    from querymill.cli.wording import how_to_finish
     from querymill.runs.plan import Plan
     from querymill.runs.run import Run
     from querymill.sources import open_source
 
-    def advice() -> str:
-        return f"To finish: {resume_command(out) or 'start the same run again'}\n"
-
     with open_source(queries, **settings.reading) as source:
-        result = supervise(Run(settings, source, out, terminal), terminal, advice)
+        result = supervise(Run(settings, source, out, terminal), terminal, lambda: f"{how_to_finish(out)}\n")
     if isinstance(result, Plan):
         if settings.dry_run and not as_json:
             terminal.show_plan(result, stdout=True)

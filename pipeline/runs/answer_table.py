@@ -18,6 +18,7 @@ from querymill.sinks.folder.parts import parts, read_part
 from querymill.sinks.folder.schema import AnswerRow
 from querymill.sinks.folder.writer import Folder
 
+TABLES = ("answers", "inputs", "model_replies")  # those that the current answers are worked out from
 _CURRENT = "(\n{}\n)".format(files("querymill.queries").joinpath("ask/current.sql").read_text("utf-8"))
 _STATUS = "coalesce(finding.status, 'pending')"
 _FIELDS = "SELECT DISTINCT field, type, model IS NULL, position FROM answers ORDER BY position"
@@ -45,7 +46,7 @@ def current_rows(db: DuckDBPyConnection) -> Iterator[list[AnswerRow]]:
 def refresh_answers(folder: Folder) -> None:
     if any(read_part(path, ["position"]).num_rows for path in parts(folder.path, "answers")):
         draft = folder.draft("answers")
-        with connect(folder.path, small=True) as db:
+        with connect(folder.path, small=True, tables=TABLES) as db:
             for rows in current_rows(db):
                 draft.add(rows)
         draft.commit()

@@ -14,8 +14,8 @@ from querymill.config.settings import Settings
 from querymill.config.state import open_cache
 from querymill.mill import MakeLane, open_mill
 from querymill.runs import resume
-from querymill.runs.answer_table import count_answers, current_rows, refresh_answers
-from querymill.runs.job import forget_ask, keep_ask
+from querymill.runs.answer_table import TABLES, count_answers, current_rows, refresh_answers
+from querymill.runs.job import finish_ask, keep_ask
 from querymill.runs.progress import Tally, Watcher
 from querymill.runs.questions import Fields, Questions, parse_fields
 from querymill.runs.session import Session, StopSignal, offload_for
@@ -206,7 +206,7 @@ class Ask:
         ending, tally = session.summary(interrupted=self.interrupted), session.tally
         with session.surviving_write_errors():
             refresh_answers(folder)
-        with connect(folder.path, small=True) as db:
+        with connect(folder.path, small=True, tables=TABLES) as db:
             counts = count_answers(db)
             [(pending,)] = db.execute(_PENDING_IN_TRIAL, [plan.fields, self._last_row]).fetchall()
             failures = dict(db.execute(_FAILURES, [plan.fields]).fetchall())
@@ -216,7 +216,7 @@ class Ask:
         session.finish(ending)
         if not ending.stopped:
             with session.surviving_write_errors():
-                forget_ask(folder, plan.fields)
+                finish_ask(folder, has_failures=bool(failures))
         return AskSummary(
             answers={name: counts.get(name, {}) for name in plan.fields},
             requests=tally.requests,

@@ -2,7 +2,7 @@
 
 The job is kept in `querymill.json`: the config and the keywords as they were given, less any secret, and a
 hash of the list. Resuming makes the same `Settings` of them again. The budget is not taken from there, since
-the folder keeps its own. Each `ask` is kept beside it in the same way, until it is finished.
+the folder keeps its own. Each `ask` is kept beside it in the same way, until nothing of it is left to do.
 
 A snapshot is a run folder named for its day, inside the folder that the user gave.
 """
@@ -56,6 +56,7 @@ class AskJob(StoredSettings, kw_only=True):
     model: str | None
     fields: dict[str, str]  # NAME:TYPE=QUESTION, by name
     needs_searches: bool  # some of its rows had searches or pages pending
+    finished: bool = False  # but with failures, which `--retry-failed` asks for again
 
 
 def job_of(settings: Settings, path: Path | None, *, piped: bool, approved: bool) -> Job:
@@ -94,19 +95,18 @@ def keep_ask(folder: Folder, settings: Settings, fields: dict[str, str], *, need
         fields=fields,
         needs_searches=needs_searches,
     )
-    forget_ask(folder, fields, job)
+    asks = [replace(each, fields=_without(each.fields, fields)) for each in _read_asks(folder.path)]
+    folder.describe({"asks": msgspec.to_builtins([each for each in (*asks, job) if each.fields])})
 
 
-def forget_ask(folder: Folder, names: Collection[str], *new: AskJob) -> None:
-    asks = [replace(each, fields=_without(each.fields, names)) for each in unfinished_asks(folder.path)]
-    folder.describe({"asks": msgspec.to_builtins([each for each in (*asks, *new) if each.fields])})
+def finish_ask(folder: Folder, *, has_failures: bool) -> None:
+    """Of the one that was kept last."""
+    *earlier, job = _read_asks(folder.path)
+    folder.describe({"asks": msgspec.to_builtins(earlier + [replace(job, finished=True)] * has_failures)})
 
 
 def unfinished_asks(folder: Path) -> list[AskJob]:
-    try:
-        return msgspec.convert((read_manifest(folder) or {}).get("asks", []), list[AskJob])
-    except msgspec.ValidationError:
-        return []
+    return [job for job in _read_asks(folder) if not job.finished]
 
 
 def check_fresh(folder: Path, settings: Settings) -> None:
@@ -199,10 +199,10 @@ def settings_for_ask(
 def asks_to_resume(
     folder: Path, config: ConfigSource, keywords: dict[str, Any], warn: Callable[[str], None]
 ) -> list[tuple[Settings, list[str]]]:
-    """The settings and the fields of each unfinished `ask`."""
+    """The settings and the fields of each `ask` that has something left to do."""
     given = {name: value for name, value in keywords.items() if name in ("budget", "retry_failed", "dry_run")}
     asks = []
-    for job in unfinished_asks(folder):
+    for job in _read_asks(folder) if keywords.get("retry_failed") else unfinished_asks(folder):
         table = _remembered_config(folder, job, warn, _NOT_FOR_ASK) if config is None else config
         settings = ask_settings(table, job.model, job.keywords | given)
         if config is None:
@@ -248,6 +248,13 @@ def _read_job(folder: Path) -> tuple[Job | None, list[str]]:
         return job, msgspec.convert(manifest.get("list", []), list[str])
     except msgspec.ValidationError:
         return None, []
+
+
+def _read_asks(folder: Path) -> list[AskJob]:
+    try:
+        return msgspec.convert((read_manifest(folder) or {}).get("asks", []), list[AskJob])
+    except msgspec.ValidationError:
+        return []
 
 
 def _find_list(folder: Path, job: Job, places: list[str]) -> Path:

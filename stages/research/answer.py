@@ -1,7 +1,7 @@
 """From a question to its findings: search, read the best hits, quote them, and say how well they fit."""
 
 import math
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -15,12 +15,14 @@ from querymill.stages.research.findings import Confidence, Lead, Research, Sourc
 from querymill.stages.research.passages import CitedSummary, key_passages, openings, overlap, summarise
 from querymill.stages.research.question import Question
 from querymill.stages.research.ranking import Ranking, Sentence, SourceText, rank_hits, terms_of
-from querymill.stages.urls import bare_domain, canonical, within
+from querymill.stages.urls import canonical
 
 Search: TypeAlias = Callable[[str], Awaitable[Outcome]]
 Read: TypeAlias = Callable[[PageRequest], Awaitable[Page | Deferral]]
 
 MAX_URLS = 20
+_LEADS = 5
+_STALE_DAYS = 365
 
 
 @dataclass(slots=True)
@@ -44,7 +46,6 @@ class Retrieval:
     unread: list[Hit] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     outcome: Outcome | None = None
-    avoided: int = 0
     timed_out: bool = False
 
     async def extract(self, question: Question, read: Read) -> None:
@@ -56,9 +57,7 @@ class Retrieval:
             self.notes.append(f"Only the first {MAX_URLS} of {len(self.unread)} URLs were read.")
         await self._read(read, MAX_URLS, MAX_URLS)
 
-    async def search(
-        self, question: Question, search: Search, read: Read, avoid: Sequence[str], wanted: int, now: float
-    ) -> None:
+    async def search(self, question: Question, search: Search, read: Read, wanted: int, now: float) -> None:
         self.notes.append("Mode: search. The text has no URL, so the best hits for it were read.")
         outcome = self.outcome = await search(question.text)
         answer = outcome.result
@@ -67,13 +66,7 @@ class Retrieval:
             self.notes.append(f"The search {verb} ({answer.kind}): {answer.message}")
             return
         self.notes += [_provenance(outcome, answer), *answer.warnings]
-        distinct = {hit.canonical_url: hit for hit in reversed(answer.hits)}
-        hits = [hit for hit in answer.hits if distinct[hit.canonical_url] is hit]
-        allowed = [hit for hit in hits if not within(hit.domain, avoid)]
-        self.avoided = len(hits) - len(allowed)
-        if self.avoided:
-            self.notes.append(f"Avoided domains ruled out {self.avoided} of {len(hits)} hits.")
-        self.unread = rank_hits(allowed, question, now)
+        self.unread = rank_hits(answer.hits, question, now)
         await self._read(read, wanted, 2 * wanted, answer.provider)
 
     async def _read(self, read: Read, wanted: int, most: int, provider: str | None = None) -> None:
@@ -110,17 +103,12 @@ def _provenance(outcome: Outcome, answer: Answer) -> str:
     return f"{answer.provider} gave {len(answer.hits)} hit{'s' * (len(answer.hits) != 1)}{how}."
 
 
-_LEADS = 5
-_STALE_DAYS = 365
-
-
 async def research(
     question: str,
     *,
     search: Search,
     read: Read,
     max_tokens: int = 2000,
-    avoid: Sequence[str] = (),
     max_sources: int = 4,
     deadline: float | None = None,
     now: float,
@@ -136,22 +124,15 @@ async def research(
     for name, value in (("max_tokens", max_tokens), ("max_sources", max_sources)):
         if value < 1:
             raise UsageError(f"{name} is {value}; it must be 1 or more.")
-    domains = [_domain(text) for text in avoid]
     asked, retrieval = Question.parse(question), Retrieval()
     with trio.move_on_at(math.inf if deadline is None else deadline) as scope:
         if asked.urls:
             await retrieval.extract(asked, read)
         else:
-            await retrieval.search(asked, search, read, domains, max_sources, now)
+            await retrieval.search(asked, search, read, max_sources, now)
     retrieval.timed_out = scope.cancelled_caught
     # Long pages take a moment to rank, and other callers' pacing shares this thread.
     return await trio.to_thread.run_sync(_compose, asked, retrieval, max_tokens, now, abandon_on_cancel=True)
-
-
-def _domain(text: str) -> str:
-    if domain := bare_domain(text):
-        return domain
-    raise UsageError(f'{text!r} is not a domain to avoid. Write one such as "example.org".')
 
 
 def _compose(asked: Question, retrieval: Retrieval, max_tokens: int, now: float) -> Research:
@@ -310,7 +291,7 @@ def _next_step(ranking: Ranking, retrieval: Retrieval, found: bool) -> str:
     if result is not None and not isinstance(result, Answer):
         return "Ask again later or with another provider, or give the URL of a page to read."
     if result is not None and not retrieval.readings:
-        return "Avoid fewer domains." if retrieval.avoided else "Ask again with fewer or more general words."
+        return "Ask again with fewer or more general words, or with fewer filters."
     if ranking.texts and not found:
         return "Raise max_tokens, or give another URL."
     if ranking.texts and ranking.missing and not ranking.question.urls:

@@ -1,3 +1,4 @@
+import httpx
 import pytest
 import trio
 from support.virtual import Providers, client, error, hits, numbered, settings
@@ -128,3 +129,27 @@ async def test_a_stream_forgets_old_answers_and_failures(autojump_clock):
     async with querymill.stream(source(), config=settings(providers), transport=providers) as results:
         sources = [each.source async for each in results]
     assert sources == ["provider"] * 2 + ["duplicate"] * 2 + ["provider"] * 2
+
+
+@pytest.mark.parametrize(
+    ("excluded", "read"),
+    [
+        ("https://www.wiki.test/", ["https://a.test/"]),
+        ("wiki.test/talk", ["https://a.test/", "https://wiki.test/"]),
+    ],
+)
+async def test_research_reads_nothing_that_is_excluded_and_all_the_rest(excluded, read):
+    urls, asked = ["https://a.test/", "https://wiki.test/", "https://m.wiki.test/talk/oak"], []
+
+    def refuse_pages(action):
+        return action.kind == "search" or bool(asked.append(action.target))
+
+    reply = {"results": [{"url": url} for url in urls]}
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
+    table = {"base_url": "http://exa.invalid", "api_key_env": "TEST_KEY"}
+    config = {"state": "memory", "providers": {"exa": table}}
+    async with querymill.Client(config=config, approve=refuse_pages, transport=transport) as searcher:
+        await searcher.research("oak", exclude_domains=[excluded])
+        with pytest.raises(querymill.UsageError, match="exclude_domains"):
+            await searcher.research("https://a.test/", exclude_domains=["me@a.test"])
+    assert sorted(asked) == read

@@ -99,7 +99,7 @@ def test_a_model_that_lies_or_fails_gets_nothing_into_a_cell(world, tmp_path):
     assert (ask(out).code, len(world.log)) == (3, 13)
 
     world.reply = lambda n, fields: completion(truth(n, fields))
-    assert ask(out, "--retry-failed").code == 0
+    assert querymill("resume", out, "--retry-failed").code == 0
     assert sorted(n for n, _ in world.log[13:]) == [9, 10, 11, 12, 13]
 
 

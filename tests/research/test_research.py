@@ -272,12 +272,6 @@ async def test_with_no_page_the_providers_excerpts_are_quoted_and_named_so():
     assert "excerpts" in result.confidence_reason
 
 
-async def test_avoided_domains_are_not_read():
-    asked = []
-    await ask(OPENED, WEB | {"https://m.wiki.test/": ""}, asked=asked, avoid=["https://www.wiki.test/"])
-    assert sorted(asked) == ["https://paper.test/b", "https://soup.test/"]
-
-
 async def test_a_gap_is_named():
     result = await ask("Harwick barrage asbestos lawsuit")
     assert result.confidence == "low"
@@ -315,9 +309,7 @@ async def test_the_deadline_gives_partial_findings(autojump_clock):
     assert "1987" in result.summary
 
 
-@pytest.mark.parametrize(
-    ("question", "options"), [(" ", {}), ("a", {"max_tokens": 0}), ("a", {"avoid": ["a b"]})]
-)
+@pytest.mark.parametrize(("question", "options"), [(" ", {}), ("a", {"max_tokens": 0})])
 async def test_bad_usage(question, options):
     with pytest.raises(UsageError):
         await ask(question, **options)
