@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 import pyarrow as pa
 
-from querymill.runs.index import HashIndex, as_number_sql, as_numbers
+from querymill.runs.ids import HashIndex, as_number_sql, as_numbers
 from querymill.sinks.export.origin import Origin, forget_origin, keep_origin
 from querymill.sinks.folder.database import connect, select_parts
 from querymill.sinks.folder.parts import part_name, parts, read_part, write_parts

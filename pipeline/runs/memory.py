@@ -20,7 +20,7 @@ import trio
 from msgspec.structs import fields as fields_of
 
 from querymill.config.settings import Settings
-from querymill.runs.index import HashIndex, Numbers, as_numbers, earlier_copies
+from querymill.runs.ids import HashIndex, Numbers, as_numbers, earlier_copies
 from querymill.sinks.folder.parts import part_path, read_part, scan
 from querymill.sinks.folder.schema import SCHEMAS
 from querymill.sinks.folder.writer import Folder

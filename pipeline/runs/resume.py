@@ -17,8 +17,7 @@ import numpy as np
 from duckdb import DuckDBPyConnection
 
 from querymill.config.settings import Settings
-from querymill.runs.ids import DONE, NOT_DONE, REDO, RowIds
-from querymill.runs.index import as_number_sql
+from querymill.runs.ids import DONE, NOT_DONE, REDO, RowIds, as_number_sql
 from querymill.runs.memory import FolderAnswers
 from querymill.runs.paid import OpenPages, open_tickets
 from querymill.sinks.folder.catalog import read_catalog, read_manifest

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from querymill.runs import ids
-from querymill.runs.index import HashIndex
+from querymill.runs.ids import HashIndex
 from querymill.stages import identity
 from querymill.stages.records import Options, Row
 from querymill.stages.sqlite import Scratch
