@@ -2,13 +2,12 @@
 -- :like_for_like  false gives each snapshot whole. By default, only what the snapshots have in common counts.
 -- `searches` cite the domain in either; `share_pct` is their part of the snapshot's searches that have
 -- either. `also_ranked` of them have the domain among their hits too, and `from_cache` of them were bought
--- before that snapshot's run. views/basket.sql says which answers count, and views/coverage.sql explains the
--- last columns.
+-- before that snapshot's run. views/trends.sql says which answers count, and explains the last columns.
 WITH cited AS (
-    SELECT point, snapshot, query_id, query, basket.source, basket.depth, domain, min(url) AS url,
+    SELECT panel, snapshot, query_id, query, trend_answers.source, trend_answers.depth, domain, min(url) AS url,
            bool_or(kind = 'answer_box') AS in_box, bool_or(kind <> 'answer_box') AS in_overview
     FROM (SELECT *, '' AS snapshot FROM features)
-    JOIN basket USING (snapshot, query_id) JOIN searches USING (snapshot, query_id)
+    JOIN views.trend_answers USING (snapshot, query_id) JOIN views.searches USING (snapshot, query_id)
     WHERE kind IN ('answer_box', 'ai_overview', 'ai_overview_source')
       AND coalesce(title, text, url) IS NOT NULL  -- what an overview that was not loaded cites is not known
     GROUP BY ALL
@@ -20,19 +19,19 @@ WITH cited AS (
     SELECT domain, min(query) AS example_query, arg_min(url, (query, url)) AS example_url
     FROM cited WHERE domain IS NOT NULL GROUP BY domain
 ), measured AS (
-    SELECT point, domain,
+    SELECT panel, domain,
            unnest(['cited', 'share', 'boxes', 'overviews', 'ranked', 'cached']) AS figure,
            unnest([
                count(url) / size, coalesce(count(url) / with_either, 0), count(*) FILTER (in_box) / size,
                count(*) FILTER (in_overview) / size, count(*) FILTER (best <= depth) / size,
                count(*) FILTER (source = 'cache') / size
            ]) AS value
-    FROM points
-    LEFT JOIN (SELECT point, count(DISTINCT (snapshot, query_id)) AS with_either FROM cited GROUP BY point)
-        USING (point)
+    FROM views.trend_panels
+    LEFT JOIN (SELECT panel, count(DISTINCT (snapshot, query_id)) AS with_either FROM cited GROUP BY panel)
+        USING (panel)
     CROSS JOIN examples
-    LEFT JOIN (FROM cited LEFT JOIN ranked USING (snapshot, query_id, domain)) USING (point, domain)
-    GROUP BY point, domain, size, with_either
+    LEFT JOIN (FROM cited LEFT JOIN ranked USING (snapshot, query_id, domain)) USING (panel, domain)
+    GROUP BY panel, domain, size, with_either
 )
 SELECT nullif(snapshot, '') AS snapshot,
        domain,
@@ -45,10 +44,10 @@ SELECT nullif(snapshot, '') AS snapshot,
        coalesce(own.example_query, examples.example_query) AS example_query,
        coalesce(own.example_url, examples.example_url) AS example_url,
        added, dropped, left_out, linked
-FROM linked('measured') JOIN coverage USING (nth) JOIN examples USING (domain)
+FROM views.chain_linked('measured') JOIN views.trend_coverage USING (snapshot_no) JOIN examples USING (domain)
 LEFT JOIN (
     SELECT snapshot, domain, min(query) AS example_query, arg_min(url, (query, url)) AS example_url
     FROM cited GROUP BY ALL
 ) own USING (snapshot, domain)
 WHERE round(answered * figures['cited']) > 0
-ORDER BY nth, searches DESC, domain;
+ORDER BY snapshot_no, searches DESC, domain;

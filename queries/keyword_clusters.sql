@@ -14,9 +14,9 @@ WITH RECURSIVE choices AS (
         WHEN regexp_full_match(getvariable('shared')::VARCHAR, '[1-9]|10') THEN getvariable('shared')::INTEGER
         ELSE error('--set shared: it must be a whole number from 1 to 10') END
 ), keywords AS MATERIALIZED (
-    SELECT snapshot, nth, query_id, query, setting, location, device, country, language,
+    SELECT snapshot, snapshot_no, query_id, query, setting, location, device, country, language,
            row_number() OVER (ORDER BY length(query), query, snapshot, query_id)::INTEGER AS keyword
-    FROM searches WHERE answered
+    FROM views.searches WHERE answered
 ), tops AS (
     -- URLs become 60-bit hashes, so that a subset is their sum. One that a single keyword has links nothing.
     SELECT keyword, list(hashed ORDER BY hashed) AS urls, 1 << count(*) AS bits_below
@@ -65,4 +65,4 @@ WITH RECURSIVE choices AS (
 )
 SELECT nullif(snapshot, '') AS snapshot, cluster, size, query, location, device, country, language
 FROM clustered
-ORDER BY nth, setting, size DESC, head, keyword;
+ORDER BY snapshot_no, setting, size DESC, head, keyword;

@@ -3,20 +3,20 @@
 -- A page is the same whatever its scheme, `www.` or final slash. All the hits of a search's first answer are
 -- new.
 WITH firsts AS (
-    SELECT min(nth) AS nth, search,
+    SELECT min(snapshot_no) AS snapshot_no, search,
            unnest(arg_min(
                {snapshot: snapshot, query: query, url: url, title: title, published_at: published_at, rank: rank},
-               (nth, rank)
+               (snapshot_no, rank)
            ))
-    FROM (SELECT *, '' AS snapshot FROM results) JOIN searches USING (snapshot, query_id)
+    FROM (SELECT *, '' AS snapshot FROM results) JOIN views.searches USING (snapshot, query_id)
     GROUP BY search, rtrim(regexp_replace(canonical_url, '^https?://(www\.)?', ''), '/')
 ), wanted AS (
-    SELECT CASE WHEN name IN (SELECT snapshot FROM snapshots) OR name IS NULL THEN name
-                WHEN name = 'latest' THEN (SELECT arg_max(snapshot, nth) FROM snapshots)
+    SELECT CASE WHEN name IN (SELECT snapshot FROM views.snapshots) OR name IS NULL THEN name
+                WHEN name = 'latest' THEN (SELECT arg_max(snapshot, snapshot_no) FROM views.snapshots)
                 ELSE error(format('--set snapshot: there is none called "{}". Give a folder''s name, or latest.', name)) END
            AS name
     FROM (SELECT getvariable('snapshot')::VARCHAR AS name)
 )
 SELECT nullif(snapshot, '') AS snapshot, query, url, title, published_at
 FROM firsts JOIN wanted ON coalesce(firsts.snapshot = name, true)
-ORDER BY nth, query, search, rank;
+ORDER BY snapshot_no, query, search, rank;

@@ -2,19 +2,19 @@
 -- :other  A second folder (--other), whose providers are listed as 'other:NAME'.
 -- Queries are matched by their text, place, device, country and language, and never across a glob's
 -- snapshots. An overlap is the mean, over those queries, of what both found divided by what either found; two
--- empty answers are left out of it. In plain DuckDB: ATTACH 'old/results.duckdb' AS old; SET VARIABLE other =
--- 'old';
+-- empty answers are left out of it.
+-- In plain DuckDB: ATTACH 'old/results.duckdb' AS old; SET VARIABLE other = 'old';
 WITH compared AS (
-    SELECT is_other, snapshot, provider, family, min(query_id) AS query_id
+    SELECT is_other, snapshot, provider, query_key, min(query_id) AS query_id
     FROM (
-        SELECT false AS is_other, snapshot, provider, family, query_id FROM searches WHERE answered
+        SELECT false AS is_other, snapshot, provider, query_key, query_id FROM views.searches WHERE answered
         UNION ALL
-        SELECT true, snapshot, 'other:' || provider, family, query_id
-        FROM query_table(coalesce(getvariable('other') || '.', '') || 'searches')
+        SELECT true, snapshot, 'other:' || provider, query_key, query_id
+        FROM query_table(coalesce(getvariable('other') || '.', '') || 'views.searches')
         WHERE answered AND getvariable('other') IS NOT NULL
     )
-    GROUP BY is_other, snapshot, provider, family
-    QUALIFY count(*) OVER (PARTITION BY family) > 1
+    GROUP BY is_other, snapshot, provider, query_key
+    QUALIFY count(*) OVER (PARTITION BY query_key) > 1
 ), hits AS (
     SELECT false AS is_other, snapshot, query_id, rank, canonical_url, domain
     FROM (SELECT *, '' AS snapshot FROM results)
@@ -24,7 +24,7 @@ WITH compared AS (
     WHERE getvariable('other') IS NOT NULL
 ), answers AS (
     -- Lists of hashes take a tenth of the memory that lists of URLs would.
-    SELECT is_other, snapshot, provider, family,
+    SELECT is_other, snapshot, provider, query_key,
            list_distinct(list(CASE WHEN rank > 0 THEN hash(canonical_url) END)) AS urls,
            list_distinct(list(CASE WHEN rank > 0 THEN hash(domain) END)) AS domains,
            arg_min(canonical_url, rank) AS top_url
@@ -38,7 +38,7 @@ WITH compared AS (
            len(list_intersect(a.domains, b.domains))
                / nullif(len(list_distinct(a.domains || b.domains)), 0) AS domain_overlap,
            a.top_url = b.top_url AS same_top
-    FROM answers a JOIN answers b USING (family)
+    FROM answers a JOIN answers b USING (query_key)
     WHERE a.is_other < b.is_other OR (a.is_other = b.is_other AND a.snapshot = b.snapshot AND a.provider < b.provider)
 )
 SELECT provider_a,

@@ -23,7 +23,7 @@ SELECT min(trim(regexp_replace(text, '[\s\pZ]+', ' ', 'g'))) AS query,
        min(kind) AS kind,
        list_unique(flatten(list(seeds))) AS seen_for,
        min(seed) AS seen_with
-FROM (SELECT *, folded(text) AS same FROM texts)
+FROM (SELECT *, views.normalised(text) AS same FROM texts)
 WHERE same <> ''
 GROUP BY same
 HAVING count(kind) = count(*)

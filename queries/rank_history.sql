@@ -13,5 +13,5 @@
 --   failed, pending  there is no answer; `position` and `fetched_at` are null
 SELECT nullif(snapshot, '') AS snapshot, query, location, device, site AS domain, position, url, change, fetched_at,
        movement, previous_position, compared_with, country, language, provider, featured, best_position
-FROM positions
-ORDER BY nth, query, location, device, country, language, search, site;
+FROM views.site_positions
+ORDER BY snapshot_no, query, location, device, country, language, search, site;

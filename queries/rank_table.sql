@@ -5,28 +5,31 @@
 -- under `not_checked`, which have no fresh answer to that search, or one in which Google hid a link that
 -- may be the site's.
 WITH latest AS (
-    SELECT search, site, place, min(position) AS best_position, min(depth) FILTER (state = 'fresh') AS depth,
+    SELECT search, site, site_no, min(position) AS best_position, min(depth) FILTER (state = 'fresh') AS depth,
            unnest(arg_max({query: query, location: location, device: device,
-                           country: country, language: language}, nth)),
-           max(nth) = max(max(nth)) OVER () AS listed,
-           if(listed, arg_max(movement, nth), 'dropped') AS movement,
-           if(listed, arg_max_null(change, nth), NULL) AS change,
-           if(listed, arg_max_null(url, nth), NULL) AS url
-    FROM positions GROUP BY search, site, place
+                           country: country, language: language}, snapshot_no)),
+           max(snapshot_no) = max(max(snapshot_no)) OVER () AS listed,
+           if(listed, arg_max(movement, snapshot_no), 'dropped') AS movement,
+           if(listed, arg_max_null(change, snapshot_no), NULL) AS change,
+           if(listed, arg_max_null(url, snapshot_no), NULL) AS url
+    FROM views.site_positions GROUP BY search, site, site_no
 ), gaps AS (
-    SELECT search, string_agg(snapshot, ', ' ORDER BY nth) AS not_checked
-    FROM (SELECT DISTINCT search FROM searches) CROSS JOIN snapshots
-    ANTI JOIN (FROM searches ANTI JOIN doubts USING (snapshot, query_id) WHERE state = 'fresh') USING (search, snapshot)
+    SELECT search, string_agg(snapshot, ', ' ORDER BY snapshot_no) AS not_checked
+    FROM (SELECT DISTINCT search FROM views.searches) CROSS JOIN views.snapshots
+    ANTI JOIN (FROM views.searches ANTI JOIN views.unclear_answers USING (snapshot, query_id) WHERE state = 'fresh')
+        USING (search, snapshot)
     GROUP BY search
 ), across AS (
     PIVOT (
         SELECT search AS search_of_row, site AS site_of_row, coalesce(nullif(snapshot, ''), 'position') AS snapshot,
                if(state = 'fresh', position, NULL) AS position
-        FROM positions
+        FROM views.site_positions
     )
     ON snapshot IN (
         SELECT coalesce(nullif(snapshot, ''), 'position')
-        FROM (SELECT snapshot, nth FROM snapshots UNION ALL SELECT '', 0 WHERE NOT EXISTS (FROM snapshots)) ORDER BY nth
+        FROM (SELECT snapshot, snapshot_no FROM views.snapshots
+              UNION ALL SELECT '', 0 WHERE NOT EXISTS (FROM views.snapshots))
+        ORDER BY snapshot_no
     )
     USING min(position)
 )
@@ -37,4 +40,4 @@ SELECT latest.query, latest.location, latest.device, latest.site AS domain,
 FROM latest
 JOIN across ON search_of_row = latest.search AND site_of_row = latest.site
 LEFT JOIN gaps ON gaps.search = latest.search
-ORDER BY latest.place, latest.query, latest.location, latest.device, latest.country, latest.language, latest.search;
+ORDER BY latest.site_no, latest.query, latest.location, latest.device, latest.country, latest.language, latest.search;

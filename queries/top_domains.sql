@@ -7,7 +7,7 @@ WITH answered AS (
     WHERE source <> 'duplicate' AND status <> 'failed'
 ), places AS (
     SELECT domain, count(*) AS hits, min(position) AS best_rank
-    FROM placings SEMI JOIN answered USING (snapshot, query_id)
+    FROM views.ranked_pages SEMI JOIN answered USING (snapshot, query_id)
     GROUP BY domain, snapshot, query_id
 )
 SELECT domain,

@@ -1,26 +1,34 @@
-"""The files of queries/, and the views in queries/views/ on which they build.
+"""The files of queries/, and the definitions in queries/views/ on which they build.
 
-A view's file creates what it is named after. Most create a table, so that a query that reads one several
-times works it out once. A connection therefore gets only those that its SQL reads, after its parameters are
-set.
+Those are made in the schema `views`. Most are tables, so that a query that reads one several times works it
+out once. A connection therefore gets only those that its SQL names, after its parameters are set.
+`results.duckdb` holds them all as views, so that the analyses run there without querymill. They read
+`main.queries`, since a bare name would not mean their own database's table once that is attached to another.
 """
 
 import re
-from collections.abc import Sequence
 from functools import cache
 from importlib.resources import files
+from typing import NamedTuple
 
 from duckdb import DuckDBPyConnection
 
+from querymill.sinks.folder.database import literal
 from querymill.stages.options import KEY_OPTIONS, OPTIONS
 
 _EXTENTS = ("num_results", "stop_at", "start_date", "end_date")  # a search stays itself when these change
 _FILTERS = [name for name in OPTIONS if name not in (*KEY_OPTIONS, *_EXTENTS)]
-_READ = re.compile(r"\b(?:FROM|JOIN)\s+(?:other\.)?(\w+)|\b(\w+)\(", re.IGNORECASE)
-_DEFINED = re.compile(
-    r"\b(?:TABLE|VIEW|MACRO|NOT EXISTS)\s+(\w+)|\b(\w+)\s+AS\s+(?:(?:NOT\s+)?MATERIALIZED\s+)?\(",
-    re.IGNORECASE,
+_STATEMENT = re.compile(
+    r"^CREATE (\w+) views\.(\w+)(\(\w*\)|) AS( TABLE|)\s(.*?);$", re.MULTILINE | re.DOTALL
 )
+
+
+class _Definition(NamedTuple):
+    kind: str  # TABLE, VIEW or MACRO
+    name: str
+    arguments: str  # a macro's, in their brackets
+    returns: str  # " TABLE" for a table macro
+    body: str
 
 
 @cache
@@ -35,26 +43,42 @@ def query_names(folder: str = "") -> list[str]:
     return sorted(name.removesuffix(".sql") for name in names if name.endswith(".sql"))
 
 
+@cache
+def _definitions() -> dict[str, _Definition]:
+    sql = "".join(read_query(f"views/{name}") for name in query_names("views"))
+    sql = sql.replace("KEY_OPTIONS", str(list(KEY_OPTIONS))).replace("FILTER_OPTIONS", str(_FILTERS))
+    return {each.name: each for each in map(_Definition._make, _STATEMENT.findall(sql))}
+
+
 def views_of(sql: str) -> list[str]:
-    """The views that some SQL reads and does not define itself, each after those that it reads in turn."""
-    code = re.sub("--.*", "", sql)
-    read, defined = ({(a or b).lower() for a, b in each.findall(code)} for each in (_READ, _DEFINED))
-    direct = [name for name in query_names("views") if name in read - defined]
-    return list(dict.fromkeys(view for name in direct for view in (*views_of(_definition(name)), name)))
+    """The views that some SQL names, each after those that it names in turn."""
+    named = [
+        name for name in dict.fromkeys(re.findall(r"\bviews\.(\w+)", sql.lower())) if name in _definitions()
+    ]
+    return list(
+        dict.fromkeys(view for name in named for view in (*views_of(_definitions()[name].body), name))
+    )
 
 
 def add_views(connection: DuckDBPyConnection, sql: str) -> None:
     """Give the current database the views that this SQL reads, where it lacks them."""
-    for name in views_of(sql):
-        connection.execute(re.sub(r"(?m)^CREATE \w+", r"\g<0> IF NOT EXISTS", _definition(name)))
+    for view in views_of(sql):
+        kind, name, arguments, returns, body = _definitions()[view]
+        connection.execute("CREATE SCHEMA IF NOT EXISTS views")
+        connection.execute(f"CREATE {kind} IF NOT EXISTS views.{name}{arguments} AS{returns} {body}")
 
 
-def _definition(name: str) -> str:
-    sql = read_query(f"views/{name}")
-    return _repeated(_repeated(sql, "{option}", KEY_OPTIONS), "{filter}", _FILTERS)
+def store_views(connection: DuckDBPyConnection) -> None:
+    """Put every definition into a database file, in place of an earlier release's.
 
-
-def _repeated(sql: str, mark: str, names: Sequence[str]) -> str:
-    """Each line that has the mark stands once for each name."""
-    lines = sql.splitlines(keepends=True)
-    return "".join(line.replace(mark, name) for line in lines for name in (names if mark in line else [mark]))
+    Each query is stored as text, since a parsed one might not open in an older DuckDB. DuckDB plans a view as
+    it is made, which would slow the end of every run, so a variable meanwhile stands in for that text.
+    """
+    connection.execute("DROP SCHEMA IF EXISTS views CASCADE; CREATE SCHEMA views")
+    connection.execute("SET VARIABLE querymill_stand_in = 'SELECT NULL'")
+    for kind, name, arguments, returns, body in _definitions().values():
+        if kind != "MACRO" or returns:
+            body = f"FROM query(coalesce(getvariable('querymill_stand_in'), {literal(body)}))"
+        kind = "VIEW" if kind == "TABLE" else kind
+        connection.execute(f"CREATE {kind} views.{name}{arguments} AS{returns} {body}")
+    connection.execute("RESET VARIABLE querymill_stand_in")

@@ -3,6 +3,6 @@
 SELECT snapshot, compared_with, query, setting, site, previous_position, position, change, movement, featured,
        coalesce(previous_position, depth + 1) - coalesce(position, depth + 1) AS places
 FROM present
-WHERE site IN (SELECT site FROM tracked ORDER BY place LIMIT $sites)
+WHERE site IN (SELECT site FROM views.tracked_sites ORDER BY site_no LIMIT $sites)
   AND movement IN (if($sign = 1, 'up', 'down'), if($sign = 1, 'new', 'lost'))
-ORDER BY abs(places) DESC, least(previous_position, position), place, query, setting;
+ORDER BY abs(places) DESC, least(previous_position, position), site_no, query, setting;

@@ -1,2 +1,2 @@
 -- The snapshots in order. One folder is a snapshot whose name is ''.
-SELECT snapshot FROM snapshots ORDER BY nth;
+SELECT snapshot FROM views.snapshots ORDER BY snapshot_no;

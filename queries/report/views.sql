@@ -22,10 +22,10 @@ WITH counted AS (
     FROM (SELECT *, '' AS snapshot FROM runs)
     GROUP BY snapshot
 )
-SELECT snapshot, nth, finished, unended, unlisted, if(has_list, waiting, left_pending) AS pending
-FROM counted FULL JOIN ran USING (snapshot) LEFT JOIN snapshots USING (snapshot);
+SELECT snapshot, snapshot_no, finished, unended, unlisted, if(has_list, waiting, left_pending) AS pending
+FROM counted FULL JOIN ran USING (snapshot) LEFT JOIN views.snapshots USING (snapshot);
 
 -- The rows of the latest snapshot that has any.
 CREATE OR REPLACE TEMP VIEW latest AS
 FROM (SELECT *, '' AS snapshot FROM queries)
-WHERE snapshot = (SELECT arg_max(snapshot, nth) FROM progress WHERE finished > 0);
+WHERE snapshot = (SELECT arg_max(snapshot, snapshot_no) FROM progress WHERE finished > 0);

@@ -19,6 +19,7 @@ from querymill.sinks.folder.database import is_odd, open_duckdb, parquet, union
 from querymill.sinks.folder.files import checksum
 from querymill.sinks.folder.parts import open_part, split_name
 from querymill.sinks.folder.schema import FORMAT_VERSION, SCHEMAS
+from querymill.sinks.views import store_views
 
 _MEMORY_LIMITS = ("128MB", "512MB", "4GB")  # single values of many megabytes need more
 _LOAD_BYTES = 20 * 2**20
@@ -95,6 +96,7 @@ def _fill(
                 db.execute(f"INSERT INTO {table} {union(table, sources)}")
                 if full:  # DuckDB holds a group of rows in memory; this ends one, and none are merged later
                     db.execute("CHECKPOINT")
+        store_views(db)
         db.execute("CHECKPOINT")
 
 

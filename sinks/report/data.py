@@ -50,7 +50,9 @@ class ReportData:
                 self._run(f"CREATE TEMP TABLE {table} AS FROM {table}")
 
     def _track(self) -> None:
-        self.sites = [site for (site,) in self._run("SELECT site FROM tracked ORDER BY place").fetchall()]
+        self.sites = [
+            site for (site,) in self._run("SELECT site FROM views.tracked_sites ORDER BY site_no").fetchall()
+        ]
         if not self.sites_named:  # so that share_of_voice is of the same domains
             set_variables(self._connection, {"domain": ",".join(self.sites)})
         self._run(f"CREATE TABLE voice AS {read_query('share_of_voice')}")

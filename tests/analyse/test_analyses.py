@@ -7,13 +7,17 @@ import pytest
 from support.folders import START, attempt, row, write_run
 
 from querymill.sinks.sql import analyses, select
-from querymill.sinks.views import views_of
 from querymill.stages.records import Failure
 
 
 def answer(folder, name, other=None, **parameters):
     with select(folder, name, parameters, other) as rows:
         return rows.fetchall()
+
+
+def in_plain_duckdb(folder, name, first="SELECT 1"):
+    with duckdb.connect(folder / "results.duckdb", read_only=True) as plain:
+        return plain.execute(first).execute(analyses()[name].sql).fetchall()
 
 
 def benched(*rows):
@@ -98,9 +102,12 @@ def test_every_analysis_has_known_answers():
 @pytest.mark.parametrize("name", EXPECTED)
 def test_known_answers_here_and_in_plain_duckdb(known, name):
     assert answer(known, name, other=known if name == "rank_changes" else None) == EXPECTED[name]
-    if not views_of(analyses()[name].sql):
-        with duckdb.connect(known / "results.duckdb", read_only=True) as plain:
-            assert plain.execute(analyses()[name].sql).fetchall() == EXPECTED[name]
+    assert in_plain_duckdb(known, name) == EXPECTED[name]
+
+
+@pytest.mark.parametrize("name", TESTED_APART)
+def test_the_others_run_in_plain_duckdb_too(known, name):
+    assert in_plain_duckdb(known, name) == answer(known, name)
 
 
 @pytest.mark.parametrize("name", analyses())
@@ -169,9 +176,10 @@ def test_two_benchmarks_are_compared_provider_by_provider(tmp_path):
         tmp_path / "1", benched(row("1", "ash", "x.org/1"), row("2", "ash", "y.org/1", provider="b"))
     )
     later = write_run(tmp_path / "2", benched(row("3", "ash", "x.org/1"), row("4", "ash", "", provider="b")))
-    assert answer(later, "rank_changes", earlier) == [
-        ("ash", "b", "https://y.org/1", "gone", 1, None, None, *NOWHERE)
-    ]
+    expected = [("ash", "b", "https://y.org/1", "gone", 1, None, None, *NOWHERE)]
+    assert answer(later, "rank_changes", earlier) == expected
+    attach = f"ATTACH '{earlier}/results.duckdb' AS old; SET VARIABLE other = 'old'"
+    assert in_plain_duckdb(later, "rank_changes", attach) == expected
 
 
 def test_warnings_are_counted_by_kind(tmp_path):

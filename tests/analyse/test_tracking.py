@@ -294,5 +294,5 @@ def test_a_hit_is_new_only_once(tmp_path):
 
 
 def test_a_users_own_sql_can_read_a_view_or_use_its_name(weeks):
-    assert analysis(weeks / "week11", "SELECT count(*) AS n FROM searches") == [{"n": 7}]
+    assert analysis(weeks / "week11", "SELECT count(*) AS n FROM views.searches") == [{"n": 7}]
     assert analysis(weeks / "week11", "CREATE TABLE searches AS SELECT 1 AS n; FROM searches") == [{"n": 1}]
