@@ -266,14 +266,17 @@ class Learner(Struct, omit_defaults=True):
         self.plan = Plan(low=self.rate, return_s=self.window_s)
 
     def ramp(self, weight: int, pace: float, latency_s: float, here: Mark, most: float) -> None:
-        """With no estimate, a request that waited at this pace was accepted. Other limits allow `most`."""
+        """With no estimate, a request that waited at this pace was accepted. Headers allow `most`."""
         self.ramp_from(pace)
         if self.rate > SPAN * self.history.lately(here) + FEWEST:  # the caller sends in spurts
+            return
+        if most < math.inf:  # headers say what remains, so nothing needs to be borne out
+            self.rate = min(self.rate + weight * BRISK_GAIN, most)
             return
         gain = BRISK_GAIN if self.rate < BRISK_UP_TO * weight else STEADY_GAIN
         unproven = max(weight * UNPROVEN, UNPROVEN_SHARE * (here.count - self.stretch.start.count - LONG_RUN))
         borne_out = max(self.rate, pace + unproven / latency_s)
-        self.rate = min(self.rate + weight * gain, borne_out, most, FASTEST)
+        self.rate = min(self.rate + weight * gain, borne_out, FASTEST)
 
     def advance(self, weight: int, here: Mark, most: float) -> None:
         """With an estimate, a request that had to wait has started. Follow the plan."""
@@ -289,7 +292,7 @@ class Learner(Struct, omit_defaults=True):
             )
 
     def conclude(self, stop: Stop, end: Ending) -> bool:
-        """Measure the limit by a stop, and plan what follows. Returns whether it ended a climb."""
+        """Measure the limit by a stop, and plan what follows. Returns whether a hold was refused."""
         stretch = self.stretch
         first, last = (
             Mark(stop.since, min(stop.count, end.accepted)),
@@ -310,6 +313,7 @@ class Learner(Struct, omit_defaults=True):
             )
 
         topped = self.climbing and passed
+        in_hold = self.estimate > 0 and not topped
         if self.penalty.proven:
             found = self._locked_out(first, accepted)
         elif not self.estimate:
@@ -339,7 +343,7 @@ class Learner(Struct, omit_defaults=True):
         trouble = stretch.trouble if self.plan.low else last
         self.stretch = Stretch(Mark(end.at, end.accepted), last.at, trouble, found.early, aftermath)
         self.history.add(self.stretch.start)
-        return topped
+        return in_hold
 
     def _recent(self, opened: Mark, permits: float = 0) -> float:
         """The rate of the last memory's worth. It is a window's limit exactly, and at least a bucket's."""
@@ -419,7 +423,8 @@ class Learner(Struct, omit_defaults=True):
         cost = REFUSAL_COST * end.weight * refused + lost_s * self.estimate
         if found.doubt == UNKNOWN:
             cost = min(cost, self.memory / 2)
-        step = max(self.memory, FEWEST * end.weight, self.estimate * max(stop.lag_s, SHORTEST_WINDOW_S))
+        fewest = 1 if self.penalty.possible_s else FEWEST  # a penalty keeps the slope gentle by itself
+        step = max(self.memory, fewest * end.weight, self.estimate * max(stop.lag_s, SHORTEST_WINDOW_S))
         # Each measurement that agrees only halves the doubt, so an estimate that moved is soon tested.
         doubt = found.doubt if self.penalty.proven else max(found.doubt, min(self.plan.doubt / 2, LIKELY))
         plan = Plan(cost, max(doubt, SURE), step)

@@ -390,10 +390,10 @@ class Pacer(Struct, omit_defaults=True):
         if learner.estimate and not self._learned(policy):  # it was learned under a lower stated rate
             learner.adopt(0.0, None)
         self.learned_under = max(self.learned_under, _stated(policy))
-        topped = learner.conclude(
+        in_hold = learner.conclude(
             stop, Ending(refusal.count, probe.at, now, probe.weight, self.strays.stopped())
         )
-        alone = stop.refused + stop.probes <= 2 and not topped
+        alone = stop.refused + stop.probes <= 2 and in_hold
         if stop.told_s and (earlier := self.strays.falls.add(stop.pace, probe.number, alone=alone)):
             self.strays.tolerate(earlier.share)
             learner.return_to(earlier.pace)
