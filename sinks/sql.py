@@ -67,7 +67,7 @@ def prepared(
     """As `select`, but the last statement is left for the block to run."""
     variables = dict(parameters or {})
     sql = _resolve(storable(sql).strip(), variables, other)
-    if views_of(sql):
+    if views := views_of(sql):
         variables = checked(variables)
     try:
         with database.connect(folder) as connection:
@@ -77,7 +77,7 @@ def prepared(
             set_variables(connection, variables)
             with stopping_at_ctrl_c(connection):
                 for catalog in ("other", "memory") if other else ("memory",):
-                    add_views(connection.execute(f"USE {catalog}"), sql)
+                    add_views(connection.execute(f"USE {catalog}"), views)
             if not (statements := connection.extract_statements(_without_ending(sql))):
                 raise UsageError("The SQL holds no statement. `querymill sql DIR` lists the analyses.")
             for statement in statements[:-1]:

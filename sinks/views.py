@@ -7,6 +7,7 @@ out once. A connection therefore gets only those that its SQL names, after its p
 """
 
 import re
+from collections.abc import Iterable
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from querymill.stages.options import KEY_OPTIONS, OPTIONS
 
 _EXTENTS = ("num_results", "stop_at", "start_date", "end_date")  # a search stays itself when these change
 _FILTERS = [name for name in OPTIONS if name not in (*KEY_OPTIONS, *_EXTENTS)]
+_NAMED = re.compile(r"\bviews\.(\w+)")
 _STATEMENT = re.compile(
     r"^CREATE (\w+) views\.(\w+)(\(\w*\)|) AS( TABLE|)\s(.*?);$", re.MULTILINE | re.DOTALL
 )
@@ -52,20 +54,16 @@ def _definitions() -> dict[str, _Definition]:
 
 def views_of(sql: str) -> list[str]:
     """The views that some SQL names, each after those that it names in turn."""
-    named = [
-        name for name in dict.fromkeys(re.findall(r"\bviews\.(\w+)", sql.lower())) if name in _definitions()
-    ]
-    return list(
-        dict.fromkeys(view for name in named for view in (*views_of(_definitions()[name].body), name))
-    )
+    named = [name for name in dict.fromkeys(_NAMED.findall(sql.lower())) if name in _definitions()]
+    needed = (view for name in named for view in (*views_of(_definitions()[name].body), name))
+    return list(dict.fromkeys(needed))
 
 
-def add_views(connection: DuckDBPyConnection, sql: str) -> None:
-    """Give the current database the views that this SQL reads, where it lacks them."""
-    for view in views_of(sql):
-        kind, name, arguments, returns, body = _definitions()[view]
+def add_views(connection: DuckDBPyConnection, names: Iterable[str]) -> None:
+    """Make these in the current database."""
+    for kind, name, arguments, returns, body in (_definitions()[name] for name in names):
         connection.execute("CREATE SCHEMA IF NOT EXISTS views")
-        connection.execute(f"CREATE {kind} IF NOT EXISTS views.{name}{arguments} AS{returns} {body}")
+        connection.execute(f"CREATE {kind} views.{name}{arguments} AS{returns} {body}")
 
 
 def store_views(connection: DuckDBPyConnection) -> None:

@@ -166,7 +166,7 @@ def passage(parts: list[str], length: int) -> str:
 
 
 def _parsed(cell: object) -> object:
-    """The list or mapping that a cell periods in JSON or Python, or else the cell."""
+    """The list or mapping that a cell spells out in JSON or Python, or else the cell."""
     if isinstance(cell, str) and cell.lstrip()[:1] in ("[", "{") and len(cell) <= _LONGEST_LITERAL:
         for parse in (json.loads, ast.literal_eval):
             with warnings.catch_warnings(action="ignore"), suppress(*_NO_LITERAL):  # odd escapes warn

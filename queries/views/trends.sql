@@ -37,29 +37,39 @@ WITH usable AS (
              answered)
 ), sizes AS (
     SELECT snapshot_no, count(*) AS size FROM usable GROUP BY snapshot_no
+), listed AS (
+    SELECT search, min(snapshot_no) AS first_listed, max(snapshot_no) AS last_listed
+    FROM views.selected_searches GROUP BY search
 ), followed AS (
-    -- A search is compared only with the same provider's answers, and only to the least depth of those.
+    -- A search is compared only with the same provider's answers, and only to the least depth of those. Such a
+    -- history runs for as long as the search is listed, unless another provider's comes before or after it.
     SELECT * REPLACE (if(like_for_like, min(depth) OVER history, depth) AS depth),
            count(*) OVER history = (SELECT count(*) FROM sizes) AS in_every_snapshot,
-           min(snapshot_no) OVER history AS first_no,
+           min(snapshot_no) OVER history AS first_answered,
+           max(snapshot_no) OVER history AS last_answered,
+           if(first_answered = min(snapshot_no) OVER any_provider, first_listed, first_answered) AS first_no,
+           if(last_answered = max(snapshot_no) OVER any_provider, last_listed, last_answered) AS last_no,
            lead(snapshot_no) OVER (history ORDER BY snapshot_no) AS next_no
-    FROM usable
-    WINDOW history AS (PARTITION BY search, provider)
+    FROM usable JOIN listed USING (search)
+    WINDOW history AS (PARTITION BY search, provider), any_provider AS (PARTITION BY search)
 ), drift AS (
     SELECT count(*) > 2 AND 2 * (SELECT count(DISTINCT search) FROM followed WHERE in_every_snapshot) < median(size)
            AS drifts
     FROM sizes
 ), carried AS (
-    -- In a linked trend, an answer also stands for the snapshots that lack one, until the search's next answer.
+    -- In a linked trend, an answer also stands for the snapshots of its history that lack one. Otherwise the
+    -- few answers of a half-done week would speak for the whole list.
     SELECT *, like_for_like AND drifts AS linked,
-           unnest(range(snapshot_no, if(linked AND next_no IS NOT NULL, next_no, snapshot_no + 1))) AS stands_for
+           unnest(if(linked,
+                     range(if(snapshot_no = first_answered, first_no, snapshot_no), coalesce(next_no, last_no + 1)),
+                     [snapshot_no])) AS stands_for
     FROM followed CROSS JOIN drift
 )
 SELECT 2 * stands_for + forward::INTEGER AS panel, snapshot, snapshot_no, query_id, search, depth, source, linked
 FROM carried CROSS JOIN (VALUES (false), (true)) sides(forward)
 WHERE stands_for IN (SELECT snapshot_no FROM sizes)
   AND CASE WHEN NOT linked THEN NOT forward AND (in_every_snapshot OR NOT like_for_like)
-           WHEN forward THEN next_no IS NOT NULL
+           WHEN forward THEN stands_for < last_no
            ELSE stands_for > first_no END;
 
 -- The panels. A linked trend takes its level from the `base` panel: the latest backward one that has at least

@@ -8,7 +8,7 @@ from querymill.sinks.folder.database import records
 from querymill.sinks.report import markup
 from querymill.sinks.report.markup import Record
 from querymill.sinks.sql import checked, set_variables
-from querymill.sinks.views import add_views, read_query
+from querymill.sinks.views import add_views, read_query, views_of
 from querymill.stages.errors import UsageError
 
 MAX_ROWS = 12
@@ -31,6 +31,7 @@ class ReportData:
                 raise UsageError(f'The report has no parameter "{name}". It takes: {", ".join(_PARAMETERS)}.')
         set_variables(connection, variables := checked(parameters))
         self._connection, self.diagnose, self.client = connection, diagnose, client
+        self._views: set[str] = set()  # those made so far
         self.sites_named = "domain" in variables
         self.volume, self.like_for_like = variables.get("volume"), variables["like_for_like"]
         self._load_small_snapshots()
@@ -74,5 +75,7 @@ class ReportData:
         return markup.table(rows[:MAX_ROWS]) + (markup.note(more) if len(rows) > MAX_ROWS else "")
 
     def _run(self, sql: str, parameters: Mapping[str, object] | None = None) -> DuckDBPyConnection:
-        add_views(self._connection, sql)
+        missing = [name for name in views_of(sql) if name not in self._views]
+        add_views(self._connection, missing)
+        self._views.update(missing)
         return self._connection.execute(sql, parameters)

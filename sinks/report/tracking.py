@@ -28,8 +28,13 @@ _GAPS = ("cached", "failed", "pending")
 
 def headline(data: ReportData) -> str:
     """The first site's latest figures, and how far each has moved since the snapshot before."""
-    if not (points := [each for each in data.trend(data.sites[0]) if each["answered"]]):
-        return ""
+    latest = data.rows("report/coverage", 1)[0]
+    gaps = sum(latest[name] for name in _GAPS)
+    listed = counted(latest["searches"], "search")
+    html = callout(f"{gaps:,} of the {listed} had no fresh answer at the last check.") if gaps else ""
+    if not any(each["in_trend"] for each in data.rows("report/standings")):
+        return html  # the trend's last figures are not those of today
+    points = [each for each in data.trend(data.sites[0]) if each["answered"]]
     now, before = points[-1], points[-2] if len(points) > 1 else None
     reach, reach_name = _reach(points)
     figures = []
@@ -46,8 +51,11 @@ def headline(data: ReportData) -> str:
             arrow = "▲" if sign * (value - before[column]) > 0 else "▼"
             was = form.format(before[column])
             remark = "no change" if was == form.format(value) else f"{arrow} from {was}"
+            if column == "mean_position" and now["searches"] != before["searches"]:
+                # Losing a low position improves a mean, which is no gain.
+                remark = f"in {counted(now['searches'], 'search')}; was {was} in {before['searches']:,}"
         figures.append((name, form.format(value), remark))
-    return tiles(figures)
+    return html + tiles(figures)
 
 
 def gains_and_losses(data: ReportData) -> str:
@@ -139,7 +147,7 @@ def _charts(data: ReportData) -> str:
             trend_chart("Mean position, where found", names, means, unit="")
             + trend_chart(reach_name, names, reached, unit="%")
         )
-        + note(f"Read the charts together: entering a search low down worsens a site's mean.{more}")
+        + note(f"Read the charts together: a mean improves when a site drops out from a low position.{more}")
     )
 
 
@@ -178,9 +186,10 @@ def _basis(data: ReportData, coverage: Sequence[Record]) -> str:
         if _gaps(data, each) and data.like_for_like
     ]
     unlinked = [
-        f"{each['snapshot']} shares no search with the snapshots before it, so that step is drawn level."
-        for each in used[:-1]
-        if each["linked"] and not each["continues"]
+        f"{each['snapshot']} has other searches or another source than the snapshots before it, so "
+        + ("that step is drawn level." if each["compared"] else "it is not in the trend.")
+        for each in [each for each in coverage if each["fresh"]][:-1]
+        if used and used[0]["linked"] and not each["continues"]
     ]
     for sentences in (changed, gaps, unlinked):
         words += " " + " ".join(sentences[:_NAMED])

@@ -20,7 +20,7 @@ def at(position, depth=10):
 
 
 def write(root, *snapshots, depth=10):
-    """Each snapshot gives x.org's position, or a failure, by keyword."""
+    """Each snapshot gives x.org's position (0 if it has none), or a failure, by keyword."""
     for day, found in enumerate(snapshots):
         rows = [search(k, v if v is DOWN else at(v, depth), day, num_results=depth) for k, v in found.items()]
         write_snapshot(root / f"day{day}", day, rows)
@@ -58,7 +58,8 @@ def test_with_rankings_fixed_nothing_moves_a_trend(tmp_path, seed):
     shares = analysis(
         folders, "share_of_voice", domain="x.org,y.org,x.org/b", **[{}, {"volume": "volume"}][seed > 2]
     )
-    assert len(shares) == 18 and shares[0]["share_pct"] > 0 and shares[0]["linked"] >= bool(drift)
+    assert len(shares) == 18
+    assert all(each["share_pct"] > 0 and each["linked"] >= bool(drift) for each in shares)
     assert len(set(columns(shares, f"domain {FIGURES}"))) == 3
     cited = columns(analysis(folders, "citations"), "domain searches share_pct also_ranked")
     assert cited and {cited.count(each) for each in cited} == {6}
@@ -97,6 +98,33 @@ def test_a_drifting_list_is_linked_step_by_step(tmp_path):
 def test_a_snapshot_that_has_only_begun_does_not_set_the_level(tmp_path):
     whole = {"a": 1, "b": 5, "c": 9, "d": 5, "e": 5}
     assert trend(write(tmp_path, whole, whole, {"a": 1}), "mean_position answered") == [(5, 5)] * 3
+
+
+@pytest.mark.parametrize("half_done", [0, 2])
+def test_a_half_done_snapshot_shows_only_the_moves_that_it_saw(tmp_path, half_done):
+    days = [dict.fromkeys("abcde", 7)] * 3
+    days[half_done] = dict.fromkeys("abcde", DOWN) | {"a": 2}
+    expected = [(6, 1) if day == half_done else (7, 0) for day in range(3)]
+    assert trend(write(tmp_path, *days), "mean_position top_3") == expected
+
+
+def for_a_client(folders):
+    html = write_report(folders, parameters={"domain": "x.org"}, client=True).read_text()
+    return " ".join(re.sub("(?s)<style.*?</style>|<.*?>", " ", html).split())
+
+
+def test_dropping_out_is_no_gain_and_gaps_lead_a_clients_report(tmp_path):
+    text = for_a_client(write(tmp_path, {"a": 2, "b": 8, "c": 1}, {"a": 2, "b": 0, "c": DOWN}))
+    assert "▲" not in text and "Mean position 2.0 in 1 search; was 5.0 in 2" in text
+    assert text.index("1 of the 3 searches had no fresh answer") < text.index("Share of voice")
+
+
+def test_the_first_snapshot_of_another_provider_is_shown_by_itself(tmp_path):
+    write(tmp_path, {"a": 9}, {"a": 8})
+    write_snapshot(tmp_path / "day2", 2, [search("a", at(3), 2, provider="b")])
+    text = for_a_client(tmp_path / "*")
+    assert "▲" not in text and "day2 has other searches or another source" in text
+    assert "day2 1 search Domain Mean position Found In top 3 x.org 3.0 1 1" in text
 
 
 def test_lists_with_nothing_in_common_give_no_trend(tmp_path):
