@@ -6,15 +6,19 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import cache
 from typing import NamedTuple
 from unittest.mock import patch
 
 import duckdb
 import pytest
+import typer.main
 
 from querymill.cli import main
 
 COMMAND = [sys.executable, "-m", "querymill"]
+# Typer would build every command's parser anew for each call, which takes longer than a small run.
+typer.main.get_command = cache(typer.main.get_command)
 
 
 class Ran(NamedTuple):
