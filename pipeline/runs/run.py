@@ -209,9 +209,10 @@ def _notes(settings: Settings, summary: Summary, used_before: set[str]) -> Itera
             f"--keep-raw kept no reply for the {done.cache_hits:,} searches that came from the cache. "
             "To have them, run into a new folder with --no-cache."
         )
-    if 1 < summary.queries_empty == summary.queries_succeeded:
+    if 0 < (empty := summary.queries_empty) == summary.queries_succeeded:
+        which = f"All {empty:,} answered searches" if empty > 1 else "The one answered search"
         yield (
-            f"All {summary.queries_empty:,} answered searches came back empty. If that is a surprise, "
+            f"{which} came back empty. If that is a surprise, "
             "check the provider's settings and the filters, then run again with --retry-empty."
         )
     others = sorted(used_before.intersection(summary.answered_by).difference(chain))

@@ -149,7 +149,9 @@ class Fetcher:
             for page in self._saved.of(query.key, now):
                 if self._can_use(page):
                     job = step(job, Restored(page, decoded(page)), now, self._view)
-            self._move(None, step(job, "submitted", now, self._view))
+            self._move(None, job := step(job, "submitted", now, self._view))
+            if isinstance(job.state, Waiting):  # its empty answer was in doubt when an earlier run ended
+                self._named[job.state.lane].health.doubt_empties(now, recheck=True)
         self._flush()
 
     def buys_in_parts(self, query: Query) -> bool:
@@ -227,19 +229,22 @@ class Fetcher:
         job = Job(CANARY, _TIMING_CANARY, priority, Queued(lane.name, self._now()))
         if health.recheck_due:
             return self._recheck(lane, job)
+        if self._needs_first_hit(lane):
+            return replace(job, query=NEUTRAL)
         in_doubt = has_work or any(waiting) or health.open or health.empties_suspect
         if not (in_doubt and (known := health.canary)):
             return job
         return replace(job, query=known if known is NEUTRAL else Query("", known.text, known.options))
 
     def _recheck(self, lane: Lane, canary: Job) -> Job | None:
-        """Repeat one of the empty pages that are in doubt: one from the middle of their run."""
+        """Repeat one of the empty pages that are in doubt: if any should have had hits, one of those."""
         if not (doubted := self._waiting[lane.name]["empty"].jobs()):
             lane.health.trust_empties()
             return None
+        doubted = [job for job in doubted if job.at(lane.name).expected] or doubted
         job = doubted[len(doubted) // 2]
         was = job.at(lane.name)
-        progress = {lane.name: Progress(was.text, was.page, was.cursor)}
+        progress = {lane.name: Progress(was.text, was.page, was.cursor, expected=was.expected)}
         return replace(canary, query=Query("", was.text, job.query.options), progress=progress, recheck=True)
 
     def take(self, lane: Lane, job: Job, search: Search, price_usd: float) -> Job | None:
@@ -331,7 +336,7 @@ class Fetcher:
         self._refresh_view()
         rejecting = health.streak.rejections >= REJECTIONS_FOR_A_CANARY
         abrupt = any(self._ends_abruptly(job, lane) for job in waiting["empty"].jobs())
-        if health.canaries and (rejecting or abrupt):
+        if health.canaries and (rejecting or abrupt or self._needs_first_hit(lane)):
             health.canary_due = True
         else:
             self._announce(lane, "nothing", self._now())
@@ -408,11 +413,17 @@ class Fetcher:
         self._context.budget.hold((lane, job.key), pages * price_usd)
 
     def _ends_abruptly(self, job: Job, lane: Lane) -> bool:
-        """Whether its empty page follows full ones. That is worth a canary, except for a lone search."""
+        """Whether its empty page follows a full one. That is worth a canary, except for a lone search."""
         progress = job.at(lane.name)
-        full = len(progress.hits) >= progress.page * lane.provider.per_page(job.query.options)
         lone = self._submitted == 1 and lane.health.with_hits <= progress.page
-        return progress.page > 0 and full and not lone
+        return progress.expected and not lone
+
+    def _needs_first_hit(self, lane: Lane) -> bool:
+        """Whether a row is about to end as empty on the word of a hosted provider that has found nothing."""
+        if lane.health.has_hits or not lane.health.hosted or self._submitted == 1:  # it would double the cost
+            return False
+        others = [each.name for each in self.lanes if each is not lane and self._view.fallback_on_empty]
+        return any(all(map(job.has_left, others)) for job in self._waiting[lane.name]["empty"].jobs())
 
     def _polls_out(self) -> bool:
         return any(each.in_flight for lane in self.lanes for each in lane.collectors.values())

@@ -8,6 +8,9 @@ explain, they become suspect, and a canary is sent: a query that had hits or, if
 that is empty too, the breaker opens. If it has hits, the outage may just have ended, so where rows would be
 cut short, or the canary was slow, one of the empty pages is asked for again. Each false alarm doubles the run
 that the next one needs, so a list that truly has few hits pays for few canaries.
+
+A share says little until it has been tested. So the first run of five is suspect however likely it seems, and
+so is any empty page after a full one, until one such page has been asked for again and was empty again.
 """
 
 import math
@@ -96,6 +99,10 @@ class Health:
     recheck_due: bool = False  # it has hits now, so one of the pages in doubt is to be asked for again
     recovered_at: float = -math.inf  # when its last outage of empty answers was seen to be over
     _suspect_since: float = -math.inf
+    _must_recheck: bool = False  # a canary with hits will not be enough to clear them
+    _abrupt_page: int = 0  # the latest empty page of this run of them that should have had hits
+    _empties_tested: bool = False
+    _abrupt_end_confirmed: bool = False
     _empty_outage: bool = False  # a canary has come back empty too
     _false_alarms: int = 0  # canaries answered since a row last had hits; each doubles the next threshold
     _rechecks: int = 0  # that were empty again; each doubles the threshold for later pages
@@ -168,8 +175,15 @@ class Health:
             self._cool_down(now)
         return "down"
 
+    def doubt_empties(self, now: float, *, recheck: bool = False) -> None:
+        self._must_recheck |= recheck
+        if not self.empties_suspect:
+            self.empties_suspect = self.canary_due = True
+            self._suspect_since = now
+
     def trust_empties(self) -> None:
-        self.empties_suspect = self.recheck_due = self.canary_due = False
+        self.empties_suspect = self.recheck_due = self.canary_due = self._must_recheck = False
+        self._empties_tested = True
         self._end_empty_runs(believed=True)
 
     def rest(self) -> None:
@@ -207,39 +221,44 @@ class Health:
             self._cool_down(now)
 
     def _answered(self, request: Completed, now: float) -> Evidence | None:
-        hits = False
+        hits, was_suspect = False, self.empties_suspect
         for job, item in zip(request.jobs, request.items, strict=True):
             progress = job.at(request.lane)
             if isinstance(item, Found):
                 self._chance_failures += progress.own_failures
                 hits |= bool(item.hits)
                 if request.searches:
-                    self._count(job.query, progress, has_hits=bool(item.hits))
-        if self.empties_suspect and hits and request.sent_at >= self._suspect_since:
+                    self._count(job.query, progress, now, has_hits=bool(item.hits))
+        if was_suspect and hits and request.sent_at >= self._suspect_since:
             self._has_hits_again(now)
-        elif self.empties_suspect and self.open:
+        elif was_suspect and self.open:
             return None
-        elif not self.empties_suspect and self._too_many_empties():
-            self.empties_suspect = self.canary_due = True
-            self._suspect_since = now
         if hits:
             self._false_alarms = 0
         self._up(request)
         return "hits" if hits else "answer"
 
-    def _count(self, query: Query, progress: Progress, *, has_hits: bool) -> None:
+    def _count(self, query: Query, progress: Progress, now: float, *, has_hits: bool) -> None:
         if has_hits or not progress.page:
             sent = query if progress.text == query.text else Query("", progress.text, query.options)
             self.add_canary(sent, has_hits=has_hits)
         if not has_hits:
             (self._later_pages if progress.page else self._first_pages).length += 1
-        elif (self._first_pages.length or self._later_pages.length) and not self.empties_suspect:
-            self._end_empty_runs(believed=True)
+            self._abrupt_page = progress.page if progress.expected else self._abrupt_page
+        if (self._first_pages.length or self._later_pages.length) and not self.empties_suspect:
+            if self._too_many_empties():
+                self.doubt_empties(now)
+            elif has_hits:
+                self._end_empty_runs(believed=True)
 
     def _too_many_empties(self) -> bool:
         first, later = self._first_pages, self._later_pages
         if not self.with_hits:  # once the neutral canary has had hits, empty answers are what this list gets
             return self.hosted and not self.has_hits and first.length >= first.fewest
+        if first.length >= first.fewest and not self._empties_tested:
+            return True
+        if not self._abrupt_end_confirmed and 0 < self._abrupt_page < self.with_hits:  # not for a lone search
+            return True
         if later.length and later.is_unlikely(first.length + later.length, self.with_hits, self._rechecks):
             return True
         return first.is_unlikely(first.length, self.with_hits, self._false_alarms)
@@ -247,12 +266,13 @@ class Health:
     def _end_empty_runs(self, *, believed: bool) -> None:
         self._first_pages.end(believed=believed)
         self._later_pages.end(believed=believed)
+        self._abrupt_page = 0
 
     def _has_hits_again(self, now: float) -> None:
         """Its empty answers were in doubt, and a request that was sent since has had hits."""
         if self._empty_outage:
             self._recovered(now)
-        elif self._later_pages.length or now - self._suspect_since > PROMPT_CANARY_S:
+        elif self._must_recheck or self._later_pages.length or now - self._suspect_since > PROMPT_CANARY_S:
             self.recheck_due = self.canary_due = True
         else:
             self.trust_empties()
@@ -277,10 +297,12 @@ class Health:
                 self._recovered(now)
                 return "recovered"
             self._rechecks += 1
+            self._abrupt_end_confirmed |= canary.at(request.lane).expected
             self.trust_empties()
             return "canary"
         self.canaries.rotate()  # one query may have lost its hits
-        if isinstance(item, Found) and (item.hits or not (self.has_hits or self.empties_suspect)):
+        needs_hits = self.has_hits or self.empties_suspect or canary.query is NEUTRAL
+        if isinstance(item, Found) and (item.hits or not needs_hits):
             self._up(request)
             self._false_alarms += 1
             self.canary_due = False

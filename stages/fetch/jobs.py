@@ -105,6 +105,7 @@ class Progress(Struct, frozen=True, gc=False):
     warnings: tuple[str, ...] = ()
     throttles: int = 0
     max_batch: int | None = None  # halved each time that its batch is rejected or keeps failing
+    expected: bool = False  # this page should have hits: the one before was full, or said so
     came_empty: bool = False  # this page has, and is in doubt or asked for again
     left: bool = False
     empty: bool = False  # it left because this provider found nothing

@@ -101,7 +101,7 @@ def step(job: Job, event: Event, now: float, view: View) -> Job:
             return _observed(job, replace(waiting, until=math.inf), Observed("nothing", now), now, view)
         case Waiting(lane, doubt), "changed" if view.halted or view.lanes[lane].closed:
             if doubt == "empty" and not view.lanes[lane].empties_suspect:
-                return _no_more_pages(job, lane, now, view)
+                return _no_more_pages(job, lane, now, view, tested=False)
             return _blame_provider(job, lane, now, view)
         case Waiting() as waiting, Promoted(priority):
             until = min(waiting.until, now + PATIENCE_S[priority])
@@ -162,7 +162,7 @@ def _observed(job: Job, waiting: Waiting, observed: Observed, now: float, view: 
         case "empty", _ if evidence == "recovered" or (evidence == "down" and lane.empties_suspect):
             return _blame_provider(job, lane.name, now, view)
         case "empty", _ if evidence != "answer" and not lane.empties_suspect:
-            return _no_more_pages(job, lane.name, now, view)
+            return _no_more_pages(job, lane.name, now, view, tested=evidence != "nothing")
         case "empty", _:
             pass
         case _, "down" | "recovered":
@@ -193,14 +193,18 @@ def _restored(job: Job, page: SearchPage, found: Found, view: View) -> Job:
     job = _with_page(job, name, found, page.fetched_at)
     more = found.more and page.page + 1 < view.lanes[name].provider.pages(job.query.options)
     if more or _answer(job, name, view).hits:
-        return _at_next_page(job, name, found).having(name, resumed=True)
+        return _at_next_page(job, view.lanes[name], found).having(name, resumed=True)
     return _found_nothing(job, name, view)  # the filters left none of its hits
 
 
 def _submitted(job: Job, now: float, view: View) -> Job:
-    for name in view.lanes if job.query.empty_at else ():
+    for name, lane in view.lanes.items() if job.query.empty_at else ():
         if name in job.query.empty_at and name not in job.progress:
-            job = _found_nothing(job, name, view)
+            after = _found_nothing(job, name, view)
+            if not lane.can_test_empties or not all(map(after.has_left, view.lanes)):
+                job = after
+            elif not (lane.closed or view.halted):  # had that answer been believed, the row would be done
+                return _wait(job.having(name, came_empty=True), name, "empty", now)
     if job.progress or job.tickets or view.single_try or view.halted or not _candidates(job, view):
         return _route(job, now, view)
     return job
@@ -217,7 +221,7 @@ def _found(job: Job, lane: ProviderState, found: Found, sent_at: float, now: flo
     if found.cursor and _repeats(found.hits, earlier):
         job = _warned(job, name, "gave a page again, so its links to further pages go round in a circle")
     elif job.at(name).page + 1 < lane.provider.pages(options):
-        return _route(_at_next_page(job, name, found), now, view, name)
+        return _route(_at_next_page(job, lane, found), now, view, name)
     elif found.offered or job.at(name).page or len(found.hits) >= lane.provider.per_page(options):
         counts = f"{len(answer.hits)} of {lane.provider.count(options)}; ask for more to buy another page"
         job = _warned(job, name, f"gave fewer hits than asked while more were on offer ({counts})")
@@ -248,19 +252,20 @@ def _wants_more(job: Job, lane: ProviderState, hits: list[Hit]) -> bool:
     return not _all_found(options.stop_at, hits)
 
 
-def _at_next_page(job: Job, lane: str, found: Found) -> Job:
+def _at_next_page(job: Job, lane: ProviderState, found: Found) -> Job:
     """Each page has its own tries, and is judged on its own failures."""
-    done = job.at(lane)
+    done = job.at(lane.name)
     progress = Progress(
         done.text,
         done.page + 1,
         found.cursor,
+        expected=found.offered or len(found.hits) >= lane.provider.per_page(job.query.options),
         hits=done.hits,
         features=done.features,
         fetched_at=done.fetched_at,
         warnings=done.warnings,
     )
-    return replace(job, progress=job.progress | {lane: progress}, trying_s=0)
+    return replace(job, progress=job.progress | {lane.name: progress}, trying_s=0)
 
 
 def _empty_page(job: Job, lane: ProviderState, sent_at: float, now: float, view: View) -> Job:
@@ -272,13 +277,14 @@ def _empty_page(job: Job, lane: ProviderState, sent_at: float, now: float, view:
     if sent_at < lane.recovered_at or (lane.empties_suspect and (lane.open or cannot_wait)):
         return _route(job, now, view, lane.name)
     if not lane.empties_suspect and (job.priority == "interactive" or cannot_wait):
-        return _no_more_pages(job, lane.name, now, view)
+        return _no_more_pages(job, lane.name, now, view, tested=False)
     return _wait(job, lane.name, "empty", now)
 
 
-def _no_more_pages(job: Job, lane: str, now: float, view: View) -> Job:
+def _no_more_pages(job: Job, lane: str, now: float, view: View, *, tested: bool = True) -> Job:
+    """An empty page that should have had hits, and was not `tested`, ends the search but is not cached."""
     if (answer := _answer(job, lane, view)).hits:
-        return _end(job, answer, lane)
+        return _end(job, replace(answer, whole=tested or not job.at(lane).expected), lane)
     return _route(_found_nothing(job, lane, view), now, view)
 
 

@@ -93,3 +93,16 @@ async def test_an_engine_of_ones_own_is_believed(autojump_clock):
     async with querymill.stream(rows(), config=config, transport=httpx.MockTransport(index)) as results:
         assert statuses([result async for result in results]) == {"empty": 50}
     assert len(asked) == 50
+
+
+@pytest.mark.parametrize("count", [2, 4])
+async def test_a_short_list_that_is_all_empty_is_worth_one_canary(autojump_clock, count):
+    assert statuses(await mill(numbered(count), Providers(a=nothing))) == {"pending": count}
+    providers = Providers(a=only_the_canary)
+    assert statuses(await mill(numbered(count), providers)) == {"empty": count}
+    assert len(providers.calls) == count + 1
+
+
+async def test_five_empty_answers_are_tested_even_after_few_hits(autojump_clock):
+    providers = Providers(a=lambda query: hits(query) if len(providers.calls) <= 3 else empty())
+    assert statuses(await mill(numbered(8), providers, each={"concurrency": 1})) == {"ok": 3, "pending": 5}

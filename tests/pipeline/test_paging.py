@@ -95,3 +95,18 @@ async def test_a_client_that_asks_again_goes_on_from_the_next_page(autojump_cloc
         result = await searcher.search("oak")
     assert [hit.position for hit in result.hits] == list(range(1, 51))
     assert (serper.bill, result.cost_usd) == (0.005, pytest.approx(0.005))
+
+
+@pytest.mark.parametrize(
+    ("count", "batch", "first", "length"),
+    [(2, 10, 8, 2), (12, 1, 23, 3), (30, 10, 38, 5), (30, 10, 149, 1)],
+)
+async def test_a_few_empty_pages_cut_no_row_short(autojump_clock, count, batch, first, length):
+    serper = Paged(fault=lambda query, page: "empty" if 0 <= len(serper.billed) - first < length else None)
+    results = await mill(numbered(count), Providers(a=serper), **deep(50, batch_size=batch))
+    assert (statuses(results), lengths(results)) == ({"ok": count}, {50})
+
+
+async def test_a_budget_that_cannot_pay_for_a_canary_cuts_no_row_short(autojump_clock):
+    serper = Paged(fault=lambda query, page: "empty" if page == 3 else None)
+    assert statuses(await mill(numbered(4), Providers(a=serper), budget=0.012, **deep(30))) == {"pending": 4}

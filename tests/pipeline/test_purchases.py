@@ -156,3 +156,15 @@ def test_a_later_outage_casts_no_doubt_on_the_empty_answers_of_long_before(tmp_p
     summary = virtual_run(tmp_path, rows, Providers(a=first, b=second), **config)
     assert summary.answered_by == {"a": 21, "b": 1}
     assert [each.query for each in first.billed].count("rare") == 1
+
+
+@pytest.mark.parametrize("outage", [True, False])
+def test_empty_answers_that_the_budget_left_in_doubt_are_tested_by_the_next_run(tmp_path, outage):
+    rows, config = numbered(30), deep(10, rate="unlimited")
+    serper = Paged(fault=lambda query, page: "empty" if query in rows[20:] else None)
+    assert virtual_run(tmp_path, rows, Providers(a=serper), budget=0.03, **config).queries_pending == 10
+    if outage:
+        serper.fault = lambda query, page: None
+    summary = virtual_run(tmp_path, rows, Providers(a=serper), budget=1, **config)
+    assert (summary.exit_code, summary.queries_empty) == (0, 0 if outage else 10)
+    assert len(serper.billed) == (42 if outage else 32)  # a canary, and one of them again
