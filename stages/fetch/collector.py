@@ -44,9 +44,10 @@ from querymill.stages.fetch.tickets import (
 )
 from querymill.stages.limit.account import Account, Batching, Claim, Key
 from querymill.stages.limit.headers import Signals
-from querymill.stages.limit.pacer import LONGEST_BACKOFF_S, Permit
+from querymill.stages.limit.pacer import Permit
 from querymill.stages.limit.quota import utc
 from querymill.stages.limit.rates import Rate
+from querymill.stages.limit.refusals import LONGEST_PAUSE_S
 from querymill.stages.records import Attempt, Deferral, DeferralKind, Failure, Priority, Ticket
 
 T = TypeVar("T")
@@ -395,7 +396,7 @@ class Collector:
         if failure.kind in ("auth", "quota", "misconfigured"):
             self._close(failure.kind, failure.message)
         elif failure.kind == "rate_limited":
-            self._trouble.lap(now, latency_s, LONGEST_BACKOFF_S)
+            self._trouble.lap(now, latency_s, LONGEST_PAUSE_S)
             if self._trouble.seconds >= LONGEST_WINDOW_S + retry.max_pause:
                 self._close("outage", failure.message)
         elif not of_task and (self._misses >= TRIP_AFTER or not again):  # one task counts once

@@ -25,7 +25,7 @@ from querymill.stages.fetch.providers.base import Found
 from querymill.stages.fetch.providers.queues import Receipt
 from querymill.stages.fetch.retry import TRANSIENT, WRONG_PLACE, RetrySettings
 from querymill.stages.fetch.sending import Completed
-from querymill.stages.limit.pacer import LONGEST_BACKOFF_S
+from querymill.stages.limit.refusals import LONGEST_PAUSE_S
 from querymill.stages.records import Failure, Query
 
 TRIP_AFTER = 8  # different queries in a row
@@ -329,7 +329,7 @@ class Health:
 
     def _throttled(self, request: Completed, failure: Failure, now: float) -> None:
         watch = self.streak.throttled
-        watch.lap(now, request.latency_s, max(request.retry_after or 0, LONGEST_BACKOFF_S))
+        watch.lap(now, request.latency_s, max(request.retry_after or 0, LONGEST_PAUSE_S))
         if watch.seconds >= (limit := LONGEST_WINDOW_S + self.retry.max_pause):
             self.streak.given_up = f"{limit:g} s ({request.lane}: {failure.message})"
 

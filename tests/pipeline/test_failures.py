@@ -248,6 +248,7 @@ async def test_an_open_breaker_sends_one_probe_at_a_time(autojump_clock):
 async def test_endless_429s_leave_rows_pending(autojump_clock):
     results = await mill(numbered(10), Providers(a=lambda query: error(429)))
     assert statuses(results) == {"pending": 10}
+    assert 7200 <= trio.current_time() < 7200 + 400  # an hour, max_pause, and the last pause
 
 
 async def test_rows_return_to_the_first_provider_when_it_recovers(autojump_clock):
