@@ -60,7 +60,6 @@ class RowSource:
         self.streaming = reading.streaming  # stdin or a pipe: the rows come as they arrive
         self.labels = [template.label for template in searches.templates] or [None]
         self.each = searches.each
-        self.searches_per_row = searches.per_row
         self.needed = {typed: str(name) for typed, name in table.needed.items()}  # as keys of `Row.cells`
         self.domain_column = str(table.roles.get("include_domains", "")) or None
         _describe(reading, searches)

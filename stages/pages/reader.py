@@ -17,10 +17,10 @@ from querymill.stages.fetch.fetcher import Fetcher
 from querymill.stages.fetch.lane import Lane
 from querymill.stages.fetch.sending import Context
 from querymill.stages.pages import guard, walls
+from querymill.stages.pages.backlog import Turn
 from querymill.stages.pages.content import Document, count_tokens, unreadable
 from querymill.stages.pages.crawl import Crawl, origin_of
 from querymill.stages.pages.download import Downloader
-from querymill.stages.pages.schedule import Turn
 from querymill.stages.pages.settings import DIRECT, DomainClass, PageSettings, Prefer
 from querymill.stages.records import (
     Deferral,

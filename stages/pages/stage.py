@@ -10,9 +10,8 @@ from querymill.stages.approval import Action, Approve, refusal
 from querymill.stages.cache.stage import Cache
 from querymill.stages.dedup import Caller, SingleFlight
 from querymill.stages.fetch.fetcher import Fetcher
-from querymill.stages.pages.backlog import Backlog
+from querymill.stages.pages.backlog import Backlog, Schedule, Turn
 from querymill.stages.pages.reader import PageReader
-from querymill.stages.pages.schedule import Schedule, Turn
 from querymill.stages.pages.settings import Prefer
 from querymill.stages.records import (
     Answer,

@@ -4,7 +4,6 @@ Start at `answer.research`, which searches, reads the pages and cites them. `pro
 sentences, `ranking` scores them against the `question`, and `passages` chooses what to quote.
 """
 
-from querymill.stages.research.answer import research
-from querymill.stages.research.findings import Research, render
+from querymill.stages.research.answer import Research, render, research
 
 __all__ = ["Research", "render", "research"]

@@ -8,8 +8,7 @@ from support.readers import Web, reader_of, service
 from support.site import request
 
 from querymill.stages.errors import StorageError
-from querymill.stages.pages.backlog import Backlog
-from querymill.stages.pages.schedule import Schedule
+from querymill.stages.pages.backlog import Backlog, Schedule
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import PRIORITIES
 from querymill.stages.sqlite import Scratch

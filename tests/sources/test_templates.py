@@ -127,7 +127,6 @@ def test_a_templates_option_wins_over_the_rows_and_a_flag_keeps_it(read):
 def test_each_multiplies_and_keeps_a_place_whole():
     each = ["location=Austin, Texas", "location=Lyon", "country=UK,GB", "country=Korea, Republic of"]
     with open_source(["oak"], **flags.as_keywords({"each": each})) as source:
-        assert source.searches_per_row == 4
         assert [tuple(json.loads(row.each).values()) for row in source] == [
             (place, country) for place in ("Austin, Texas", "Lyon") for country in ("GB", "KR")
         ]
