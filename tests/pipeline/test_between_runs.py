@@ -78,3 +78,11 @@ def test_an_older_folder_answers_only_the_url_that_it_was_bought_for(tmp_path, f
 def test_the_summary_says_when_every_answer_was_empty(tmp_path):
     providers = Providers(a=lambda query: hits(query) if query == "information" else empty())
     assert "All 9 answered searches came back empty" in virtual_run(tmp_path, numbered(9), providers).notes[0]
+
+
+async def test_a_lone_search_that_an_empty_page_cut_short_is_not_cached():
+    serper = Paged(fault=lambda query, page: "empty" if page == 2 else None, latency=0)
+    await mill(["oak"], Providers(a=serper), **deep(30), **CACHED)
+    serper.fault = lambda query, page: None
+    (result,) = await mill(["oak"], Providers(a=serper), **deep(30), **CACHED)
+    assert len(result.hits) == 30
