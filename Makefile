@@ -28,13 +28,14 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py $(if $(AGAINST),--against $(AGAINST))
 	$(BIN)/python benchmarks/limits.py sockets virtual diagnosis --seed 100
-	$(BIN)/python benchmarks/limits.py worlds --seed 1000 --runs 2
+	$(BIN)/python benchmarks/limits.py worlds --seed 2000 --runs 5
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/similar.py
 	$(BIN)/python benchmarks/queues.py rate
 	$(BIN)/python benchmarks/queues.py kills 12
 	$(BIN)/python benchmarks/clusters.py 100000 3
 	$(BIN)/python benchmarks/export.py
+	$(BIN)/python benchmarks/report.py
 ifdef SITES
 	$(BIN)/python benchmarks/pick.py $(SITES)
 	$(BIN)/python benchmarks/pick_scale.py $(SITES)
