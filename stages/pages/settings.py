@@ -49,7 +49,7 @@ class PageSettings(Struct, frozen=True, forbid_unknown_fields=True):
     cluster: str | None = None  # the address of a Dask scheduler
     allow_private: bool = False
     use_proxy: bool = False  # obey HTTP_PROXY, HTTPS_PROXY and NO_PROXY, which weakens the guard
-    user_agent: str = "querymill/0.1 (automated page reader)"
+    user_agent: str = "querymill/0.2 (automated page reader)"
     classes: dict[str, DomainClass] = {}
     min_length: int = 200  # characters, not counting Markdown syntax
     host_delay: float = 0.5  # between the starts of two requests to one host
