@@ -176,7 +176,8 @@ class Planner:
         """Record these rows as part of the list, and return those that this run is to do."""
         state, within = self._state, len(chunk)
         ids, states = state.ids.assign(chunk)
-        self._inputs.add(chunk, ids, states)
+        if not self._settings.dry_run:
+            self._inputs.add(chunk, ids, states)
         if self.trial is not None:
             within = bisect_right(chunk, self._settings.limit or 0, key=lambda row: row.number)
             self.trial += ids[:within]
