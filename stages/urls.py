@@ -47,6 +47,10 @@ def canonical(url: str) -> tuple[str, str] | None:
     return f"{parts.scheme}://{authority}{rest}", host.removeprefix("www.")
 
 
+def origin_of(canonical_url: str) -> str:
+    return "/".join(canonical_url.split("/", 3)[:3])
+
+
 def is_opaque(url: str) -> bool:
     """Whether this is one of the links by which Google hides where a hit leads."""
     return "/goto?" in url and _OPAQUE.match(url) is not None

@@ -19,13 +19,9 @@ from querymill.stages.pages.content import Document, Redirect, unreadable
 from querymill.stages.pages.download import Hop, HopResult
 from querymill.stages.pages.settings import PageSettings
 from querymill.stages.records import Deferral, Failure, FailureKind
-from querymill.stages.urls import canonical
+from querymill.stages.urls import canonical, origin_of
 
 Waiting: TypeAlias = Callable[[], AbstractContextManager[None]]  # entered while a read only waits
-
-
-def origin_of(canonical_url: str) -> str:
-    return "/".join(canonical_url.split("/", 3)[:3])
 
 
 def host_of(canonical_url: str) -> str:

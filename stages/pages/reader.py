@@ -19,7 +19,7 @@ from querymill.stages.fetch.sending import Context
 from querymill.stages.pages import guard, walls
 from querymill.stages.pages.backlog import Turn
 from querymill.stages.pages.content import Document, count_tokens, unreadable
-from querymill.stages.pages.crawl import Crawl, origin_of
+from querymill.stages.pages.crawl import Crawl
 from querymill.stages.pages.download import Downloader
 from querymill.stages.pages.settings import DIRECT, DomainClass, PageSettings, Prefer
 from querymill.stages.records import (
@@ -33,7 +33,7 @@ from querymill.stages.records import (
     UrlQuery,
 )
 from querymill.stages.text import printable
-from querymill.stages.urls import bare_domain, canonical
+from querymill.stages.urls import bare_domain, canonical, origin_of
 
 JINA, FIRECRAWL, TAVILY, EXA = "jina", "firecrawl-scrape", "tavily-extract", "exa-contents"
 

@@ -13,7 +13,7 @@ from urllib.parse import unquote, urlsplit
 from querymill.stages.pick.names import Name, title_parts, word_set, words
 from querymill.stages.pick.records import Confidence, Evidence, Found, Pick, blank
 from querymill.stages.pick.website import pick_website, shows_details
-from querymill.stages.urls import canonical, covered, site_filter
+from querymill.stages.urls import canonical, covered, origin_of, site_filter
 
 Rule: TypeAlias = Callable[[Evidence], Pick]
 
@@ -202,7 +202,7 @@ def _plain_title(text: str) -> str:
 
 def _profile_page(hit: Found, site: str, name: Name, details: set[str]) -> tuple[str, float]:
     """The profile that a hit is a tab or a post of, and how like the name its address is."""
-    origin, segments = "/".join(hit.url.split("/", 3)[:3]), urlsplit(hit.url).path.strip("/").split("/")
+    origin, segments = origin_of(hit.url), urlsplit(hit.url).path.strip("/").split("/")
     likeness = [name.likeness(unquote(segment), details) for segment in segments]
     at = max(range(site.count("/"), len(segments)), key=likeness.__getitem__, default=None)
     if at is None or not likeness[at]:

@@ -19,6 +19,7 @@ from publicsuffixlist import PublicSuffixList
 
 from querymill.stages.pick.names import Name, title_parts, word_set, words
 from querymill.stages.pick.records import Confidence, Evidence, Found, Pick, blank
+from querymill.stages.urls import origin_of
 
 # Fitted by `benchmarks/pick.py --fit`.
 FITTED = {
@@ -234,12 +235,8 @@ def _home_page(registered: str, hits: list[Found], is_the_name: bool) -> tuple[s
         is_the_name or _DEPARTMENT.fullmatch(hit.domain.removesuffix(registered))
     ):
         main = (each.url for each in hits if each.domain == registered)
-        return _origin(next(main, f"{hit.url.partition(':')[0]}://{registered}/")), registered
-    return _origin(hit.url), hit.domain
-
-
-def _origin(url: str) -> str:
-    return "/".join(url.split("/", 3)[:3]) + "/"
+        return origin_of(next(main, f"{hit.url.partition(':')[0]}://{registered}/")) + "/", registered
+    return origin_of(hit.url) + "/", hit.domain
 
 
 def _path(hit: Found) -> str:
