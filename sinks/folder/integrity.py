@@ -21,7 +21,7 @@ MISSING = "is missing"
 FOREIGN = "does not belong to this folder"
 _CHECKED_WHOLE_BYTES = 64 * 2**20  # in a larger folder, readers trust a part's size and time
 _UNKNOWN = Stamp(-1, 0)  # no file has this stamp, so damage is remembered until it is repaired
-_LOOKS = 20
+_LONGEST_WAIT_S = 30  # for a live run's folder to stand still
 _MOST_NAMED = 10
 
 
@@ -74,21 +74,24 @@ def survey(folder: Path, *, for_writing: bool = False) -> Survey:
 
     What looks like damage may be a live run's doing. It counts once the folder has stood still for a look.
     """
+    give_up = time.monotonic() + _LONGEST_WAIT_S
     try:
-        for _ in range(_LOOKS):
+        while True:
             before = _changes(folder)
             found = _look(folder, for_writing)
-            if not found.damage or _changes(folder) == before:
-                break
+            if not found.damage or _changes(folder) == before or time.monotonic() > give_up:
+                return found
             time.sleep(0.01)
     except OSError as error:
         raise read_error(error.filename or folder, error) from None
-    return found
 
 
 def _changes(folder: Path) -> list[object]:
-    """Something that differs whenever a writer has moved on."""
-    marks: list[object] = [_listed(folder), segments(folder / "journal")]
+    """Something that differs whenever a writer has moved on, if only by replacing a part."""
+    marks: list[object] = [segments(folder / "journal")]
+    for name in sorted(_listed(folder)):
+        with suppress(FileNotFoundError):
+            marks.append((name, (folder / name).stat().st_ino))
     for name in (CATALOG, MANIFEST):
         with suppress(FileNotFoundError):
             marks.append((folder / name).read_bytes())

@@ -8,9 +8,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support.folders import row, select, write_run
 
-from querymill.sinks.folder import database, writer
+from querymill.sinks.folder import database, integrity, writer
+from querymill.sinks.folder.catalog import editing
 from querymill.sinks.folder.files import in_use, locked
-from querymill.sinks.folder.parts import convert, scan
+from querymill.sinks.folder.parts import convert, parts, read_part, scan, stamp_of, write_parquet
 from querymill.sinks.folder.schema import RunRow
 from querymill.stages.errors import StorageError, UsageError
 
@@ -74,6 +75,26 @@ def test_asking_for_a_writer_never_keeps_one_out(tmp_path):
             done.set()
     with locked(tmp_path), pytest.raises(StorageError, match="another querymill"), locked(tmp_path):
         pass
+
+
+@pytest.mark.parametrize("checks_before", range(3))
+def test_a_part_that_is_replaced_while_it_is_checked_is_not_damage(tmp_path, monkeypatch, checks_before):
+    """A writer announces a part, renames it over the old one, and only then changes the catalog again."""
+    folder = write_run(tmp_path / "out", [row("1", "ash", "x.org/1")])
+    part, draft, checks = parts(folder, "runs")[-1], tmp_path / "draft", []
+    write_parquet(draft, read_part(part).take([0, 0]))
+    with editing(folder) as catalog:
+        catalog.coming[f"runs/{part.name}"] = stamp_of(draft, "runs")
+
+    def difference(path, *rest, real=integrity._difference):
+        if path == part:
+            if len(checks) == checks_before:
+                draft.replace(part)
+            checks.append(path)
+        return real(path, *rest)
+
+    monkeypatch.setattr(integrity, "_difference", difference)
+    assert integrity.survey(folder).damage == []
 
 
 def test_readers_see_whole_moments_while_segments_become_parts(tmp_path):
