@@ -258,6 +258,7 @@ async def open_mill(
                 config.keep_raw,
                 sink.scope,
                 settings.options,
+                settings.reading["each"],
             )
             trio.lowlevel.add_instrument(context.workload)
             stack.callback(trio.lowlevel.remove_instrument, context.workload)

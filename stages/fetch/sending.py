@@ -9,7 +9,7 @@ import copy
 import hashlib
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
@@ -157,6 +157,7 @@ class Context:
     keep_raw: bool
     scope: str  # sets this folder's idempotency keys apart from another's
     run_options: Options | None = None  # from flags and the config; a row's own differ from them
+    each: Mapping[str, list[object]] = field(default_factory=dict)  # the values that `--each` gives
     workload: Workload = field(default_factory=Workload)
 
 
@@ -242,7 +243,7 @@ class Sender:
         return self.provider.refuse(search)
 
     def blame_option(self, job: Job, item: Item) -> Item:
-        """A refused value fails the rows that set it. If the whole run has it, the provider is retired."""
+        """A refused value fails the rows that set it. If a flag gave it, the provider is retired."""
         if not isinstance(item, Failure):
             return item
         options, run_options = job.query.options, self._context.run_options
@@ -255,7 +256,8 @@ class Sender:
             return replace(item, message=f"{item.message} (the row has {named})") if named else item
         value = getattr(options, item.option)
         why = f"{_named(options, item.option)} is refused ({item.message})"
-        if run_options is None or value == getattr(run_options, item.option):
+        flagged = self._context.each.get(item.option, ())
+        if run_options is None or value in (getattr(run_options, item.option), *flagged):
             return replace(item, message=f"{why}. Change the flag or the setting that gives it.")
         self._refused[item.option, value] = why
         return Failure("rejected", why, specific=True, cost_usd=item.cost_usd)

@@ -354,8 +354,10 @@ def test_a_place_that_is_refused_fails_its_rows_alone_and_stops_the_run_only_as_
         assert sorted(row["query"] for row in read("errors")) == ["tea 3", "tea 50", "tea 59"]
         assert all(place in row["message"] for row in read("errors")) and len(read("queries")) == 60
         assert kind == "serper" or sum("Chicago" in repr(request) for request in seen) == 1
-        read = run(["oak", "elm"], chain, "--location", place, out="flag", code=4)
-    assert place in run.last.err and not read("errors")
+        each = ["--each", "location=Graz, Austria", "--each", f"location={place}"]
+        for flags in (["--location", place], each):
+            read = run(["oak", "elm"], chain, *flags, out=flags[0][2:], code=4)
+            assert place in run.last.err and not read("errors")
 
 
 @pytest.mark.parametrize(
