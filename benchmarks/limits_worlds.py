@@ -24,6 +24,7 @@ from querymill.sandbox.limits import Gate
 from querymill.stages.limit.pacer import Pacer
 
 BOTOCORE_WORKERS = 64
+SHORT_WORLDS = 20  # for each long one: they are quick to play, and differ more
 PATIENCE = 5  # times as long as an all-knowing client takes
 
 
@@ -84,11 +85,11 @@ def cell(scores: list[Score]) -> str:
 def rows(
     kinds: Sequence[str], players: Sequence[str], first_seed: int, runs: int, pool: Executor
 ) -> Iterator[list[str]]:
-    """A row a kind, then the mean of the long ones. Four times as many short worlds are played."""
+    """A row a kind, then the mean of the long ones."""
     jobs = {
         (kind, name): [
             pool.submit(play, name, kind, first_seed + n)
-            for n in range(runs * (4 if kind in SHORT_KINDS else 1))
+            for n in range(runs * (SHORT_WORLDS if kind in SHORT_KINDS else 1))
         ]
         for kind in kinds
         for name in players

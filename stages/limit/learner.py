@@ -52,11 +52,13 @@ LOCK_OUT_S = 2.0  # stops that all last the same, and longer than this, are a pe
 SURE = 0.03  # measurements that agree
 LIKELY = 0.12  # one good measurement
 UNSURE = 0.25  # a rough one
+ROUGHEST = 0.9  # one that hangs on when, between two probes, a window ended
 UNKNOWN = 1.0  # the only one is of a long wait, which may have been a lock-out
 LONG_WAIT_S = 5.0
 
 # The plan.
 REFUSAL_COST = 16  # in permits of lost throughput. With a SURE estimate, one request in 530 is then refused
+CLIMB_EXCESS = 0.3  # of the rate, when a climb meets the limit: so much is refused until word comes back
 QUICKENING = 3.0  # a climb's slope starts at half the doubt, and each step multiplies it by this
 STEEPEST = 0.6  # for one step, whose excess shows only at its end
 GENTLEST = 0.05  # near a lock-out, where steps are quick beside the penalty and so can be small
@@ -215,8 +217,15 @@ class Learner(Struct, omit_defaults=True):
     @property
     def expects_refusal(self) -> bool:
         """Whether the pace is one that has yet to be borne out."""
-        settling = self.plan.progress < SETTLED and self.rate > self.safe
-        return self.rate >= self.estimate or self.plan.low > 0 or settling
+        return self.rate >= self.estimate or self.plan.low > 0 or self._settling
+
+    @property
+    def _settling(self) -> bool:
+        return self.plan.progress < SETTLED and self.rate > self.safe
+
+    def limit(self) -> float:
+        """The rate to tell the user. A new estimate may read high, so it counts once it has held."""
+        return self.safe if self.safe and self._settling else max(self.estimate, self.sustained())
 
     def sustained(self) -> float:
         """The rate at which permits were lately accepted."""
@@ -335,6 +344,8 @@ class Learner(Struct, omit_defaults=True):
 
         self.estimate = max(min(found.rate, max(stop.pace, self.estimate)), SLOWEST)
         refused = stop.refused + end.excused  # the next climb will cost as many, and what follows from it
+        if not topped:  # a ramp or a wrong estimate overshoots further than a climb will
+            refused = min(refused, 1 + round(CLIMB_EXCESS * self.estimate * stop.lag_s / end.weight))
         self.plan = self._next_plan(
             found, stop, end, last, waited_s, refused + stretch.aftermath * (not topped)
         )
@@ -366,7 +377,11 @@ class Learner(Struct, omit_defaults=True):
             rate = self.history.rate(opened, 0, self.window_s)
             if not ramped:  # one wait does not outweigh what the user knows
                 rate = math.sqrt(rate * min(stop.pace, self.history.rate(first, 0, self.window_s)))
-            return _Measure(rate, UNKNOWN if waited_s > LONG_WAIT_S else UNSURE)
+            if waited_s > LONG_WAIT_S:
+                return _Measure(rate, UNKNOWN)
+            # It may have opened just after the last probe that it refused, and its rate is then higher.
+            began, shut_at = self.history.marks[0].at, first.at + waited_s
+            return _Measure(rate, min(max(UNSURE, (opened.at - shut_at) / (shut_at - began)), ROUGHEST))
         rate = self.history.rate(opened, 4 * weight, max(SHORTEST_WINDOW_S, opened.at - first.at))
         # A provider that counts refused requests lets nothing through while they are on their way.
         rate = max(rate, self._recent(opened), self.history.rate(first, 0, SHORTEST_WINDOW_S) / 2)

@@ -197,7 +197,7 @@ class Pacer(Struct, omit_defaults=True):
         """The provider's limit as learned so far, in permits a second."""
         limits = [counter.limit for counter in self.counters.values() if counter.limit]
         if self.learner.estimate and not self.crowding.cap:
-            limits.append(max(self.learner.estimate, self.learner.sustained()))
+            limits.append(self.learner.limit())
         return min(limits, default=None)
 
     def concurrency(self, policy: Policy) -> int:

@@ -53,6 +53,15 @@ SHORT = {
 }
 
 
+def test_a_low_first_estimate_is_soon_put_to_the_test():
+    """Refusals that count keep this window shut for twice its length, so the first estimate is half."""
+    played = world(
+        10, 700, rate="50/5s", enforcer="sliding-log", count_rejected=True, refusal_latency=0.13, latency=0.4
+    )
+    score = play_pacer(played)
+    assert score.share >= 0.7 and score.refused <= 0.03
+
+
 @pytest.mark.parametrize("kind", SHORT)
 def test_a_short_run_is_seldom_refused_and_the_next_less(kind):
     (played, share, refused), pacer = SHORT[kind], Pacer()
