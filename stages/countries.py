@@ -1,11 +1,11 @@
-"""From a country's name to its ISO 3166-1 code."""
+"""Countries' names, as people write them, and their ISO 3166-1 codes."""
 
 import gettext
 import re
 import unicodedata
 from functools import cache
 
-_LANGUAGES = ("de", "es", "fr", "it", "nl", "pt")
+_LANGUAGES = ("de", "es", "fr", "it", "nl", "pl", "pt", "sv")
 # What people write, where the standard has another name.
 _EVERYDAY = {
     "AE": "UAE",
@@ -27,6 +27,7 @@ _EVERYDAY = {
     "SZ": "Swaziland",
     "TL": "East Timor",
     "TR": "Turkey",
+    "US": "USA",
     "VA": "Vatican, Vatican City",
     "XK": "Kosovo",
 }
@@ -45,18 +46,26 @@ def _letters(name: str) -> str:
 
 
 @cache
-def _codes() -> dict[str, str]:
+def country_names() -> dict[str, str]:
+    """The code for each name. Where two languages give one name to two countries, English decides."""
     import pycountry
 
     english = {
         name: country.alpha_2
         for country in pycountry.countries
-        for field in ("alpha_2", "alpha_3", "name", "official_name", "common_name")
+        for field in ("name", "official_name", "common_name")
         if (name := dict(country).get(field))
     }
     names: dict[str, str] = {}
     for language in _LANGUAGES:
         translate = gettext.translation("iso3166-1", pycountry.LOCALES_DIR, [language], fallback=True).gettext
         names |= {translate(name): code for name, code in english.items()}
-    everyday = {name: code for code, some in _EVERYDAY.items() for name in some.split(", ")}
-    return {_letters(name): code for some in (names, english, everyday) for name, code in some.items()}
+    return names | english | {name: code for code, some in _EVERYDAY.items() for name in some.split(", ")}
+
+
+@cache
+def _codes() -> dict[str, str]:
+    import pycountry
+
+    codes = {code: each.alpha_2 for each in pycountry.countries for code in (each.alpha_2, each.alpha_3)}
+    return {_letters(name): code for name, code in (country_names() | codes).items()}

@@ -5,7 +5,6 @@ them" scores 0. A softmax turns the scores into chances, so two sites that look 
 doubtful. The likeliest is picked, and its chance gives the confidence.
 """
 
-import gettext
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -17,6 +16,7 @@ from urllib.parse import unquote
 import pycountry
 from publicsuffixlist import PublicSuffixList
 
+from querymill.stages.countries import country_names
 from querymill.stages.pick.names import Name, title_parts, word_set, words
 from querymill.stages.pick.records import Confidence, Evidence, Found, Pick, blank
 from querymill.stages.urls import origin_of
@@ -90,7 +90,6 @@ _PARKED = re.compile(
 )
 _EMAIL_DOMAIN = re.compile(r"(?<=\w@)(?:[\w-]{1,63}\.)+[a-z]{2,}")
 _GOVERNMENT = re.compile(r"(f?gov|gob|gouv|gv|admin)\.\w\w")
-_LANGUAGES = ("de", "es", "fr", "it", "nl", "pl", "pt", "sv")  # in which a row may name its country
 _USED_ANYWHERE = word_set("ai cc co eu fm io ly me tv us")  # though they are countries' endings
 
 
@@ -268,17 +267,13 @@ def _label(registered: str) -> str:
 @cache
 def _places() -> tuple[dict[str, set[str]], dict[str, set[str]]]:
     """The domain endings of countries, and of their states, counties and larger cities."""
-    countries = {"uk": {"gb"}, "usa": {"us"}}
-    languages = [
-        gettext.translation("iso3166-1", pycountry.LOCALES_DIR, [each], fallback=True) for each in _LANGUAGES
-    ]
-    for country in pycountry.countries:
-        names = [getattr(country, field, country.name) for field in ("name", "common_name", "official_name")]
-        for name in (*names, *(language.gettext(country.name) for language in languages)):
-            countries.setdefault(_place(name), set()).add(country.alpha_2.lower())
     regions: dict[str, set[str]] = {}
     for region in pycountry.subdivisions:
         regions.setdefault(_place(region.name.partition(" [")[0]), set()).add(region.country_code.lower())
+    countries: dict[str, set[str]] = {}
+    for name, code in country_names().items():
+        # "Georgia" and "Granada" may each be a country, or a part of another.
+        countries.setdefault(_place(name), {*regions.get(_place(name), ())}).add(code.lower())
     return countries, regions
 
 

@@ -131,8 +131,13 @@ def test_other_evidence_tells_namesakes_apart(more):
 
 def test_the_country_or_the_town_tells_namesakes_apart():
     twins = ["https://acmetools.com.au/ | Acme Tools", "https://acmetools.co.uk/ | Acme Tools"]
-    for place in ("United Kingdom", "Royaume-Uni", "Leeds"):
+    for place in ("United Kingdom", "Royaume-Uni", "Great Britain", "Leeds"):
         assert pick("website", "Acme Tools", *twins, details=[place]).domain == "acmetools.co.uk"
+
+
+def test_a_town_that_is_also_a_country_s_name_counts_for_both():
+    twins = ["https://acmetools.com.au/ | Acme Tools", "https://acmetools.es/ | Acme Tools"]
+    assert pick("website", "Acme Tools", *twins, details=["Granada"]).domain == "acmetools.es"
 
 
 def test_a_panel_of_another_organisation_counts_for_nothing():
