@@ -199,7 +199,8 @@ class Session:
         try:
             yield
         except (OSError, sqlite3.Error) as error:
-            self.report(write_error(self.folder.path, error))
+            if not self._journal.trouble:  # or else the disk's trouble has been told already
+                self.report(write_error(self.folder.path, error))
 
     def _run(self, main: Callable[[], Awaitable[None]], clock: trio.abc.Clock | None) -> None:
         try:

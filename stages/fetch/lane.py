@@ -33,6 +33,7 @@ from querymill.stages.limit.account import Account, Claim, Grant, Key
 from querymill.stages.limit.pacer import LONGEST_BACKOFF_S
 from querymill.stages.limit.quota import utc
 from querymill.stages.records import Deferral, Failure, Priority
+from querymill.stages.text import money
 
 FIRST_REQUESTS = 4  # in flight until the provider has answered once: a wrong key or URL costs no more
 BUDGET_POLL_S = 0.05  # other chains share the budget, and do not wake this lane
@@ -316,7 +317,7 @@ class Lane:
             if not (taken := router.take(self, job, search, claim.cost_usd)):
                 self._needs_review = True
             elif not covered:
-                why = f"The budget of ${budget.limit_usd:g} is spent. Raise --budget to go on."
+                why = f"The budget of {money(budget.limit_usd)} is spent. Raise the budget to go on."
                 router.refuse(self, job, Deferral("budget", why))
                 self._needs_review = True
             else:

@@ -105,6 +105,7 @@ def test_nothing_is_sent_that_the_journal_has_not_taken(job):
             out, err = process.communicate(timeout=120)
         assert process.returncode == 4 and "Traceback" not in err
         assert 0 < json.loads(out)["queries_succeeded"] == served.stats()["billed"] < 300
+        assert sum("cannot write" in reason for reason in json.loads(out)["pending_reasons"]) == 1
         assert job.run("--no-cache").json["queries_succeeded"] == served.stats()["billed"] == 300
 
 
