@@ -212,14 +212,14 @@ def _submitted(job: Job, now: float, view: View) -> Job:
 
 def _found(job: Job, lane: ProviderState, found: Found, sent_at: float, now: float, view: View) -> Job:
     name, options = lane.name, job.query.options
-    earlier, job = job.at(name).hits, _with_page(job, name, found, now)
+    job = _with_page(job, name, found, now)
     if not found.hits:
         return _empty_page(job, lane, sent_at, now, view)
     answer = _answer(job, name, view)
     if not (found.more and _wants_more(job, lane, answer.hits)):
         return _end(job, answer, name) if answer.hits else _no_more_pages(job, name, now, view)
-    if found.cursor and _repeats(found.hits, earlier):
-        job = _warned(job, name, "gave a page again, so its links to further pages go round in a circle")
+    if _goes_round(job.at(name).hits, found):
+        job = _warned(job, name, "gave the same hits again, so its pages go round in a circle")
     elif job.at(name).page + 1 < lane.provider.pages(options):
         return _route(_at_next_page(job, lane, found), now, view, name)
     elif found.offered or job.at(name).page or len(found.hits) >= lane.provider.per_page(options):
@@ -240,9 +240,11 @@ def _with_page(job: Job, lane: str, found: Found, fetched_at: float) -> Job:
     return replace(job, progress=job.progress | {lane: progress})
 
 
-def _repeats(page: list[RawHit], earlier: list[RawHit]) -> bool:
-    urls = [hit.url for hit in earlier]
-    return all(hit.url in urls for hit in page)
+def _goes_round(hits: list[RawHit], last: Found) -> bool:
+    """Whether paging brings nothing new. One numbered page may repeat because the ranking has shifted."""
+    latest = len(last.hits) * (1 if last.cursor else 2)
+    earlier = [hit.url for hit in hits[:-latest]]
+    return all(hit.url in earlier for hit in hits[-latest:])
 
 
 def _wants_more(job: Job, lane: ProviderState, hits: list[Hit]) -> bool:

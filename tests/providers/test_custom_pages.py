@@ -96,6 +96,19 @@ def test_links_that_go_in_a_circle_are_left_and_a_short_key_in_them_is_not_store
     assert (len(seen), urls(table)) == (5, list("012345")) and "circle" in table("queries")[0]["warnings"][0]
 
 
+def test_numbered_pages_that_keep_repeating_are_left_but_one_repeat_is_not(run):
+    def answer(_, asked):
+        page = int(asked["page"])
+        return page_of(asked["q"], 0 if asked["q"] == "oak" else SIZE * max(0, page - 2))[0]
+
+    with mock(answer) as (url, seen):
+        table = run(["oak", "elm"], shop(url, query={"q": "{query}", "page": "{page}"}), "-n", 20)
+    assert Counter(sent(each)["q"] for each in seen)["oak"] == 3
+    assert (urls(table), urls(table, "elm")) == (list("01"), list("0123456"))
+    warnings = {row["query"]: row["warnings"] for row in table("queries")}
+    assert "circle" in warnings["oak"][0] and not warnings["elm"]
+
+
 def test_a_search_that_cannot_go_on_says_why():
     full = page_of("oak", 0)[0]
     for settings, body, why in (
