@@ -71,7 +71,10 @@ def core_words(text: str) -> Sequence[str]:
 
 
 class Name:
-    def __init__(self, text: str) -> None:
+    """`details` are the row's other cells. A firm with a common name adds its town or its trade to it."""
+
+    def __init__(self, text: str, details: Collection[str] = ()) -> None:
+        self._details = details
         text = _SEARCH_WORDS.sub("", unicodedata.normalize("NFC", text[:_LONGEST].strip()))
         # "Acme (South) Ltd" and "Acme Tools / Acme Hire" go by each part, and Müller is also Mueller.
         forms = [text, re.sub(r"\(.*?\)", " ", text), *re.split(r" (?:/|t/a|dba|d/b/a) ", text.lower())]
@@ -93,11 +96,14 @@ class Name:
         for whole in self._wholes:
             if label.startswith(whole):
                 rest = label[len(whole) :]
-                if not rest or rest in _FORMS_AFTER or rest in _GENERIC:
+                if not rest or rest in _FORMS_AFTER or rest in _GENERIC or self._is_detail(rest):
                     return True
             if self._transliterated and _sounds_alike(whole, label):
                 return True
         return False
+
+    def _is_detail(self, letters: str) -> bool:
+        return len(letters) > 2 and any(letters == "".join(words(cell[:_LONGEST])) for cell in self._details)
 
     def share_of_label(self, label: str) -> float:
         """How much of a label is made of the name's words, or of their first three letters or more."""

@@ -24,18 +24,18 @@ from querymill.stages.urls import origin_of
 # Fitted by `benchmarks/pick.py --fit`.
 FITTED = {
     "a site": -1.05,
-    "rivals above": -2.11,
-    "several hits": 1.12,
-    "home page": 1.38,
-    "depth": -0.95,
-    "domain is the name": 0.28,
-    "domain shortens the name": 0.92,
-    "name in domain": 2.21,
-    "title is the name": 0.68,
-    "name is missing": -1.26,
-    "name in path": -0.91,
-    "recurs": -1.42,
-    "country": 1.24,
+    "rivals above": -2.12,
+    "several hits": 1.09,
+    "home page": 1.4,
+    "depth": -1.01,
+    "domain is the name": 0.18,
+    "domain shortens the name": 0.82,
+    "name in domain": 2.19,
+    "title is the name": 0.71,
+    "name is missing": -1.23,
+    "name in path": -0.88,
+    "recurs": -1.4,
+    "country": 1.25,
     "another country": -2.41,
 }
 # Set by judgement, since the searches that were fitted on have none of this evidence.
@@ -132,7 +132,7 @@ def pick_website(evidence: Evidence, weights: Mapping[str, float] = WEIGHTS) -> 
 
 def sites(evidence: Evidence) -> list[Site]:
     """The sites that the hits and knowledge panels lead to, known directories aside, with their signals."""
-    name = Name(evidence.name)
+    name = Name(evidence.name, evidence.details)
     panels = [panel for panel in evidence.panels if name.likeness(panel.title) > 0.6]
     grouped: dict[str, list[Found]] = {}
     for hit in (*panels, *evidence.hits):

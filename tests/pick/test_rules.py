@@ -129,6 +129,19 @@ def test_other_evidence_tells_namesakes_apart(more):
     assert pick("website", "Acme Tools", *TWINS, **more).domain == "acme-tools.net"
 
 
+@pytest.mark.parametrize(
+    "local",
+    [
+        "https://acmetoolshull.example/about | Acme Tools Hull",
+        "https://acme-tools-hull.example/ | Home ~ Joiners in Hull",
+    ],
+)
+def test_the_name_with_the_row_s_town_is_the_name(local):
+    picked = pick("website", "Acme Tools", "https://acmetools.com/ | Saws of Ohio", local, details=["Hull"])
+    assert "hull" in picked.domain and picked.reason.startswith("the domain is the name")
+    assert "domain is the name" not in pick("website", "Acme Tools", local, details=["Leeds"]).reason
+
+
 def test_the_country_or_the_town_tells_namesakes_apart():
     twins = ["https://acmetools.com.au/ | Acme Tools", "https://acmetools.co.uk/ | Acme Tools"]
     for place in ("United Kingdom", "Royaume-Uni", "Great Britain", "Leeds"):
