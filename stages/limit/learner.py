@@ -311,9 +311,9 @@ class Learner(Struct, omit_defaults=True):
         accepted = max(1, last.count - stretch.start.count)
         waited_s = max(0.0, last.at - first.at - stop.lag_s)
         passed = self.estimate > 0 and accepted > PASSED * self.memory
-        self.penalty.add(
-            waited_s, end.probed_at - first.at, proves=passed or (self.estimate > 0 and stop.told_s > 0)
-        )
+        excused_s = end.excused * end.weight / stop.pace  # a lock-out may have begun with one of those
+        proves = passed or (self.estimate > 0 and stop.told_s > 0)
+        self.penalty.add(waited_s, end.probed_at - first.at + excused_s, proves=proves)
         opened = last
         if waited_s > WAIT_S and not stop.told_s:  # it opened between two probes, likely after a usual window
             ends = [stretch.start.at + window_s for window_s in USUAL_WINDOWS_S]

@@ -34,6 +34,7 @@ DEEPEST = 0.16  # a trim that has not ended them shows that slowing down does no
 WEARS_OFF = 700  # requests
 HORIZON = 3000  # requests over which the share of lone refusals is judged
 RARE, COMMON, MOST = 0.001, 0.003, 0.02  # such shares
+TOO_COMMON = 0.035  # for strays, even by chance
 FALLS = 4  # stops for one Retry-After each, at ever lower paces, that show the same
 
 # 503s.
@@ -139,7 +140,8 @@ class Strays(Struct, omit_defaults=True):
 
     Past a limit, refusals come close together, and only such a run stops the account. A lone one trims the
     pace a little, and the trim wears off. If lone refusals go on until the trim is deep, slowing down has not
-    helped: the trim is undone, and their share is tolerated from then on.
+    helped: the trim is undone, and their share is tolerated from then on. But a share too high for strays is
+    a limit. That is how one looks when another program uses the key, and is refused in turn with us.
     """
 
     share: float = 0.0  # that is tolerated
@@ -178,9 +180,7 @@ class Strays(Struct, omit_defaults=True):
         if self.run > 1 + by_chance:
             return True
         self.excused += probing
-        if not expected:
-            self._trim()
-        return False
+        return not expected and self._trim()
 
     def stopped(self) -> int:
         """A run was believed. Returns how many refusals were excused on the way to it."""
@@ -192,13 +192,17 @@ class Strays(Struct, omit_defaults=True):
         self.share, self.trim = min(share, MOST), 0.0
         self.lone = max(self.lone, self.share * self.sent, 2)
 
-    def _trim(self) -> None:
+    def _trim(self) -> bool:
+        """Returns whether the refusals show a limit after all."""
         if not self.trim:
             self.trim_lone = self.trim_sent = 0
         self.trim_lone += 1
         self.trim += TRIM
         if self.trim > DEEPEST:
-            self.tolerate(self.trim_lone / max(self.trim_sent, 1))
+            if (share := self.trim_lone / max(self.trim_sent, 1)) > TOO_COMMON:
+                return True
+            self.tolerate(share)
+        return False
 
 
 class Overload(Struct, omit_defaults=True):

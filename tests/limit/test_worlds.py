@@ -128,6 +128,17 @@ def test_a_brownout_of_503s_leaves_no_mark(policy, seed):
     assert trace.rate(130, 150) > 15
 
 
+def test_refusals_beside_a_neighbour_are_not_taken_for_strays():
+    for seed in range(30):
+        played = world(6, 3000, rate="10/s", enforcer="fixed-window", neighbour="4/s", seed=seed)
+        assert play_pacer(played._replace(start=7.3 * seed)).refused < 0.02, seed
+
+
+def test_a_lock_out_is_known_though_its_first_refusal_passed_for_a_stray():
+    score = play_pacer(world(16 / 60, 3000, rate="16/min", enforcer="sliding-log", lockout=61.5, latency=2))
+    assert score.share > 0.75 and score.refused < 0.01
+
+
 @pytest.mark.parametrize("seed", [15, 24, 82])
 def test_strays_that_are_taken_for_a_limit_do_not_wear_the_pace_down(seed):
     assert play_pacer(draw("strays", seed)).share > 0.75
