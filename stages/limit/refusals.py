@@ -53,6 +53,7 @@ MOST_STRIKES, SURPRISE, STRIKE_FADES = 9, 3, 0.005  # see `still_trusted`
 PATIENCE, LEAST_PATIENCE, MOST_PATIENCE = 200, 50, 2000  # requests accepted at the cap before it is raised
 RAISE = 16  # by one, and one in so many
 SELDOM = 10  # a level that one accepted request in so many reaches is nothing unusual
+TOO_FEW = 3  # accepted between two refusals, to show what is usual
 
 
 class Stop(Struct, omit_defaults=True):
@@ -313,7 +314,8 @@ class Crowding(Struct, omit_defaults=True):
             self.patience = min(4 * self.patience, MOST_PATIENCE)
         else:
             high = min(in_flight, self.level) >= max(1, self.peak - self.peak // (2 * RAISE))
-            self.streak = self.streak + 1 if high and SELDOM * self.crowded < self.passed else 0
+            unusual = self.passed > SELDOM * self.crowded + TOO_FEW
+            self.streak = self.streak + 1 if high and unusual else 0
             blamed = self.streak >= self.needed
             if blamed:
                 in_flight, self.streak = min(in_flight, self.level) or 1, 0

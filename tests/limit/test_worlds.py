@@ -134,6 +134,12 @@ def test_refusals_beside_a_neighbour_are_not_taken_for_strays():
         assert play_pacer(played._replace(start=7.3 * seed)).refused < 0.02, seed
 
 
+def test_the_stops_that_end_a_ramp_are_not_taken_for_a_limit_on_requests_in_flight():
+    played, *_ = SHORT["Retry-After"]
+    shares = [play_pacer(played._replace(start=tick / 20)).share for tick in range(20)]
+    assert min(shares) > 0.75
+
+
 def test_a_lock_out_is_known_though_its_first_refusal_passed_for_a_stray():
     score = play_pacer(world(16 / 60, 3000, rate="16/min", enforcer="sliding-log", lockout=61.5, latency=2))
     assert score.share > 0.75 and score.refused < 0.01
