@@ -212,7 +212,10 @@ def how_to_finish(folder: Path, pending_kinds: Collection[str] = ()) -> str:
 def _how_to_go_on(s: Summary, folder: Path) -> list[str]:
     """The commands that do what is left. A command ends its line, so that it can be copied."""
     steps = []
-    if s.exit_code >= 4 or unfinished_asks(folder):
+    asking = unfinished_asks(folder)
+    if "misconfigured" in s.pending_kinds and not asking:  # `resume` would use the wrong setting again
+        steps += ["To finish, buying nothing twice: mend that, and give the `querymill run` command again."]
+    elif s.exit_code >= 4 or asking:
         steps += [how_to_finish(folder, s.pending_kinds)]
     elif s.queries_beyond_limit:
         rest = resume_command(folder) or "start the same run again, without --limit"

@@ -119,6 +119,13 @@ def test_a_search_that_cannot_go_on_says_why():
         assert not found.more and why in found.warnings[0]
 
 
+def test_a_wrong_setting_is_mended_by_run_since_resume_remembers_it(run):
+    with mock(lambda path, _: (404, {}, {}) if path == "typo" else page_of("oak", 0)[0]) as (url, _):
+        run(list("abcd"), shop(f"{url}/typo"), code=4)
+        assert "give the `querymill run` command again" in run.last.out and "resume" not in run.last.out
+        assert len(run(list("abcd"), shop(url))("queries")) == 4
+
+
 def test_hits_without_a_url_stop_the_run_at_the_first_reply(run):
     with mock(lambda *_: {"results": [{"name": "Oak", "href": "https://a.example/"}]}) as (url, seen):
         table = run([f"oak {n}" for n in range(50)], shop(url, concurrency=1), code=4)
