@@ -28,7 +28,7 @@ bench: .venv/.with-dev .venv/.with-bench
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/scale.py $(if $(AGAINST),--against $(AGAINST))
 	$(BIN)/python benchmarks/limits.py sockets virtual diagnosis --seed 100
-	$(BIN)/python benchmarks/limits.py worlds --seed 2000 --runs 5
+	$(BIN)/python benchmarks/limits.py worlds --seed 4000 --runs 10
 	$(BIN)/python benchmarks/sharing.py
 	$(BIN)/python benchmarks/similar.py
 	$(BIN)/python benchmarks/queues.py rate
